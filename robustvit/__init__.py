@@ -1,0 +1,20 @@
+"""Train vision transformers to resist adversarial attacks, and measure honestly whether they do."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `robustvit --help` does not wait for torch.
+_HOMES = {
+    "add_reit": "robustvit.models.reit",
+    "evaluate": "robustvit.evaluation.api",
+    "load": "robustvit.models.checkpoint",
+}
+__all__ = ["add_reit", "evaluate", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'robustvit' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Attacks, as functions from a model, images and labels to images."""

@@ -1,0 +1,1 @@
+"""Benchmarks against what a competent user would write."""

@@ -1,0 +1,1 @@
+"""Reading settings from YAML files and flags."""

@@ -1,0 +1,1 @@
+"""Networks: building, pretrained weights, ReiT and the checkpoint format."""

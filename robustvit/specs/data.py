@@ -1,0 +1,45 @@
+"""Which images a run reads, and how."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from robustvit.specs.errors import require_range
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """The images.
+
+    Args:
+        name: digits, cifar10, cifar100, imagenette, tiny_imagenet, imagenet, or folder for your own classes.
+        root: Where the set lies. Without it, sets that can be downloaded go to the user's cache folder.
+        batch_size: Images in one step, in total over all devices.
+        size: Side in pixels of the loader's images, which the attacker works on. Default: the set's own.
+        augment: Crop and flip the training images.
+        backend: The loader. auto picks by the set and the machine.
+        workers: Decoding threads for each device. Default: from the number of cores.
+        validation_images: Most training images to hold out for choosing best.ckpt.
+        train_images: Train on a seeded sample of this many images. Default: all.
+        split_seed: Seeds the held-out images, and the test split of a folder that has none.
+        stand_ins: Without a root, use generated images and download nothing. For smoke tests.
+    """
+
+    name: str = "digits"
+    root: str | None = None
+    batch_size: int = 128
+    size: int | None = None
+    augment: bool = True
+    backend: Literal["auto", "dali", "torch"] = "auto"
+    workers: int | None = None
+    validation_images: int = 1000
+    train_images: int | None = None
+    split_seed: int = 0
+    stand_ins: bool = False
+
+    def __post_init__(self) -> None:
+        require_range("data.batch_size", self.batch_size, 1)
+        require_range("data.size", self.size, 1, 4096)
+        require_range("data.workers", self.workers, 1, 1024)
+        require_range("data.validation_images", self.validation_images, 1, 1000)
+        require_range("data.train_images", self.train_images, 1)
+        require_range("data.split_seed", self.split_seed, 0, 2**32 - 1)

@@ -1,0 +1,19 @@
+"""The error for bad input, and the checks that raise it."""
+
+import math
+
+
+class InputError(ValueError):
+    """Something the user can fix. The command line prints its one-line message and no traceback."""
+
+
+def require_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
+    """Refuse a setting outside [low, high]. None, which stands for a default, passes."""
+    if value is not None and not (math.isfinite(value) and low <= value <= high):
+        allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise InputError(f"{name} must be {allowed}, not {value:g}")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit inside one of our messages."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,39 @@
+"""Writing files so that a kill at any moment loses nothing."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+
+@contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield a scratch path. What is written there replaces `target` in one step, or not at all."""
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+        scratch = Path(folder, target.name)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+
+
+def write_text(target: Path, text: str) -> None:
+    with atomic_path(target) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def fresh_folder(label: str) -> Path:
+    """Create `runs/<label>-<time>`, which no other process can also be given."""
+    stem = f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
+    attempts = count(1)
+    while True:
+        attempt = next(attempts)
+        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return folder

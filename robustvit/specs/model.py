@@ -1,0 +1,64 @@
+"""Plain data that rebuilds a network."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, get_args
+
+from robustvit.specs.errors import InputError, require_range
+
+ChannelOrder = Literal["rgb", "bgr"]
+ReitVariant = Literal["paper", "authors"]
+
+
+@dataclass(frozen=True)
+class ReitSpec:
+    """Random entangled attention (ReiT).
+
+    Args:
+        intensity: The scale s of the random token. 0 is not the plain model, which is `reit: null`.
+        pair: At inference each head takes one of two tokens. Off: the first token alone.
+        normalise: Rescale the second token to mean 0 and deviation s after each search step (Eq. 13).
+        search_steps: Steps of the search for the second token. 1 is the paper's "no iteration".
+        search_step_size: How far each search step moves each element.
+        start_from_first: Start the search from the first token, not from a new draw.
+        variant: What inference adds to the attention output: R of Eq. 8 (paper), or the token itself (authors).
+        scale_query: Divide R by the root of the head width. Default: in Swin alone, as its authors' code does.
+    """
+
+    intensity: float = 0.1
+    pair: bool = True
+    normalise: bool = True
+    search_steps: int = 10
+    search_step_size: float = 0.01
+    start_from_first: bool = False
+    variant: ReitVariant = "paper"
+    scale_query: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_range("reit.intensity", self.intensity, 0)
+        require_range("reit.search_steps", self.search_steps, 0, 1000)
+        require_range("reit.search_step_size", self.search_step_size, 0)
+        if self.variant not in get_args(ReitVariant):
+            raise InputError(f"reit.variant must be paper or authors, not {self.variant!r}")
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Everything but the weights. `name` and `arguments` go to timm, and images are resized to `image_size`."""
+
+    name: str
+    class_names: tuple[str, ...]
+    image_size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    arguments: dict[str, Any] = field(default_factory=dict)
+    channel_order: ChannelOrder = "rgb"
+    # MobileViT alone: how many of its first stride-2 convolutions run at stride 1, for small images.
+    dropped_strides: int = 0
+    reit: ReitSpec | None = None
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
+        return cls(**{**plain, "reit": plain["reit"] and ReitSpec(**plain["reit"])})

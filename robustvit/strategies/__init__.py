@@ -1,0 +1,1 @@
+"""Training strategies, one callback a file."""
