@@ -1,0 +1,4 @@
+from robustvit.commands import main
+
+if __name__ == "__main__":
+    main()

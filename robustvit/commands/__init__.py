@@ -1,0 +1,46 @@
+"""The command line. Each verb is a module with `run(argv)`, imported only when it is asked for."""
+
+import argparse
+import logging
+import sys
+from importlib import import_module
+
+from robustvit import __version__
+from robustvit.specs.errors import InputError
+
+VERBS = {
+    "demo": "train a small ViT on the bundled digits three ways, and attack each",
+    "fit": "train a model",
+    "evaluate": "measure a model's accuracy under attack, noise or shift",
+    "bench": "measure speed against the usual tools",
+}
+
+
+def main(argv: list[str] | None = None) -> None:
+    words = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="robustvit",
+        description="Train vision transformers to resist adversarial attacks, and measure honestly whether they do.",
+        epilog="`robustvit VERB --help` lists a verb's flags.",
+    )
+    parser.add_argument("--version", action="version", version=f"robustvit {__version__}")
+    verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
+    for verb, summary in VERBS.items():
+        verbs.add_parser(verb, help=summary)
+    verb = parser.parse_args(words[:1] or ["--help"]).verb
+
+    _show_messages()
+    try:
+        import_module(f"robustvit.commands.{verb}").run(words[1:])
+    except (InputError, OSError) as error:
+        print(f"robustvit {verb}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _show_messages() -> None:
+    logger = logging.getLogger("robustvit")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,40 @@
+"""The argument parser that every verb uses."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentParser
+from jsonargparse.typing import register_type
+
+from robustvit.specs.errors import InputError
+from robustvit.specs.fraction import Fraction
+
+register_type(Fraction, serializer=float, deserializer=Fraction)
+
+
+class Parser(ArgumentParser):
+    """jsonargparse's parser, with one-line errors, 8/255 for a `Fraction`, and None as a spelling of null."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"allow_abbrev": False, **kwargs})
+
+    def parse_args(self, args: Any = None, *more: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        return super().parse_args([_python_none_as_null(word) for word in args or []], *more, **kwargs)
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise InputError(" ".join(message.split())) from ex
+
+
+def _python_none_as_null(word: str) -> str:
+    # A W&B agent writes Python's None.
+    if word == "None" or (word.startswith("--") and word.endswith("=None")):
+        return word.removesuffix("None") + "null"
+    return word
+
+
+def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str) -> Any:
+    """Run a typed function whose arguments are a verb's flags, and whose docstring is its help."""
+    parser = Parser(prog=f"robustvit {verb}", description=(function.__doc__ or "").partition("\n")[0])
+    parser.add_function_arguments(function, as_group=False)
+    arguments = parser.instantiate(parser.parse_args(argv))
+    return function(**{name: arguments[name] for name in vars(arguments)})

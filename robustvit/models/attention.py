@@ -1,0 +1,111 @@
+"""The one module that knows the inside of timm's attention layers.
+
+`open_up` gives such a layer our forward pass, on the same parameters and state-dict keys. It computes what timm's
+does, always fused, and adds two things: a term before the output projection (ReiT), and a limit on the queries.
+"""
+
+from typing import Any
+
+from timm.layers import Attention
+from timm.models.swin_transformer import WindowAttention
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class _OpenLayer(nn.Module):
+    qkv: nn.Linear
+    proj: nn.Linear
+    attn_drop: nn.Dropout
+    proj_drop: nn.Dropout
+    num_heads: int
+    # Called with the layer and its queries. What it returns is added to the attention output.
+    addend: nn.Module | None
+
+    def attend(self, tokens: Tensor, bias: Tensor | None, causal: bool = False, queries: int | None = None) -> Tensor:
+        query, key, value = _heads(self, tokens, queries)
+        dropout = self.attn_drop.p if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout, is_causal=causal).transpose(1, 2)
+        if self.addend is not None:
+            mixed = mixed + self.addend(self, query.transpose(1, 2))
+        return self.proj_drop(self.proj(mixed.flatten(2)))
+
+
+class OpenAttention(_OpenLayer, Attention):
+    """ViT's, DeiT's and MobileViT's layer. With `queries`, only that many leading tokens get an output."""
+
+    def forward(
+        self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False, queries: int | None = None
+    ) -> Tensor:
+        return self.attend(x, attn_mask, is_causal, queries)
+
+
+class OpenWindowAttention(_OpenLayer, WindowAttention):
+    """Swin's layer."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.attend(x, _window_bias(self, x.shape[0], mask))
+
+
+_OPENED: dict[type, type] = {Attention: OpenAttention, WindowAttention: OpenWindowAttention}
+
+
+def attention_layers(model: nn.Module) -> list[Any]:
+    """The layers of the three families, in order. Their subclasses compute something else, and are left out."""
+    return [module for module in model.modules() if type(module) in _OPENED or isinstance(module, _OpenLayer)]
+
+
+def is_windowed(layer: nn.Module) -> bool:
+    return isinstance(layer, WindowAttention)
+
+
+def extra_parts(layer: nn.Module) -> list[str]:
+    """What the layer has beyond plain attention, such as q_norm or a gate."""
+    return [
+        name
+        for name, child in layer.named_children()
+        if name not in ("qkv", "proj", "addend") and not isinstance(child, nn.Identity | nn.Dropout | nn.Softmax)
+    ]
+
+
+def open_up(layer: Any) -> None:
+    """Swap in our forward pass. The layer must have no `extra_parts`."""
+    if type(layer) in _OPENED:
+        layer.__class__ = _OPENED[type(layer)]
+        layer.addend = None
+
+
+def projection(layer: Any) -> tuple[Tensor, Tensor]:
+    """The q, k and v projections: weights (3, heads, head width, width) and biases (3, heads, head width)."""
+    weight, bias = layer.qkv.weight, layer.qkv.bias
+    if bias is None:
+        bias = weight.new_zeros(weight.shape[0])
+    return weight.unflatten(0, (3, layer.num_heads, -1)), bias.unflatten(0, (3, layer.num_heads, -1))
+
+
+def attention_weights(layer: Any, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The softmax that fused attention never stores, as (rows, heads, queries, keys)."""
+    query, key, _ = _heads(layer, tokens)
+    scores = query @ key.mT * query.shape[-1] ** -0.5
+    if is_windowed(layer):
+        scores = scores + _window_bias(layer, tokens.shape[0], mask)
+    return scores.softmax(-1)
+
+
+def _heads(layer: Any, tokens: Tensor, queries: int | None = None) -> tuple[Tensor, ...]:
+    """Queries, keys and values, each (rows, heads, tokens, head width)."""
+    if queries is None:
+        parts = layer.qkv(tokens).unflatten(-1, (3, layer.num_heads, -1)).unbind(2)
+        return tuple(part.transpose(1, 2) for part in parts)
+    weight, bias = projection(layer)
+    query = project(tokens[:, :queries], weight[:1], bias[:1])
+    return tuple(part.transpose(1, 2) for part in (*query, *project(tokens, weight[1:], bias[1:])))
+
+
+def project(tokens: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+    """Send tokens (..., width) through a slice of `projection`. Each part comes back as (..., heads, head width)."""
+    return F.linear(tokens, weight.flatten(0, 2), bias.flatten()).unflatten(-1, bias.shape).unbind(-3)
+
+
+def _window_bias(layer: Any, rows: int, mask: Tensor | None) -> Tensor:
+    bias = layer._get_rel_pos_bias()
+    return bias if mask is None else (bias + mask.unsqueeze(1)).repeat(rows // mask.shape[0], 1, 1, 1)

@@ -1,0 +1,108 @@
+"""The checkpoint format: a Lightning checkpoint with a header of plain data that rebuilds the model."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustvit import __version__
+from robustvit.models.build import build
+from robustvit.models.classifier import Classifier
+from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.files import atomic_path
+from robustvit.specs.model import ModelSpec
+from robustvit.specs.threat import ThreatModel
+
+FORMAT = 1
+BEST, LAST = "best.ckpt", "last.ckpt"
+_HEADER_KEY = "robustvit"
+_WEIGHT_PREFIX = "classifier.backbone."
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a run was: its network, the threat it trained for, its data, a user's folder's split, and its config."""
+
+    spec: ModelSpec
+    threat: ThreatModel
+    data: DataSpec
+    split: dict[str, Any] | None
+    config: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Checkpoint(Header):
+    """A header, the backbone's weights, and the optimiser steps behind them."""
+
+    path: Path
+    weights: dict[str, Tensor]
+    step: int
+
+    def classifier(self, spec: ModelSpec | None = None) -> Classifier:
+        """The model in eval mode. Another `spec` can change what has no weights, such as ReiT's settings."""
+        # Building draws random weights, which must not move the caller's generator.
+        with torch.random.fork_rng(devices=[]):
+            classifier = build(spec or self.spec)
+        try:
+            classifier.backbone.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise InputError(f"the weights in {self.path} do not fit its model, {self.spec.name}") from error
+        return classifier.eval()
+
+
+def write_checkpoint(path: Path, header: Header, lightning_state: dict[str, Any]) -> None:
+    """Write atomically. The state's `state_dict` holds the classifier under the name `classifier`."""
+    plain = {"format": FORMAT, "version": __version__, **asdict(header)}
+    with atomic_path(path) as scratch:
+        torch.save({**lightning_state, _HEADER_KEY: plain}, scratch)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Read tensors and plain data alone: a checkpoint never runs code."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"cannot read the checkpoint {path}: {error.strerror or first_line(error)}") from error
+    except Exception as error:  # A damaged file can fail anywhere in pickle or zip.
+        raise InputError(f"{path} is damaged, or is no robustvit checkpoint") from error
+    plain = stored.get(_HEADER_KEY) if isinstance(stored, dict) else None
+    if not isinstance(plain, dict):
+        raise InputError(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
+    if plain.get("format") != FORMAT:
+        raise InputError(f"{path} has format {plain.get('format')}, and this robustvit reads {FORMAT}: upgrade it")
+    try:
+        return Checkpoint(
+            spec=ModelSpec.from_plain(plain["spec"]),
+            threat=ThreatModel(**plain["threat"]),
+            data=DataSpec(**plain["data"]),
+            split=plain["split"],
+            config=plain["config"],
+            path=path,
+            weights={
+                key.removeprefix(_WEIGHT_PREFIX): value
+                for key, value in stored["state_dict"].items()
+                if key.startswith(_WEIGHT_PREFIX)
+            },
+            step=stored.get("global_step", 0),
+        )
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: {first_line(error)}") from error
+
+
+def find_checkpoint(file_or_run: Path | str) -> Path:
+    """The file itself, or a run folder's best.ckpt, or its last.ckpt if it stopped before any validation."""
+    path = Path(file_or_run).expanduser()
+    for candidate in (path, path / BEST, path / LAST):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"{path} holds no {BEST} or {LAST}" if path.is_dir() else f"there is no checkpoint at {path}")
+
+
+def load(checkpoint: Path | str) -> Classifier:
+    """The model of a checkpoint or run folder: an nn.Module in eval mode, from [0, 1] RGB NCHW images to logits."""
+    return read_checkpoint(find_checkpoint(checkpoint)).classifier()

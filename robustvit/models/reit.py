@@ -1,0 +1,148 @@
+"""ReiT, random entangled attention (Gong et al., CVPR 2024), grafted onto timm's models."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from robustvit.models import attention, resa
+from robustvit.models.classifier import Classifier
+from robustvit.specs.errors import InputError
+from robustvit.specs.model import ReitSpec
+
+# auto: plain tokens in training mode and II-ReSA in eval mode. off: no random term at all.
+Mode = Literal["auto", "plain", "off"]
+AnyModel = TypeVar("AnyModel", bound=nn.Module)
+
+
+class RandomTerm(nn.Module):
+    """R of Eq. 8 for one attention layer: (q . k_r) v_r in each head, with a new token r for each row and call.
+
+    Tokens come from the global generator, which activation checkpointing, compilation and CUDA graphs all handle.
+    """
+
+    def __init__(self, spec: ReitSpec, scale_query: bool) -> None:
+        super().__init__()
+        self.spec = spec
+        self.scale_query = scale_query
+        self.mode: Mode = "auto"
+        self.shared_search: _Search | None = None
+
+    def forward(self, layer: nn.Module, query: Tensor) -> Tensor | float:
+        """Queries and the result are (rows, tokens, heads, head width)."""
+        if self.mode == "off":
+            return 0.0
+        if self.training or self.mode == "plain":
+            weight, bias = attention.projection(layer)
+            token = self.spec.intensity * _noise((query.shape[0], 1, weight.shape[-1]), weight)
+            key, value = attention.project(token, weight[1:], bias[1:])
+        else:
+            chosen = (self.shared_search or _Search([layer])).result(layer, query.shape[0], self.spec).to(query.dtype)
+            if self.spec.variant == "authors":
+                return chosen
+            key, value = chosen.split(1, dim=1)
+        if self.scale_query:
+            key = key * key.shape[-1] ** -0.5
+        return (query * key).sum(-1, keepdim=True, dtype=query.dtype) * value
+
+
+class _Search:
+    """II-ReSA for layers of one shape, run once when the first of them asks: only then is the row count known."""
+
+    def __init__(self, layers: list[nn.Module]) -> None:
+        self.layers = layers
+        self.chosen: Tensor | None = None
+
+    def result(self, layer: nn.Module, rows: int, spec: ReitSpec) -> Tensor:
+        if self.chosen is None:
+            weights, biases = zip(*map(attention.projection, self.layers), strict=True)
+            # In half precision a search step would be lost in the rounding of a large token.
+            dtype = torch.promote_types(weights[0].dtype, torch.float32)
+            weight, bias = torch.stack(weights).to(dtype), torch.stack(biases).to(dtype)
+            noise = _noise((len(self.layers), rows, 2 * weight.shape[-1] + weight.shape[2]), weight)
+            with torch.autocast(weight.device.type, enabled=False):
+                self.chosen = resa.choose(noise, weight, bias, spec)
+        return self.chosen[self.layers.index(layer)]
+
+
+def _noise(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    return torch.randn(shape, dtype=like.dtype, device=like.device)
+
+
+def _begin_shared_search(blocks: Any, _inputs: Any) -> None:
+    search = _Search([block.attn for block in blocks])
+    for block in blocks:
+        block.attn.addend.shared_search = search
+
+
+def _end_shared_search(blocks: Any, _inputs: Any, _output: Any) -> None:
+    for block in blocks:
+        block.attn.addend.shared_search = None
+
+
+def graft(model: nn.Module, spec: ReitSpec) -> None:
+    """Add ReiT to every attention layer, or change the settings of a model that has it."""
+    layers = attention.attention_layers(model)
+    network = getattr(model, "backbone", model)
+    name = getattr(network, "pretrained_cfg", {}).get("architecture", type(network).__name__)
+    if not layers:
+        raise InputError(f"ReiT needs the attention layers of a ViT, DeiT, Swin or MobileViT, and {name} has none")
+    if extras := sorted({part for layer in layers for part in attention.extra_parts(layer)}):
+        raise InputError(f"ReiT is defined for plain attention, and that of {name} has {' and '.join(extras)}")
+
+    for layer in layers:
+        attention.open_up(layer)
+        scale_query = attention.is_windowed(layer) if spec.scale_query is None else spec.scale_query
+        layer.addend = RandomTerm(spec, scale_query).train(layer.training)
+    for blocks in model.modules():
+        if _is_uniform_stack(blocks, layers) and _begin_shared_search not in blocks._forward_pre_hooks.values():
+            # Activation checkpointing calls the blocks one by one, so each layer then searches, and replays, alone.
+            blocks.register_forward_pre_hook(_begin_shared_search)
+            blocks.register_forward_hook(_end_shared_search, always_call=True)
+        if isinstance(blocks, Classifier):
+            blocks.spec = replace(blocks.spec, reit=spec)
+
+
+def _is_uniform_stack(module: nn.Module, layers: list[nn.Module]) -> bool:
+    if not isinstance(module, nn.Sequential):
+        return False
+    members = [getattr(block, "attn", None) for block in module]
+    return all(m in layers for m in members) and len({attention.projection(m)[0].shape for m in members}) == 1
+
+
+def add_reit(model: AnyModel, intensity: float = 0.1, **settings: Any) -> AnyModel:
+    """Graft ReiT onto a timm ViT, DeiT, Swin or MobileViT in place, and return the model.
+
+    It adds no parameters. In training mode the model uses plain random tokens, and in eval mode II-ReSA.
+
+    Args:
+        intensity: The scale s of the random tokens.
+        settings: Any other `reit.*` key of a config, such as `pair=False`.
+    """
+    graft(model, ReitSpec(intensity, **settings))
+    return model
+
+
+def has_reit(model: nn.Module) -> bool:
+    return any(isinstance(module, RandomTerm) for module in model.modules())
+
+
+def set_reit_mode(model: nn.Module, mode: Mode) -> None:
+    for module in model.modules():
+        if isinstance(module, RandomTerm):
+            module.mode = mode
+
+
+@contextmanager
+def reit_mode(model: nn.Module, mode: Mode) -> Iterator[None]:
+    """Switch every ReiT layer to `mode` for a while. A model without ReiT is unaffected."""
+    before = {module: module.mode for module in model.modules() if isinstance(module, RandomTerm)}
+    set_reit_mode(model, mode)
+    try:
+        yield
+    finally:
+        for module, previous in before.items():
+            module.mode = previous

@@ -1,0 +1,55 @@
+"""Changes to a network that save time and leave its logits and its state dict as they are."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+
+from robustvit.models import attention
+from robustvit.models.classifier import Classifier
+from robustvit.models.reit import set_reit_mode
+
+
+class _ClassTokenBlock(Block):
+    """A last block that computes only the leading tokens, as the head reads no others."""
+
+    kept_tokens: int
+
+    def forward(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
+        attended = self.attn(self.norm1(x), attn_mask=attn_mask, is_causal=is_causal, queries=self.kept_tokens)
+        x = x[:, : self.kept_tokens] + self.drop_path1(self.ls1(attended))
+        return x + self.drop_path2(self.ls2(self.mlp(self.norm2(x))))
+
+
+def skip_unread_tokens(vit: Any) -> None:
+    """Cut a ViT's last block down to the class token, if that is all that its head reads."""
+    last = vit.blocks[-1]
+    is_plain = type(last) is Block and attention.attention_layers(last) and not attention.extra_parts(last.attn)
+    if is_plain and vit.global_pool == "token":
+        attention.open_up(last.attn)
+        last.__class__ = _ClassTokenBlock
+        last.kept_tokens = vit.num_prefix_tokens
+
+
+def fuse_attention(model: nn.Module) -> None:
+    for layer in attention.attention_layers(model):
+        if not attention.extra_parts(layer):
+            attention.open_up(layer)
+
+
+def frozen_twin(classifier: Classifier, weight_of: Callable[[Tensor], Tensor] = Tensor.detach) -> Classifier:
+    """A second view of a network in training: in eval mode, with plain ReiT tokens and no weight gradients.
+
+    It shares the buffers, and by default the weights' memory too, so make it once the network is on its device.
+    Running it changes nothing about the original: no mode, no buffer and no `.grad`.
+
+    Args:
+        weight_of: Maps each of the original's parameters to the twin's.
+    """
+    shared: dict[int, Any] = {id(buffer): buffer for buffer in classifier.buffers()}
+    shared |= {id(weight): nn.Parameter(weight_of(weight), requires_grad=False) for weight in classifier.parameters()}
+    twin = copy.deepcopy(classifier, shared).eval()
+    set_reit_mode(twin, "plain")
+    return twin
