@@ -1,0 +1,136 @@
+"""CIFAR-10 and -100 as Python pickles, binary records or parquet, loose or still in their archive."""
+
+import codecs
+import io
+import pickle
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from robustvit.data.archives import read_members
+from robustvit.data.images import ArrayImages
+from robustvit.data.known import KnownSet
+from robustvit.data.threads import scan
+from robustvit.specs.errors import InputError, first_line
+
+Batch = tuple[np.ndarray, np.ndarray]  # Pixels (N, 32, 32, 3) and labels.
+
+FILE_NAMES = {
+    ("cifar10", "train"): r"data_batch_\d+(\.bin)?|train.*\.parquet",
+    ("cifar10", "test"): r"test_batch(\.bin)?|test.*\.parquet",
+    ("cifar100", "train"): r"train(\.bin|.*\.parquet)?",
+    ("cifar100", "test"): r"test(\.bin|.*\.parquet)?",
+}
+ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar")
+
+# What a pickled array asks for. Its contents arrive afterwards as state, so nothing here takes a pointer or runs code.
+_PICKLE_GLOBALS: dict[str, Any] = {
+    "numpy.ndarray": None,
+    "numpy.dtype": np.dtype,
+    "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
+    "numpy.core.multiarray.scalar": lambda dtype, data: np.frombuffer(data, dtype)[0],
+    "numpy.core.numeric._frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
+        shape, order=order
+    ),
+    "_codecs.encode": lambda text, _: codecs.encode(text, "latin1"),
+}
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        asked = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
+        if asked not in _PICKLE_GLOBALS:
+            raise pickle.UnpicklingError(f"it asks to run {asked}")
+        return _PICKLE_GLOBALS[asked]
+
+
+def _from_planes(rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(len(rows), 3, 32, 32).transpose(0, 2, 3, 1)
+
+
+def _parse_pickle(content: bytes, fine: bool) -> Batch:
+    stored = _ArrayUnpickler(io.BytesIO(content), encoding="latin1").load()
+    batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in stored.items()}
+    return _from_planes(batch["data"]), np.asarray(batch["fine_labels" if fine else "labels"])
+
+
+def _parse_binary(content: bytes, fine: bool) -> Batch:
+    # CIFAR-100's records start with the coarse label.
+    records = np.frombuffer(content, np.uint8).reshape(-1, 3073 + fine)
+    return _from_planes(records[:, -3072:]), records[:, -3073]
+
+
+def _parse_parquet(content: bytes, fine: bool) -> Batch:
+    from pyarrow import BufferReader, parquet
+
+    def decode(cell: dict[str, bytes]) -> np.ndarray:
+        return np.asarray(Image.open(io.BytesIO(cell["bytes"]), formats=["PNG", "JPEG"]).convert("RGB"))
+
+    table = parquet.ParquetFile(BufferReader(content)).read()
+    labels = table["fine_label" if fine else "label"].to_numpy()
+    return np.stack(list(scan(decode, table["img"].to_pylist(), "Decoding"))), labels
+
+
+_PARSERS: dict[str, Callable[[bytes, bool], Batch]] = {
+    "": _parse_pickle,
+    ".bin": _parse_binary,
+    ".parquet": _parse_parquet,
+}
+
+
+@dataclass(frozen=True)
+class CifarFiles:
+    """The batch files at `place`: a folder, an archive, or one batch."""
+
+    known: KnownSet
+    place: Path
+
+    @classmethod
+    def at(cls, place: Path, known: KnownSet) -> "CifarFiles | None":
+        found = cls(known, place)
+        if found._is_archive or found._loose("train") or found._loose("test"):
+            return found
+        return None
+
+    def read(self, part: str) -> ArrayImages | None:
+        """The `train` or `test` images, or None where there is no file of them."""
+        if self._is_archive:
+            contents = read_members(self.place, re.compile(FILE_NAMES[self.known.name, part]).fullmatch)
+            files = {self.place / name: content for name, content in contents.items()}
+        else:
+            files = {path: path.read_bytes() for path in self._loose(part)}
+        if not files:
+            return None
+        # One layout only, where a folder holds the same images in two.
+        suffix = min(path.suffix for path in files)
+        batches = [self._parse(path, files.pop(path)) for path in sorted(files) if path.suffix == suffix]
+        pixels, labels = (np.concatenate(column) for column in zip(*batches, strict=True))
+        return ArrayImages.of(pixels, labels, f"{part}/")
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.known.class_names
+
+    @property
+    def _is_archive(self) -> bool:
+        return self.place.is_file() and self.place.name.endswith(ARCHIVE_SUFFIXES)
+
+    def _loose(self, part: str) -> list[Path]:
+        paths = self.place.iterdir() if self.place.is_dir() else [self.place]
+        return [path for path in paths if re.fullmatch(FILE_NAMES[self.known.name, part], path.name) and path.is_file()]
+
+    def _parse(self, path: Path, content: bytes) -> Batch:
+        try:
+            pixels, labels = _PARSERS[path.suffix](content, self.known.name == "cifar100")
+            if pixels.dtype != np.uint8 or pixels.shape != (len(labels), 32, 32, 3) or not len(labels):
+                raise ValueError(f"{len(labels)} labels for {pixels.dtype} pixels of shape {pixels.shape}")
+            if labels.ndim != 1 or not np.isin(labels, range(self.known.class_count)).all():
+                raise ValueError(f"its labels are not all from 0 to {self.known.class_count - 1}")
+        except Exception as error:  # A damaged pickle can raise anything.
+            raise InputError(f"{path} is truncated or is no {self.known.title} batch: {first_line(error)}") from error
+        return pixels, labels

@@ -1,0 +1,123 @@
+"""Batches from an NVIDIA DALI pipeline, on the GPU or on DALI's CPU back end. No other module knows DALI."""
+
+import io
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia import dali
+from nvidia.dali import fn, types
+from PIL import ExifTags
+from torch import Tensor
+
+from robustvit.data.batches import Plan
+from robustvit.data.images import ArrayImages, FileImages, ImageSet, image_header, open_image
+from robustvit.data.threads import map_ahead
+from robustvit.data.views import Views
+
+BATCHES_AHEAD = 2
+# The last bytes of a whole file.
+ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+
+
+class DaliBackend:
+    """Each batch is one `run` on inputs that we hand over, so DALI keeps no position from one pass to the next."""
+
+    def __init__(self, images: ImageSet, views: Views, device: torch.device, workers: int, largest_batch: int) -> None:
+        self.images, self.views, self.device = images, views, device
+        self.workers, self.largest_batch = workers, largest_batch
+        # One batch is read while another runs, and an abandoned pass may still have one in flight.
+        self._running = threading.Lock()
+
+    def batches(self, plan: Plan) -> Iterator[Tensor]:
+        pipeline = self._pipeline
+
+        def run(batch: tuple[np.ndarray, np.ndarray]) -> Any:
+            inputs = self._inputs(*batch)
+            with self._running:
+                try:
+                    return pipeline.run(**inputs)[0]
+                except RuntimeError:
+                    # DALI does not say which file is damaged, and Pillow does.
+                    self.images.read(batch[0], 1)
+                    raise
+
+        cuts = np.cumsum(plan.sizes[:-1], dtype=np.int64)
+        batches = zip(np.split(plan.indices, cuts), np.split(plan.draws, cuts), strict=True)
+        for output in map_ahead(run, batches, BATCHES_AHEAD, BATCHES_AHEAD):
+            yield torch.from_dlpack(output.as_tensor()).to(self.device)
+
+    @cached_property
+    def _pipeline(self) -> dali.Pipeline:
+        on_gpu = self.device.type == "cuda"
+        device_id = (
+            (torch.cuda.current_device() if self.device.index is None else self.device.index) if on_gpu else None
+        )
+        # The dynamic executor hands its outputs over for good, so torch can keep them without a copy.
+        pipeline = dali.Pipeline(self.largest_batch, self.workers, device_id, prefetch_queue_depth=1, exec_dynamic=True)
+        with pipeline:
+            pipeline.set_outputs(self._graph(on_gpu))
+        pipeline.build()
+        return pipeline
+
+    def _graph(self, on_gpu: bool) -> Any:
+        side, size = self.images.side, self.views.size
+        if isinstance(self.images, ArrayImages):
+            images = fn.external_source(name="images", layout="HWC", dtype=types.UINT8)
+            images = images.gpu() if on_gpu else images
+        else:
+            encoded = fn.external_source(name="images", dtype=types.UINT8)
+            images = fn.decoders.image(encoded, device="mixed" if on_gpu else "cpu", jpeg_fancy_upsampling=True)
+        start, end = fn.external_source(name="starts"), fn.external_source(name="ends")
+        if side is None:
+            images = fn.resize(images, size=(size, size), roi_start=start, roi_end=end, antialias=True)
+        else:
+            images = fn.slice(images, start=start, end=end, axes=(0, 1), out_of_bounds_policy="pad", fill_values=0)
+            if size != side:
+                images = fn.resize(images, size=(size, size), antialias=True)
+        mirror = fn.external_source(name="mirrors")
+        return fn.crop_mirror_normalize(images, mirror=mirror, std=255.0, dtype=types.FLOAT, output_layout="CHW")
+
+    def _inputs(self, indices: np.ndarray, draws: np.ndarray) -> dict[str, Any]:
+        """The pipeline's named inputs. Corners are (row, column)."""
+        images, views = self.images, self.views
+        sources: Any
+        if isinstance(images, FileImages):
+            sources, sizes = zip(*(_encoded(images, index) for index in indices), strict=True)
+            sources = list(sources)
+        else:
+            sources = np.stack([images.pixels(index, views) for index in indices])
+        if images.side is None:
+            boxes = np.array([views.box(*size, int(draw)) for size, draw in zip(sizes, draws, strict=True)], np.float32)
+            starts, ends = boxes[:, [1, 0]].copy(), boxes[:, [3, 2]].copy()
+        else:
+            starts = (views.corners(draws, images.side) - views.padding(images.side)).astype(np.int32)
+            ends = starts + images.side
+        return {"images": sources, "starts": starts, "ends": ends, "mirrors": views.mirrored(draws).astype(np.int32)}
+
+
+def _encoded(images: FileImages, index: int) -> tuple[np.ndarray, tuple[int, int]]:
+    """Bytes that DALI decodes to the pixels of `open_image`, and their width and height.
+
+    Whole, upright JPEG and PNG files in RGB or grey go as they are. DALI reads the rest differently or not at all
+    (CMYK, alpha, 16 bits, GIF, a missing end), so Pillow decodes those and passes them on uncompressed.
+    """
+    path = images.path(index)
+    with image_header(path) as header:
+        content = path.read_bytes()
+        ending = ENDINGS.get(header.format or "")
+        if ending and content.endswith(ending) and header.mode in ("RGB", "L"):
+            # Asking a PNG for its EXIF block would decode it.
+            turned = (
+                b"eXIf" in content
+                if header.format == "PNG"
+                else header.getexif().get(ExifTags.Base.Orientation, 1) != 1
+            )
+            if not turned:
+                return np.frombuffer(content, np.uint8), header.size
+    image, buffer = open_image(path), io.BytesIO()
+    image.save(buffer, "BMP")
+    return np.frombuffer(buffer.getvalue(), np.uint8), image.size

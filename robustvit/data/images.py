@@ -1,0 +1,214 @@
+"""Labelled images, in memory or on disk, and the one way in which an image file is opened."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from robustvit.data.threads import default_workers, map_ahead, scan
+from robustvit.data.views import Views, to_float
+from robustvit.specs.errors import InputError, first_line
+
+Indices = Sequence[int] | np.ndarray
+
+# Named, because some of Pillow's other formats hand the file to an outside program.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+# HEIC cannot be read. It is listed so that a phone's photos are refused, not passed over.
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".ppm", ".pgm", ".avif", ".heic", ".heif"),
+)
+HIDDEN = (".", "__MACOSX", "@eaDir")
+
+
+@contextmanager
+def image_header(path: Path) -> Iterator[Image.Image]:
+    """Open an image without decoding it. A fault, here or while decoding inside the block, names the file."""
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            yield image
+    except UnidentifiedImageError:
+        cause = "is empty" if path.stat().st_size == 0 else f"is not an image ({', '.join(FORMATS)})"
+        raise InputError(f"{path} {cause}: remove or replace it") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} cannot be read as an image: {first_line(error)}") from error
+
+
+def open_image(path: Path | str) -> Image.Image:
+    """An image file as upright 8-bit RGB. Transparency is dropped, and an animation gives its first frame."""
+    with image_header(Path(path)) as image:
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            # Pillow's own conversion clips 16-bit grey to white.
+            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+        upright.info.pop("transparency", None)
+        return upright if upright.mode == "RGB" else upright.convert("RGB")
+
+
+def ranks_in_class(labels: np.ndarray) -> np.ndarray:
+    """For each label, how many equal ones come before it.
+
+    >>> ranks_in_class(np.array([7, 2, 7, 7, 2])).tolist()
+    [0, 0, 1, 2, 1]
+    """
+    order = np.argsort(labels, kind="stable")
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet(ABC):
+    """Images with int64 `labels` and stable `ids`.
+
+    `side` is the side of square images that are used whole. It is None for photos, which are cropped.
+    """
+
+    labels: np.ndarray
+    ids: Sequence[str]
+    side: int | None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def subset(self, indices: Indices) -> Self:
+        rows = np.asarray(indices, dtype=np.int64)
+        return replace(self, labels=self.labels[rows], ids=[self.ids[row] for row in rows])
+
+    def sample(self, count: int, seed: int) -> Self:
+        """Up to `count` seeded images, the classes taking turns. A smaller count gives a prefix of a larger."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        return self.subset(order[np.argsort(ranks_in_class(self.labels[order]), kind="stable")[:count]])
+
+    def read(self, indices: Indices, size: int) -> Tensor:
+        """Float32 (N, 3, size, size) in [0, 1] on the CPU, as evaluation sees them."""
+        return to_float(torch.from_numpy(self._stack(indices, Views(size))).permute(0, 3, 1, 2), size)
+
+    @abstractmethod
+    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
+        """uint8 (H, W, 3): a square image whole, or a photo's box at `views.size`."""
+
+    @abstractmethod
+    def _stack(self, indices: Indices, views: Views) -> np.ndarray:
+        """The `pixels` of several images, (N, H, W, 3)."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArrayImages(ImageSet):
+    """Square images held in `array`, uint8 (N, side, side, 3)."""
+
+    array: np.ndarray
+
+    @classmethod
+    def of(cls, array: np.ndarray, labels: Indices, prefix: str = "") -> Self:
+        """Images whose ids are `prefix` and their position."""
+        ids = [f"{prefix}{index}" for index in range(len(array))]
+        return cls(np.asarray(labels, dtype=np.int64), ids, array.shape[1], array)
+
+    def subset(self, indices: Indices) -> Self:
+        return replace(super().subset(indices), array=self.array[np.asarray(indices, dtype=np.int64)])
+
+    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
+        return self.array[index]
+
+    def _stack(self, indices: Indices, views: Views) -> np.ndarray:
+        return self.array[np.asarray(indices, dtype=np.int64)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FileImages(ImageSet):
+    """Image files, decoded when asked for. Each id is a path relative to `root`."""
+
+    root: Path
+
+    def path(self, index: int) -> Path:
+        return self.root / self.ids[index]
+
+    def check(self) -> set[tuple[int, int]]:
+        """Refuse, from the headers alone, any file that is no image or not of `side`. Returns the sizes met."""
+        return set(scan(self._measure, range(len(self)), "Checking"))
+
+    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
+        image = open_image(self.path(index))
+        self._require_side(index, image.size)
+        if self.side is None:
+            image = image.resize((views.size, views.size), Image.Resampling.BILINEAR, views.box(*image.size, draw))
+        return np.asarray(image)
+
+    def _stack(self, indices: Indices, views: Views) -> np.ndarray:
+        side, workers = self.side or views.size, default_workers()
+        decoded = map_ahead(lambda index: self.pixels(index, views), indices, workers, 4 * workers)
+        return np.fromiter(decoded, np.dtype((np.uint8, (side, side, 3))), len(indices))
+
+    def _measure(self, index: int) -> tuple[int, int]:
+        with image_header(self.path(index)) as image:
+            size = image.size
+        self._require_side(index, size)
+        return size
+
+    def _require_side(self, index: int, size: tuple[int, int]) -> None:
+        if self.side is not None and size != (self.side, self.side):
+            raise InputError(
+                f"{self.path(index)} is {size[0]}x{size[1]} px, but this set's images are {self.side}x{self.side}"
+            )
+
+
+def image_files(folder: Path) -> Iterator[str]:
+    """Relative paths of the images at any depth under `folder`, in a fixed order. Hidden files are passed over."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}")
+
+    visited = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(HIDDEN) and Path(parent, name).resolve() not in visited
+        )
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        yield from (prefix + name for name in sorted(files) if is_image_name(name))
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not name.startswith(HIDDEN)
+
+
+def subfolders(root: Path) -> list[Path]:
+    """The folders in `root` that are not hidden, sorted by name."""
+    try:
+        names = sorted(entry.name for entry in os.scandir(root) if entry.is_dir())
+    except OSError as error:
+        raise InputError(f"{root} cannot be listed: {error.strerror}") from error
+    return [root / name for name in names if not name.startswith(HIDDEN)]
+
+
+def class_folders(root: Path) -> tuple[str, ...]:
+    """Sorted names of the folders in `root` that hold an image."""
+    return tuple(folder.name for folder in subfolders(root) if any(image_files(folder)))
+
+
+def read_class_folders(
+    root: Path, class_names: Sequence[str], side: int | None = None, *, skip_unknown: bool = False
+) -> FileImages:
+    """List `<root>/<class>/**`, labelled by position in `class_names`. Classes may be absent. No file is opened."""
+    label_of = {name: label for label, name in enumerate(class_names)}
+    ids: list[str] = []
+    labels: list[int] = []
+    for name in class_folders(root):
+        if name in label_of:
+            files = [f"{name}/{file}" for file in image_files(root / name)]
+            ids += files
+            labels += [label_of[name]] * len(files)
+        elif not skip_unknown:
+            raise InputError(f"{root / name} is not one of the {len(class_names)} classes, such as {class_names[0]}")
+    if not ids:
+        raise InputError(f"{root} holds no images in folders named after the classes, such as {class_names[0]}")
+    return FileImages(np.array(labels, dtype=np.int64), ids, side, root)

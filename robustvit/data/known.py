@@ -1,0 +1,108 @@
+"""Facts about the sets that can be asked for by name."""
+
+import re
+from dataclasses import dataclass
+
+from robustvit.specs.errors import InputError
+
+PHOTO_SIZE = 224
+
+CIFAR10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
+CIFAR100_CLASSES = """
+    apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly camel can castle
+    caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup dinosaur dolphin elephant
+    flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower leopard lion lizard lobster man
+    maple_tree motorcycle mountain mouse mushroom oak_tree orange orchid otter palm_tree pear pickup_truck pine_tree
+    plain plate poppy porcupine possum rabbit raccoon ray road rocket rose sea seal shark shrew skunk skyscraper snail
+    snake spider squirrel streetcar sunflower sweet_pepper table tank telephone television tiger tractor train trout
+    tulip turtle wardrobe whale willow_tree wolf woman worm
+"""
+IMAGENETTE_CLASSES = (
+    "n01440764 n02102040 n02979186 n03000684 n03028079 n03394916 n03417042 n03425413 n03445777 n03888257"
+)
+
+
+@dataclass(frozen=True)
+class KnownSet:
+    """A set's facts.
+
+    Args:
+        side: Of its square images. None for photos, and where the files decide.
+        classes: The class names in label order, between spaces. Empty where the files decide.
+        folders: Matches the `squash`ed names of the folders between a root and the set's files.
+        test_folders: Where labelled test images lie, best first.
+    """
+
+    name: str
+    title: str
+    class_count: int
+    side: int | None = None
+    classes: str = ""
+    folders: str = ""
+    test_folders: tuple[str, ...] = ("test", "testing", "val", "valid", "validation")
+    url: str | None = None
+    md5: str = ""
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        if self.name == "imagenet":
+            from timm.data import ImageNetInfo  # Slow to import, and no other set needs it.
+
+            return tuple(ImageNetInfo().label_names())
+        return tuple(self.classes.split())
+
+
+# The `test` folders of the ImageNet family have no labels.
+_VAL = ("val", "valid", "validation")
+KNOWN_SETS = (
+    KnownSet("digits", "Digits", 10, 8, "0 1 2 3 4 5 6 7 8 9"),
+    KnownSet(
+        *("cifar10", "CIFAR-10", 10, 32, CIFAR10_CLASSES),
+        folders="cifar10(batchespy|batchesbin|python|binary|png|dataset)?|plaintext",
+        url="https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
+        md5="c58f30108f718f92721af3b95e74349a",
+    ),
+    KnownSet(
+        *("cifar100", "CIFAR-100", 100, 32, CIFAR100_CLASSES),
+        folders="cifar100(python|binary|png|dataset)?",
+        url="https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+        md5="eb9058c3a382ffc7106e4002c42a8d85",
+    ),
+    KnownSet(
+        *("imagenette", "ImageNette", 10, None, IMAGENETTE_CLASSES),
+        folders="imagenette2?(160|320)?",
+        test_folders=_VAL,
+        url="https://s3.amazonaws.com/fast-ai-imageclas/imagenette2.tgz",
+        md5="fe2fc210e6bb7c5664d602c3cd71e612",
+    ),
+    KnownSet(
+        *("tiny_imagenet", "Tiny-ImageNet", 200, 64),
+        folders="tinyimagenet(200)?",
+        test_folders=_VAL,
+        url="http://cs231n.stanford.edu/tiny-imagenet-200.zip",
+        md5="90528d7ca1a48142e341f4ef8d21d0de",
+    ),
+    KnownSet("imagenet", "ImageNet", 1000, folders="imagenet(1k|2012)?|ilsvrc(2012)?|data|clsloc", test_folders=_VAL),
+    KnownSet("folder", "Your images", 10),
+)
+
+
+def squash(name: str) -> str:
+    """A name without its case and punctuation.
+
+    >>> squash("CIFAR-10") == squash("cifar_10")
+    True
+    """
+    return re.sub("[^a-z0-9]", "", name.lower())
+
+
+def known_set(name: str) -> KnownSet:
+    """The set that a user means by `name`.
+
+    >>> known_set("Tiny-ImageNet-200").name
+    'tiny_imagenet'
+    """
+    for known in KNOWN_SETS:
+        if squash(name).removesuffix("200").removesuffix("1k") == squash(known.name):
+            return known
+    raise InputError(f"data.name must be one of {', '.join(known.name for known in KNOWN_SETS)}, not {name!r}")

@@ -1,0 +1,97 @@
+"""The iterable that training and validation read. It needs no Trainer."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustvit.data.batches import Plan, shard, step_sizes
+from robustvit.data.images import ImageSet
+from robustvit.data.threads import default_workers
+from robustvit.data.torch_backend import TorchBackend, is_resident
+from robustvit.data.views import Views
+from robustvit.specs.errors import InputError
+
+
+class Backend(Protocol):
+    def batches(self, plan: Plan) -> Iterator[Tensor]: ...
+
+
+def choose_backend(asked: str, images: ImageSet, size: int, device: torch.device) -> str:
+    """`dali` or `torch`. For `auto`: DALI if installed, unless the images are in memory and need no enlarging."""
+    has_dali = find_spec("nvidia") is not None and find_spec("nvidia.dali") is not None
+    if asked == "dali" and not has_dali:
+        raise InputError("data.backend is dali, but DALI is not installed: use torch, or install nvidia-dali-cuda120")
+    if asked != "auto":
+        return asked
+    return "torch" if not has_dali or (is_resident(images, device) and size <= (images.side or 0)) else "dali"
+
+
+class ImageLoader:
+    """Yields float32 (N, 3, size, size) images in [0, 1] and int64 labels, both on `device`.
+
+    Over all ranks, an epoch holds each image once. Order and augmentation depend on `seed` and the epoch alone.
+
+    Args:
+        batch_size: In total over the ranks.
+        shuffle: For training. It needs an image for each rank, as they must all take the same number of steps.
+        augment: Crop at random, and mirror unless `flip` is off.
+    """
+
+    def __init__(
+        self,
+        images: ImageSet,
+        batch_size: int,
+        size: int,
+        *,
+        shuffle: bool = False,
+        augment: bool = False,
+        flip: bool = True,
+        seed: int = 0,
+        backend: str = "auto",
+        device: torch.device | str = "cpu",
+        rank: int = 0,
+        world_size: int = 1,
+        workers: int | None = None,
+    ) -> None:
+        if batch_size % world_size:
+            raise InputError(f"data.batch_size {batch_size} is the total, and {world_size} devices do not divide it")
+        if shuffle and len(images) < world_size:
+            raise InputError(f"{len(images)} training images are too few for {world_size} devices")
+        self.images, self.shuffle, self.seed = images, shuffle, seed
+        self.device, self.rank, self.world_size = torch.device(device), rank, world_size
+        self.backend = choose_backend(backend, images, size, self.device)
+        self._steps = step_sizes(len(images), batch_size, world_size)
+        self._epoch = self._first_batch = 0
+        views, workers = Views(size, crop=augment, flip=augment and flip), workers or default_workers()
+        self._source: Backend
+        if self.backend == "dali":
+            from robustvit.data.dali_backend import DaliBackend
+
+            largest_batch = -(-max(self._steps, default=1) // world_size)
+            self._source = DaliBackend(images, views, self.device, workers, largest_batch)
+        else:
+            self._source = TorchBackend(images, views, self.device, workers)
+
+    def __len__(self) -> int:
+        """This rank's batches in a whole epoch."""
+        return sum(size > self.rank for size in self._steps)
+
+    def set_epoch(self, epoch: int, first_batch: int = 0) -> None:
+        """Choose the epoch. The next pass, and only that one, starts from `first_batch`."""
+        self._epoch, self._first_batch = epoch, first_batch
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        # A generator reads the epoch at its first batch. Lightning calls iter() before the hooks that set it.
+        first_batch, self._first_batch = self._first_batch, 0
+        generator = np.random.default_rng([self.seed, self._epoch])
+        draws = generator.integers(2**62, size=len(self.images))
+        order = generator.permutation(len(self.images)) if self.shuffle else np.arange(len(self.images))
+        done = sum(self._steps[:first_batch])
+        plan = shard(order[done:], draws, self._steps[first_batch:], self.rank, self.world_size)
+        if plan.sizes:
+            labels = torch.from_numpy(self.images.labels[plan.indices]).to(self.device)
+            yield from zip(self._source.batches(plan), labels.split(plan.sizes), strict=True)

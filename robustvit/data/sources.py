@@ -1,0 +1,105 @@
+"""Finding a set's images: under the user's root, in the cache, in scikit-learn, or made up."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from robustvit.data.archives import download
+from robustvit.data.cifar import ARCHIVE_SUFFIXES, CifarFiles
+from robustvit.data.folders import ImageFolders
+from robustvit.data.images import ArrayImages
+from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
+from robustvit.data.splits import hold_out
+from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError
+
+DEEPEST_SET = 4
+STAND_IN_COUNTS = {"train": 80, "test": 20}
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """Images that need no files of the user's."""
+
+    place: str
+    class_names: tuple[str, ...]
+    parts: dict[str, ArrayImages]
+
+    def read(self, part: str) -> ArrayImages:
+        return self.parts[part]
+
+
+Source = BuiltIn | CifarFiles | ImageFolders
+
+
+def find_source(known: KnownSet, spec: DataSpec) -> Source:
+    if known.name == "digits":
+        if spec.root is not None:
+            raise InputError(f"data.root is {spec.root}, but the digits need no files: give --data.name too")
+        return _digits(known)
+    if spec.root is not None:
+        return _search(known, Path(spec.root).expanduser())
+    if spec.stand_ins:
+        return _stand_ins(known)
+    if known.url is None:
+        raise InputError(f"data.name {known.name} needs --data.root, the folder that holds the images")
+    return _search(known, download(known.name, known.url, known.md5))
+
+
+def _search(known: KnownSet, root: Path) -> Source:
+    try:
+        for place in _places(known, root, DEEPEST_SET):
+            found = CifarFiles.at(place, known) if known.name.startswith("cifar") else None
+            if source := found or ImageFolders.at(place, known):
+                return source
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}") from error
+    if not root.exists():
+        cause = "does not exist"
+    elif root.is_file():
+        cause = "is a file that must be unpacked first"
+    else:
+        cause = "holds no labelled images" if known.name == "folder" else f"holds no {known.title} files"
+    remedy = "leave --data.root out to download the set" if known.url else "images belong in <root>/<class>/"
+    if known.name == "imagenet":
+        remedy = "download the set from image-net.org, and give the folder that holds train and val"
+    raise InputError(f"data.root {root} {cause}: {remedy}")
+
+
+def _places(known: KnownSet, root: Path, depth: int) -> Iterator[Path]:
+    """The root, then whatever inside it is named like the set. A folder sorts before its archive."""
+    yield root
+    if depth and known.folders and root.is_dir():
+        endings = "|".join(map(squash, ARCHIVE_SUFFIXES))
+        for child in sorted(root.iterdir()):
+            if re.fullmatch(f"({known.folders})({endings})?", squash(child.name)):
+                yield from _places(known, child, depth - 1)
+
+
+def _digits(known: KnownSet) -> BuiltIn:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    grey = np.round(digits.images * 255 / 16).astype(np.uint8)
+    images = ArrayImages.of(grey[..., None].repeat(3, axis=3), digits.target)
+    # One test split whatever the split_seed, so that no setting can turn a training image into a test image.
+    train, test = hold_out(images, 360, seed=0)
+    return BuiltIn("scikit-learn", known.class_names, {"train": train, "test": test})
+
+
+def _stand_ins(known: KnownSet) -> BuiltIn:
+    generator = np.random.default_rng(0)
+    side = known.side or PHOTO_SIZE
+    parts = {
+        part: ArrayImages.of(
+            generator.integers(256, size=(count, side, side, 3), dtype=np.uint8),
+            np.arange(count) % known.class_count,
+            f"{part}/",
+        )
+        for part, count in STAND_IN_COUNTS.items()
+    }
+    class_names = known.class_names or tuple(f"class{label:03d}" for label in range(known.class_count))
+    return BuiltIn("generated stand-ins, not real images", class_names, parts)

@@ -1,0 +1,88 @@
+"""Batches from plain torch. Small sets live on the device as uint8; large ones stream through threads."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustvit.data.batches import Plan
+from robustvit.data.images import ArrayImages, ImageSet
+from robustvit.data.threads import map_ahead, scan
+from robustvit.data.views import Views, to_float
+
+# CIFAR stays in memory anywhere, and Tiny-ImageNet on a GPU.
+RESIDENT_BYTES_CPU = 2**28
+RESIDENT_BYTES_GPU = 2**31
+BATCHES_AHEAD = 2
+
+
+def is_resident(images: ImageSet, device: torch.device) -> bool:
+    """Whether the torch back end keeps all these pixels on the device."""
+    limit = RESIDENT_BYTES_GPU if device.type == "cuda" else RESIDENT_BYTES_CPU
+    return images.side is not None and len(images) * 3 * images.side**2 <= limit
+
+
+class TorchBackend:
+    def __init__(self, images: ImageSet, views: Views, device: torch.device, workers: int) -> None:
+        self.images, self.views, self.device, self.workers = images, views, device, workers
+
+    def batches(self, plan: Plan) -> Iterator[Tensor]:
+        """The plan goes to the device once, so a step on a resident set neither copies to it nor waits for it."""
+        if is_resident(self.images, self.device):
+            batches = (self._resident.index_select(0, rows) for rows in self._upload(plan.indices, plan))
+        else:
+            batches = self._stream(plan)
+        if self.views.crop or self.views.flip:
+            batches = self._crop_and_flip(batches, plan)
+        return (to_float(pixels, self.views.size) for pixels in batches)
+
+    @cached_property
+    def _resident(self) -> Tensor:
+        """Every image, uint8 (N, 3, side, side)."""
+        images = self.images
+        if isinstance(images, ArrayImages):
+            array = images.array
+        else:
+            decoded = scan(lambda index: images.pixels(index, self.views), range(len(images)), "Decoding")
+            array = np.fromiter(decoded, self._image_type, len(images))
+        return torch.from_numpy(np.ascontiguousarray(array.transpose(0, 3, 1, 2))).to(self.device)
+
+    @property
+    def _side(self) -> int:
+        return self.images.side or self.views.size
+
+    @property
+    def _image_type(self) -> np.dtype:
+        return np.dtype((np.uint8, (self._side, self._side, 3)))
+
+    def _upload(self, values: np.ndarray, plan: Plan) -> tuple[Tensor, ...]:
+        return torch.from_numpy(values).to(self.device).split(plan.sizes)
+
+    def _stream(self, plan: Plan) -> Iterator[Tensor]:
+        def decode(row: int) -> np.ndarray:
+            return self.images.pixels(plan.indices[row], self.views, int(plan.draws[row]))
+
+        decoded = map_ahead(decode, range(len(plan.indices)), self.workers, BATCHES_AHEAD * max(plan.sizes))
+        for size in plan.sizes:
+            pixels = torch.from_numpy(np.fromiter(decoded, self._image_type, size))
+            if self.device.type == "cuda":
+                pixels = pixels.pin_memory().to(self.device, non_blocking=True)
+            yield pixels.to(self.device).permute(0, 3, 1, 2)
+
+    def _crop_and_flip(self, batches: Iterator[Tensor], plan: Plan) -> Iterator[Tensor]:
+        """Both in one gather from the flattened, padded images. Photos were cropped as they were decoded."""
+        side = self._side
+        padding = self.views.padding(side) if self.images.side else 0
+        stride = side + 2 * padding
+        line = torch.arange(side, device=self.device)
+        window = line[:, None] * stride + line
+        windows = torch.stack([window, window.flip(1)]).view(2, 1, -1)
+        starts = self.views.corners(plan.draws, side) @ (stride, 1) if padding else np.zeros_like(plan.draws)
+        flips = self.views.mirrored(plan.draws).astype(np.int64)
+        moves = zip(self._upload(starts[:, None, None], plan), self._upload(flips, plan), strict=True)
+        for pixels, (start, flip) in zip(batches, moves, strict=True):
+            sources = (windows.index_select(0, flip) + start).expand(-1, 3, -1)
+            yield functional.pad(pixels, [padding] * 4).flatten(2).gather(2, sources).view(pixels.shape)

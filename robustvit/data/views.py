@@ -1,0 +1,74 @@
+"""Which part of an image a model sees. Both back ends take their crops and flips from here, so that they agree."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+Box = tuple[float, float, float, float]  # Left, top, right, bottom, in source pixels.
+
+CENTRE_FRACTION = 224 / 256
+CROP_AREAS = (0.08, 1.0)
+WIDEST_CROP = 4 / 3
+
+
+@dataclass(frozen=True)
+class Views:
+    """Turns each image's `draw`, a random integer, into its view of side `size`. The default is for evaluation."""
+
+    size: int
+    crop: bool = False
+    flip: bool = False
+
+    def mirrored(self, draws: np.ndarray) -> np.ndarray:
+        return (draws % 2 == 1) & self.flip
+
+    def padding(self, side: int) -> int:
+        """Black border round a small image: 4 px from 32 px up, and an eighth of the side below that."""
+        return min(4, side // 8) if self.crop else 0
+
+    def corners(self, draws: np.ndarray, side: int) -> np.ndarray:
+        """(N, 2) top and left of each small image's crop, inside the padded image."""
+        positions = 2 * self.padding(side) + 1
+        return np.stack(np.divmod(draws // 2 % positions**2, positions), axis=1)
+
+    def box(self, width: int, height: int, draw: int = 0) -> Box:
+        """The part of a photo to resample."""
+        return _random_box(width, height, draw) if self.crop else _centre_box(width, height, self.size)
+
+
+def _centre_box(width: int, height: int, size: int) -> Box:
+    """What resizing the short side to 256/224 of `size` and cropping the centre keeps, with torchvision's rounding."""
+    short = round(size / CENTRE_FRACTION)
+    columns, rows = (short * length // min(width, height) for length in (width, height))
+    left, top = round((columns - size) / 2), round((rows - size) / 2)
+    return left * width / columns, top * height / rows, (left + size) * width / columns, (top + size) * height / rows
+
+
+def _random_box(width: int, height: int, draw: int) -> Box:
+    """Inception's random resized crop. A photo too thin for ten tries gives its centre."""
+    generator = random.Random(draw)
+    for _ in range(10):
+        area = width * height * generator.uniform(*CROP_AREAS)
+        aspect = WIDEST_CROP ** generator.uniform(-1, 1)
+        columns, rows = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < columns <= width and 0 < rows <= height:
+            left, top = generator.randint(0, width - columns), generator.randint(0, height - rows)
+            return left, top, left + columns, top + rows
+    columns, rows = min(width, round(height * WIDEST_CROP)), min(height, round(width * WIDEST_CROP))
+    left, top = (width - columns) // 2, (height - rows) // 2
+    return left, top, left + columns, top + rows
+
+
+def to_float(pixels: Tensor, size: int) -> Tensor:
+    """uint8 (N, 3, S, S) to contiguous float32 (N, 3, size, size) in [0, 1], resized bilinearly."""
+    images = pixels.contiguous().float().div_(255)
+    if size > pixels.shape[-1]:
+        return functional.interpolate(images, size, mode="bilinear")
+    if size < pixels.shape[-1]:
+        # The filter's weights can sum to a rounding error over 1.
+        return functional.interpolate(images, size, mode="bilinear", antialias=True).clamp_(0, 1)
+    return images
