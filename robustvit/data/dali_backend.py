@@ -89,7 +89,7 @@ class DaliBackend:
             sources, sizes = zip(*(_encoded(images, index) for index in indices), strict=True)
             sources = list(sources)
         else:
-            sources = np.stack([images.pixels(index, views) for index in indices])
+            sources = [np.ascontiguousarray(images.pixels(index, views)) for index in indices]
         if images.side is None:
             boxes = np.array([views.box(*size, int(draw)) for size, draw in zip(sizes, draws, strict=True)], np.float32)
             starts, ends = boxes[:, [1, 0]].copy(), boxes[:, [3, 2]].copy()
