@@ -1,5 +1,6 @@
 """Reading YAML files and their includes."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=f"{key.value} appears twice", problem_mark=key.start_mark)
                 seen.add(key.value)
         return node
+
+
+# YAML 1.1 reads 1e-4 as text.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
 
 def parse_yaml(source: str | bytes, origin: str) -> Any:

@@ -1,1 +1,10 @@
-"""Training strategies, one callback a file."""
+"""Training strategies, one callback a file. Subclass `Objective` to add your own."""
+
+from robustvit.strategies.fgsm import FGSM
+from robustvit.strategies.nat import NAT
+from robustvit.strategies.objective import Objective
+from robustvit.strategies.pgd import PGD
+from robustvit.strategies.smart_plus import SMARTPlus
+from robustvit.strategies.trades import TRADES
+
+__all__ = ["FGSM", "NAT", "PGD", "TRADES", "Objective", "SMARTPlus"]

@@ -1,0 +1,136 @@
+"""Merging config files and flags, and turning each section into a typed object."""
+
+import difflib
+import inspect
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from robustvit.config.bundle import find_file
+from robustvit.config.files import parse_yaml, read_with_includes
+from robustvit.config.parser import Parser
+from robustvit.specs.errors import InputError
+from robustvit.specs.fraction import Fraction
+
+T = TypeVar("T")
+COMMAND_LINE = "the command line"
+CLASS_KEY = "class_path"
+_RATIO = re.compile(r"\s*[\d.]+\s*/\s*[\d.]+\s*")
+
+
+class Settings:
+    """Values by section and key, and the file that each came from.
+
+    Later values win key by key. null drops a section. Naming a section's class drops its earlier arguments, which
+    belonged to another class.
+    """
+
+    def __init__(self, files: Iterable[Path | str] = (), flags: Iterable[tuple[str, Any]] = ()) -> None:
+        self.values: dict[str, Any] = {}
+        self._origins: dict[str, str] = {}
+        for path, content in read_with_includes([find_file(file) for file in files]):
+            self._apply(content.items(), str(path))
+        self._apply([(key, _flag_value(key, value)) for key, value in flags], COMMAND_LINE)
+
+    def origin(self, *keys: str) -> str:
+        """The files that set these dotted keys."""
+        return " and ".join(dict.fromkeys(self._origins[key] for key in keys if key in self._origins)) or "the defaults"
+
+    def require_known(self, keys: Iterable[str], known: Iterable[str], section: str = "") -> None:
+        prefix, known = section and f"{section}.", sorted(known)
+        for key in keys:
+            if key not in known:
+                close = difflib.get_close_matches(key.lower(), known, n=1)
+                hint = f"did you mean {prefix}{close[0]}?" if close else f"the keys are {', '.join(known)}"
+                raise InputError(f"{self.origin(prefix + key)}: unknown key {prefix}{key}: {hint}")
+
+    def build(self, section: str, kind: type[T]) -> tuple[T, dict[str, Any]]:
+        """The section as an instance of `kind`, and as plain data with every default filled in."""
+        given = {key: value for key, value in (self.values.get(section) or {}).items()}
+        if section == "objective":
+            given.pop(CLASS_KEY, None)
+        parser = Parser()
+        self.require_known(given, parser.add_class_arguments(kind, fail_untyped=False), section)
+        hints = {action.dest: getattr(action, "_typehint", Any) for action in parser._actions}
+        typed = parser.get_defaults()
+        for key, value in given.items():
+            try:
+                typed[key] = parser.parse_object({key: _spelled_out(value, hints[key])}, _skip_required=True)[key]
+            except InputError as error:
+                name = f"{section}.{key}"
+                raise InputError(f"{self.origin(name)}: {name} must be {_words(hints[key])}, not {value!r}") from error
+        try:
+            parser.validate(typed)
+            plain = json.loads(parser.dump(typed, format="json", skip_unset=False))
+            arguments = parser.instantiate(typed)
+            return kind(**{key: arguments[key] for key in vars(arguments)}), plain
+        except (InputError, TypeError) as error:
+            blamed = [key for key in given if re.search(rf"\b{re.escape(key)}\b", str(error))] or given
+            raise InputError(f"{self.origin(*(f'{section}.{key}' for key in blamed))}: {error}") from error
+
+    def _apply(self, entries: Iterable[tuple[Any, Any]], origin: str) -> None:
+        leaves = [leaf for key, value in entries for leaf in _leaves(str(key).split("."), value)]
+        # Within one file or command line the class comes first, wherever it was written.
+        for path, value in sorted(leaves, key=lambda leaf: leaf[0][1:] != [CLASS_KEY]):
+            if path[1:] == [CLASS_KEY]:
+                self.values[path[0]] = {}
+            branch = self.values
+            for name in path[:-1]:
+                if not isinstance(branch.get(name), dict):
+                    branch[name] = {}
+                branch = branch[name]
+            switches_on_again = value == {} and len(path) == 1 and isinstance(branch.get(path[0]), dict)
+            if not switches_on_again:
+                branch[path[-1]] = value
+            self._origins[path[0]] = self._origins[".".join(path[:2])] = origin
+
+
+def _leaves(path: list[str], value: Any) -> list[tuple[list[str], Any]]:
+    # jsonargparse's and LightningCLI's spelling of a class's arguments.
+    if path[1:2] == ["init_args"]:
+        path = path[:1] + path[2:]
+    if isinstance(value, dict) and value:
+        return [leaf for key, inner in value.items() for leaf in _leaves(path + str(key).split("."), inner)]
+    if path == ["objective"] and isinstance(value, str):
+        return [(["objective", CLASS_KEY], value)]
+    return [(path, {} if len(path) == 1 and value is True else value)]
+
+
+def _flag_value(key: str, value: Any) -> Any:
+    """A typed key keeps its text for its type to read, so that a folder named 007 stays one. Others are YAML."""
+    if not isinstance(value, str):
+        return value
+    if value in ("None", "null"):
+        return None
+    is_typed = key.replace(".init_args", "").count(".") == 1 and not key.endswith(".arguments")
+    return value if is_typed else parse_yaml(value, f"--{key}")
+
+
+def _spelled_out(value: Any, hint: Any) -> Any:
+    if isinstance(value, list):
+        return [_spelled_out(item, hint) for item in value]
+    if isinstance(value, str) and "float" in str(hint) and _RATIO.fullmatch(value):
+        return float(Fraction(value))
+    return value if isinstance(value, bool | dict | None) else str(value)
+
+
+def _words(hint: Any) -> str:
+    text = hint.__name__ if inspect.isclass(hint) else re.sub(r"typing\.|Literal|'", "", str(hint))
+    return text.replace("None", "null").replace(" | ", " or ")
+
+
+def split_flags(words: list[str]) -> list[tuple[str, str]]:
+    """`--key=value` and `--key value` as pairs."""
+    pairs, remaining = [], iter(words)
+    for word in remaining:
+        if not word.startswith("--"):
+            raise InputError(f"{word!r} is not a flag: write --key=value, or --config {word} for a file")
+        key, equals, value = word.removeprefix("--").partition("=")
+        if not equals:
+            value = next(remaining, "--")
+            if value.startswith("--"):
+                raise InputError(f"--{key} needs a value")
+        pairs.append((key, value))
+    return pairs

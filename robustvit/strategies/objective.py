@@ -1,0 +1,56 @@
+"""What a run minimises. Lightning ignores what hooks return, so the module calls `perturb` and `loss` itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning import Callback
+from torch import Tensor
+from torch.nn import functional as F
+
+from robustvit.attacks.pgd import Model, ascend
+from robustvit.specs.errors import require_range
+from robustvit.specs.threat import Norm, ThreatModel
+
+
+@dataclass(eq=False, kw_only=True)
+class Objective(Callback):
+    """A training attack and a loss. Images are (N, 3, H, W) in [0, 1].
+
+    Args:
+        eps: The radius of the training attack, and of the attack that validation uses. Default: 8/255 for L-inf.
+        norm: linf or l2.
+    """
+
+    eps: float | None = None
+    norm: Norm = "linf"
+    # Set by a modifier, to edit the attack's point before each step.
+    before_step: Callable[[Tensor, Tensor], Tensor] | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.eps = self.threat.eps
+        for name in ("steps", "step_size"):
+            require_range(f"objective.{name}", getattr(self, name, None), 1 if name == "steps" else 0)
+        if self.norm == "linf":
+            require_range("objective.step_size, on [0, 1] pixels,", getattr(self, "step_size", None), 0, 0.99)
+
+    @property
+    def threat(self) -> ThreatModel:
+        return ThreatModel.of(self.norm, self.eps)
+
+    @property
+    def attack_steps(self) -> int:
+        """Gradients that `perturb` takes for one batch."""
+        return getattr(self, "steps", 1)
+
+    def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
+        """The attacked images. `model` is a frozen view of the network in eval mode, so it cannot be disturbed."""
+        return images
+
+    def loss(self, model: Model, images: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
+        """The batch's loss, a scalar. `model` is the network in training mode."""
+        return F.cross_entropy(model(attacked), labels)
+
+    def ascend(self, model: Model, images: Tensor, target: Tensor, **settings: Any) -> Tensor:
+        """`robustvit.attacks.pgd.ascend` within this objective's threat model, as the run's modifiers shape it."""
+        return ascend(model, images, target, self.threat, before_step=self.before_step, **settings)

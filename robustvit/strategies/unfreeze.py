@@ -1,0 +1,68 @@
+"""Gradual, layer-wise unfreezing (GU)."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning import Trainer
+from timm.models import group_parameters
+from torch import nn
+
+from robustvit.models.classifier import Classifier
+from robustvit.specs.errors import InputError, require_range
+from robustvit.strategies.modifier import Modifier
+from robustvit.strategies.objective import Objective
+
+
+@dataclass(eq=False, kw_only=True)
+class Unfreeze(Modifier):
+    """Gradual unfreezing: the head trains first, and the other layer groups thaw from back to front.
+
+    Args:
+        epochs_per_group: Epochs between one group's thaw and the next.
+        finish_by: In a run too short for that pace, all groups have thawed by this fraction of it.
+    """
+
+    epochs_per_group: float = 1.0
+    finish_by: float = 0.5
+
+    _groups: list[list[str]] = field(default_factory=list, init=False, repr=False)
+    _frozen_groups: int = field(default=0, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        require_range("unfreeze.epochs_per_group", self.epochs_per_group, 0.001)
+        require_range("unfreeze.finish_by", self.finish_by, 0.001, 1)
+
+    def check(self, classifier: Classifier, objective: Objective) -> None:
+        if len(_layer_groups(classifier.backbone)) < 2:
+            raise InputError(f"unfreeze needs layer groups, and timm defines none for {classifier.spec.name}")
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        # Nothing freezes before this point: DDP never synchronises what was frozen when it wrapped the model.
+        self._groups = _layer_groups(pl_module.classifier.backbone)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        # Derived from the step, not kept, so that a resume at any point freezes the same groups.
+        to_thaw = len(self._groups) - 1
+        steps_per_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
+        pace = min(
+            self.epochs_per_group * steps_per_epoch, self.finish_by * trainer.estimated_stepping_batches / to_thaw
+        )
+        frozen_groups = max(to_thaw - int(trainer.global_step / pace + 1e-9), 0)
+        if frozen_groups != self._frozen_groups:
+            self._frozen_groups = frozen_groups
+            _freeze(pl_module.classifier.backbone, {name for group in self._groups[:frozen_groups] for name in group})
+
+
+def _layer_groups(backbone: Any) -> list[list[str]]:
+    """Parameter names, front to back."""
+    if not hasattr(backbone, "group_matcher"):
+        return []
+    return list(group_parameters(backbone, backbone.group_matcher(coarse=False)).values())
+
+
+def _freeze(backbone: nn.Module, frozen: set[str]) -> None:
+    for name, weight in backbone.named_parameters():
+        weight.requires_grad_(name not in frozen)
+    for name, module in backbone.named_modules():
+        if getattr(module, "track_running_stats", False):
+            module.training = f"{name}.weight" not in frozen

@@ -1,0 +1,113 @@
+"""Running the training attack fast. It takes about nine tenths of a PGD-10 step."""
+
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from robustvit.models.classifier import Classifier
+from robustvit.models.shortcuts import frozen_twin
+from robustvit.specs.errors import first_line
+from robustvit.strategies import Objective
+
+log = logging.getLogger(__name__)
+
+# The attack work, in operations, past which compiling repays itself: some five minutes on 2 cores or on one GPU.
+WORTH_COMPILING = {"cpu": 2e13, "cuda": 5e15}
+
+
+class Attacker:
+    """Runs an objective's `perturb` on a frozen twin of the network in training.
+
+    Compilation and the CUDA graph are made for one batch shape. Other shapes, such as an epoch's short last batch,
+    take the plain path, so nothing is ever compiled or recorded twice.
+    """
+
+    def __init__(self, classifier: Classifier, objective: Objective, bf16: bool = False) -> None:
+        self.objective = objective
+        self.bf16 = bf16
+        self.device = classifier.mean.device
+        # Autocast would convert these again in each of the attack's passes.
+        multiplying = [layer for layer in classifier.modules() if bf16 and isinstance(layer, nn.Linear | nn.Conv2d)]
+        self._originals = [weight for layer in multiplying for weight in layer.parameters(recurse=False)]
+        cast = {weight: weight.detach().bfloat16() for weight in self._originals}
+        self._casts = [cast[weight] for weight in self._originals]
+        self.network = frozen_twin(classifier, lambda weight: cast.get(weight, weight.detach()))
+
+        self.compiled = False
+        self._fast_shape: torch.Size | None = None
+        self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
+
+    def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
+        if images.shape == self._fast_shape:
+            return (self._replay or self._attack)(images, labels)
+        with self._uncompiled():
+            return self._attack(images, labels)
+
+    def repays_compiling(self, images: Tensor, batches: float) -> bool:
+        """Decided from the run's size, not from a clock, so that a resumed run decides the same."""
+        with self._own_randomness(), self._precision(), torch.no_grad(), FlopCounterMode(display=False) as counter:
+            self.network(images[:1])
+        work = 2 * counter.get_total_flops() * len(images) * self.objective.attack_steps * batches
+        return work > WORTH_COMPILING.get(self.device.type, float("inf"))
+
+    def compile(self, parts: Iterable[nn.Module], images: Tensor, labels: Tensor) -> None:
+        """Compile these parts of `network` for this batch's shape. If that fails, the run goes on uncompiled."""
+        # Earlier runs in this process would count toward the limit on recompilations.
+        torch.compiler.reset()
+        for part in parts:
+            part.compile(dynamic=False)
+        self.compiled = True
+        try:
+            with self._own_randomness():
+                self._attack(images, labels)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            log.warning("Compiling failed, so the run goes on uncompiled: %s", first_line(error))
+        else:
+            self._fast_shape = images.shape
+
+    def record(self, images: Tensor, labels: Tensor) -> None:
+        """Record the whole attack as a CUDA graph. Launching its thousands of kernels takes longer than they run."""
+        images, labels, graph = images.clone(), labels.clone(), torch.cuda.CUDAGraph()
+        side_stream = torch.cuda.Stream(self.device)
+        side_stream.wait_stream(torch.cuda.current_stream(self.device))
+        with self._own_randomness():
+            # Libraries pick their kernels and allocate their workspaces on a first pass, which cannot be recorded.
+            with torch.cuda.stream(side_stream):
+                self(images, labels)
+            # The loader's and NCCL's threads may go on using the device.
+            with torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"):
+                attacked = self(images, labels)
+
+        def replay(new_images: Tensor, new_labels: Tensor) -> Tensor:
+            images.copy_(new_images)
+            labels.copy_(new_labels)
+            graph.replay()
+            return attacked.clone()
+
+        self._fast_shape, self._replay = images.shape, replay
+
+    @property
+    def can_record(self) -> bool:
+        """A graph replays kernels and no Python, which only the built-in attacks are known not to mind."""
+        return self.device.type == "cuda" and type(self.objective).perturb.__module__.startswith("robustvit.")
+
+    def _attack(self, images: Tensor, labels: Tensor) -> Tensor:
+        if self._casts:
+            with torch.no_grad():
+                torch._foreach_copy_(self._casts, self._originals)
+        with self._precision():
+            return self.objective.perturb(self.network, images, labels).detach()
+
+    def _precision(self) -> torch.autocast:
+        # Never fp16: with no loss scaling, small input gradients would round to zero and stop the attack.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
+
+    def _uncompiled(self) -> AbstractContextManager[None]:
+        return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
+
+    def _own_randomness(self) -> AbstractContextManager[None]:
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])

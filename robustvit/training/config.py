@@ -1,0 +1,130 @@
+"""Everything that `fit` needs, read from config files and flags."""
+
+import inspect
+import os
+import pkgutil
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from robustvit import strategies
+from robustvit.config.settings import CLASS_KEY, Settings
+from robustvit.models.build import ModelConfig
+from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.model import ReitSpec
+from robustvit.strategies import Objective
+from robustvit.strategies.ard_prm import ArdPrm
+from robustvit.strategies.clip import Clip
+from robustvit.strategies.modifier import Modifier
+from robustvit.strategies.reit import ReitRandomisation
+from robustvit.strategies.schedule import Schedule
+from robustvit.strategies.unfreeze import Unfreeze
+from robustvit.training.options import OptimizerConfig, SpeedConfig, TrainerConfig, WandbConfig
+
+FORMAT = 1
+OBJECTIVES: dict[str, type[Objective]] = {
+    "nat": strategies.NAT,
+    "fgsm": strategies.FGSM,
+    "pgd": strategies.PGD,
+    "trades": strategies.TRADES,
+    "smart_plus": strategies.SMARTPlus,
+}
+SECTIONS: dict[str, type] = {
+    "model": ModelConfig,
+    "data": DataSpec,
+    "optimizer": OptimizerConfig,
+    "schedule": Schedule,
+    "trainer": TrainerConfig,
+    "speed": SpeedConfig,
+    "wandb": WandbConfig,
+}
+# Off unless a file or a flag mentions them.
+SWITCHES: dict[str, type] = {"reit": ReitSpec, "clip": Clip, "unfreeze": Unfreeze, "ard_prm": ArdPrm}
+
+
+@dataclass(frozen=True)
+class FitConfig:
+    """One run's settings. Strategies hold state, so an instance serves one run. `resolved` is it all as plain data."""
+
+    seed_everything: int
+    model: ModelConfig
+    data: DataSpec
+    objective: Objective
+    reit: ReitSpec | None
+    modifiers: list[Modifier]
+    optimizer: OptimizerConfig
+    schedule: Schedule
+    trainer: TrainerConfig
+    speed: SpeedConfig
+    wandb: WandbConfig
+    resolved: dict[str, Any]
+
+
+def read_config(settings: Settings) -> FitConfig:
+    values = settings.values
+    settings.require_known(values, ["format", "seed_everything", "objective", *SECTIONS, *SWITCHES])
+    if values.get("format", FORMAT) != FORMAT:
+        raise InputError(
+            f"{settings.origin('format')} has format {values['format']}, and this robustvit reads {FORMAT}"
+        )
+    seed = values.get("seed_everything", 0)
+    if type(seed) is not int or not 0 <= seed < 2**32:
+        raise InputError(
+            f"{settings.origin('seed_everything')}: seed_everything must be from 0 to 2^32 - 1, not {seed}"
+        )
+
+    built: dict[str, Any] = {}
+    resolved: dict[str, Any] = {"format": FORMAT, "seed_everything": seed}
+    for name, kind in {"objective": Objective, **SECTIONS, **SWITCHES}.items():
+        given = values.get(name)
+        if not (isinstance(given, dict) or given is None or (given is False and name in SWITCHES)):
+            example = next(iter(inspect.signature(kind).parameters))
+            raise InputError(f"{settings.origin(name)}: {name} holds keys, such as {name}.{example}, not {given!r}")
+        if name == "objective":
+            built[name], resolved[name] = _read_objective(settings)
+        elif name in SECTIONS or isinstance(given, dict):
+            built[name], resolved[name] = settings.build(name, kind)
+        else:
+            built[name] = resolved[name] = None
+
+    if built["data"].root is not None:
+        # So that the checkpoint can be evaluated, and the run resumed, from any folder.
+        resolved["data"]["root"] = os.path.abspath(Path(built["data"].root).expanduser())  # noqa: PTH100
+        built["data"] = replace(built["data"], root=resolved["data"]["root"])
+    modifiers = [built.pop(name) for name, kind in SWITCHES.items() if issubclass(kind, Modifier)]
+    modifiers.append(built["reit"] and ReitRandomisation())
+    return FitConfig(seed_everything=seed, modifiers=list(filter(None, modifiers)), resolved=resolved, **built)
+
+
+def _read_objective(settings: Settings) -> tuple[Objective, dict[str, Any]]:
+    path = str((settings.values.get("objective") or {}).get(CLASS_KEY, "pgd"))
+    try:
+        kind = objective_class(path)
+    except InputError as error:
+        raise InputError(f"{settings.origin(f'objective.{CLASS_KEY}')}: {error}") from error
+    objective, arguments = settings.build("objective", kind)
+    short_names = {known: name for name, known in OBJECTIVES.items()}
+    if "eps" in arguments:
+        arguments["eps"] = objective.threat.eps
+    return objective, {CLASS_KEY: short_names.get(kind, path), **arguments}
+
+
+def objective_class(path: str) -> type[Objective]:
+    """A built-in objective by name, in any spelling, or a user's by `module.Class`."""
+    for name, kind in OBJECTIVES.items():
+        if path.lower().replace("+", "_plus").replace("-", "_") in (name, kind.__name__.lower()):
+            return kind
+    if "." not in path:
+        raise InputError(f"unknown objective {path!r}: choose {', '.join(OBJECTIVES)}, or give your own module.Class")
+    # Unlike `python -m`, a console script does not look in the working directory.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import the objective {path}: {first_line(error)}") from error
+    if not (inspect.isclass(found) and issubclass(found, Objective)):
+        raise InputError(f"{path} is not a subclass of robustvit.strategies.Objective")
+    return found

@@ -1,0 +1,137 @@
+"""The LightningModules: one training step, and a thin subclass for each model family."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torchmetrics import MeanMetric
+
+from robustvit.models import shortcuts
+from robustvit.models.classifier import Classifier
+from robustvit.models.families import Family, family
+from robustvit.training.attacker import Attacker
+from robustvit.training.config import FitConfig
+from robustvit.training.validation import ValidationScores
+
+log = logging.getLogger(__name__)
+Batch = tuple[Tensor, Tensor]
+
+
+class RobustModule(LightningModule):
+    """Trains any timm classifier with the config's objective."""
+
+    def __init__(self, classifier: Classifier, config: FitConfig) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.config = config
+        self.objective = config.objective
+        self.epoch_loss = MeanMetric(nan_strategy="disable")
+        self.scores = ValidationScores(self.objective.threat, with_fgsm=self.objective.attack_steps == 1)
+        self.attacker: Attacker | None = None
+        self._tuned = False
+
+    def parts_to_compile(self, network: Classifier) -> list[nn.Module]:
+        return [network]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classifier(images)
+
+    def on_fit_start(self) -> None:
+        self.attacker = Attacker(self.classifier, self.objective, bf16=self.trainer.precision == "bf16-mixed")
+        for modifier in self.config.modifiers:
+            modifier.shape_attack(self.attacker.network, self.objective)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if not self._tuned and self.objective.attack_steps:
+            self._choose_fast_paths(*batch)
+        self._seed(0, batch_idx)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        assert self.attacker is not None
+        images, labels = batch
+        loss = self.objective.loss(self.classifier, images, self.attacker(images, labels), labels)
+        # Numbers are made on the device: a Python number would be copied there, which waits for the GPU.
+        self.epoch_loss.update(loss.detach().expand(len(labels)), loss.new_ones(()))
+        self.log("train/loss", loss)
+        self.log("train/lr", loss.new_full((), self.trainer.optimizers[0].param_groups[0]["lr"]))
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._seed(1, batch_idx)
+        self.scores.update(self.classifier, *batch)
+
+    def on_validation_epoch_end(self) -> None:
+        figures = {f"val/{name}": value for name, value in self.scores.finish().items()}
+        if self.epoch_loss.update_called:
+            figures["train/epoch_loss"] = self.epoch_loss.compute()
+        # The metrics have been summed over the ranks already, so every rank logs the same values.
+        self.log_dict(figures, sync_dist=True)
+
+    def on_train_epoch_start(self) -> None:
+        self.epoch_loss.reset()
+
+    def configure_optimizers(self) -> Any:
+        # A fused optimiser takes fp16's gradients still scaled, which would defeat clipping.
+        fused = self.trainer.precision != "16-mixed"
+        optimizer = self.config.optimizer.build(self.classifier.parameters(), fused)
+        steps, schedule = int(self.trainer.estimated_stepping_batches), self.config.schedule
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: schedule.factor(step, steps))
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    def _choose_fast_paths(self, images: Tensor, labels: Tensor) -> None:
+        assert self.attacker is not None
+        self._tuned, speed = True, self.config.speed
+        batches = self.trainer.estimated_stepping_batches * self.trainer.accumulate_grad_batches
+        if speed.compile or (speed.compile is None and self.attacker.repays_compiling(images, batches)):
+            log.info("Compiling the attack, which can take a minute or two (--speed.compile=false skips it)")
+            self.attacker.compile(self.parts_to_compile(self.attacker.network), images, labels)
+        if speed.cuda_graphs and self.attacker.can_record:
+            log.info("Recording the attack as a CUDA graph (--speed.cuda_graphs=false skips it)")
+            self.attacker.record(images, labels)
+
+    def _seed(self, stage: int, batch_idx: int) -> None:
+        """Give each batch on each rank its own randomness, so that a resumed run draws what an unbroken one would."""
+        position = [self.config.seed_everything, stage, self.current_epoch, batch_idx, self.global_rank]
+        seed = int(np.random.SeedSequence(position).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+
+class ViTModule(RobustModule):
+    """ViT and DeiT."""
+
+    def __init__(self, classifier: Classifier, config: FitConfig) -> None:
+        super().__init__(classifier, config)
+        shortcuts.skip_unread_tokens(classifier.backbone)
+
+    def parts_to_compile(self, network: Any) -> list[nn.Module]:
+        # The blocks are alike, so they share one compilation.
+        return list(network.backbone.blocks)
+
+
+class SwinModule(RobustModule):
+    def __init__(self, classifier: Classifier, config: FitConfig) -> None:
+        super().__init__(classifier, config)
+        shortcuts.fuse_attention(classifier)
+
+
+class MobileViTModule(RobustModule):
+    def setup(self, stage: str) -> None:
+        # Its convolutions are bound by memory traffic, and the fast kernels want channels last.
+        self.classifier.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+_MODULES: dict[Family, type[RobustModule]] = {
+    "vit": ViTModule,
+    "swin": SwinModule,
+    "mobilevit": MobileViTModule,
+    "other": RobustModule,
+}
+
+
+def wrap(classifier: Classifier, config: FitConfig) -> RobustModule:
+    return _MODULES[family(classifier)](classifier, config)

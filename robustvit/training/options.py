@@ -1,0 +1,116 @@
+"""The sections of a config that steer the training loop."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from lightning import Callback
+from torch import nn
+
+from robustvit.specs.errors import require_range
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    """The optimiser.
+
+    Args:
+        name: sgd, adam or adamw.
+        lr: The peak learning rate.
+        momentum: For sgd.
+        weight_decay: On every parameter.
+    """
+
+    name: Literal["sgd", "adam", "adamw"] = "adamw"
+    lr: float = 1e-3
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_range("optimizer.lr", self.lr, 0)
+        require_range("optimizer.momentum", self.momentum, 0, 1)
+        require_range("optimizer.weight_decay", self.weight_decay, 0)
+
+    def build(self, parameters: Iterable[nn.Parameter], fused: bool) -> torch.optim.Optimizer:
+        shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused or None}
+        if self.name == "sgd":
+            return torch.optim.SGD(parameters, momentum=self.momentum, **shared)
+        return (torch.optim.Adam if self.name == "adam" else torch.optim.AdamW)(parameters, **shared)
+
+
+@dataclass(frozen=True)
+class TrainerConfig:
+    """Arguments of Lightning's Trainer.
+
+    Args:
+        max_time: Stop after DD:HH:MM:SS.
+        precision: auto is mixed precision where the hardware has it, and fp32 elsewhere.
+        strategy: auto and ddp both give DDP on more than one device.
+        logger: false switches W&B off. metrics.csv is always written.
+        callbacks: More Lightning callbacks, each with a class_path and init_args. Strategies have keys of their own.
+    """
+
+    max_epochs: int = 10
+    max_steps: int = -1
+    max_time: str | None = None
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
+    devices: int | list[int] | Literal["auto"] = "auto"
+    num_nodes: int = 1
+    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] = "auto"
+    precision: Literal["auto", "32-true", 32, "bf16-mixed", "16-mixed"] = "auto"
+    sync_batchnorm: bool = False
+    accumulate_grad_batches: int = 1
+    limit_train_batches: int | float | None = None
+    limit_val_batches: int | float | None = None
+    check_val_every_n_epoch: int = 1
+    num_sanity_val_steps: int = 0
+    log_every_n_steps: int = 50
+    logger: bool = True
+    enable_progress_bar: bool = True
+    enable_model_summary: bool = False
+    deterministic: bool | Literal["warn"] = False
+    benchmark: bool | None = None
+    detect_anomaly: bool = False
+    profiler: Literal["simple", "advanced", "pytorch"] | None = None
+    callbacks: list[Callback] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("num_nodes", "accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps"):
+            require_range(f"trainer.{name}", getattr(self, name), 1)
+        if self.max_steps != -1:
+            require_range("trainer.max_steps", self.max_steps, 1)
+        # The schedule needs to know where the run ends.
+        if self.max_epochs != -1 or self.max_steps == -1:
+            require_range("trainer.max_epochs", self.max_epochs, 1)
+        require_range("trainer.limit_train_batches", self.limit_train_batches, 1e-9)
+
+
+@dataclass(frozen=True)
+class SpeedConfig:
+    """Fast paths of the training attack.
+
+    Args:
+        compile: Compile the attacked network. Default: when the run is long enough to repay it.
+        cuda_graphs: On a GPU, record the whole attack once and replay it.
+    """
+
+    compile: bool | None = None
+    cuda_graphs: bool = True
+
+
+@dataclass(frozen=True)
+class WandbConfig:
+    """Weights & Biases.
+
+    Args:
+        mode: Default: WANDB_MODE if it is set, online under a sweep's agent, and otherwise offline.
+        project: The project's name.
+        entity: The team or user.
+        group: A name that groups runs.
+    """
+
+    mode: Literal["offline", "online", "disabled"] | None = None
+    project: str = "robustvit"
+    entity: str | None = None
+    group: str | None = None

@@ -1,0 +1,119 @@
+"""Writing last.ckpt and best.ckpt, stopping cleanly on a signal, and going on from where a run stopped."""
+
+import logging
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from robustvit.models.checkpoint import BEST, LAST, Header, write_checkpoint
+from robustvit.specs.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# The most work that a kill without warning can cost, within a long epoch.
+SECONDS_BETWEEN_SAVES = 600
+
+
+class CheckpointWriter(TorchCheckpointIO):
+    """Whatever Lightning saves is written atomically, and in our format."""
+
+    def __init__(self, header: Header) -> None:
+        self.header = header
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), self.header, checkpoint)
+
+
+class Saving(Callback):
+    """Keeps the folder's two checkpoints. best.ckpt has the highest `monitor`, and the later one wins a tie."""
+
+    def __init__(self, folder: Path, monitor: str) -> None:
+        self.folder = folder
+        self.monitor = monitor
+        self.best_score = -1.0
+        self.next_batch = 0
+        self._improved = False
+        self._signal = 0
+        self._saved_at = time.monotonic()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_score": self.best_score, "next_batch": self.next_batch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_score, self.next_batch = state_dict["best_score"], state_dict["next_batch"]
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        # A run that goes on in a new folder has no best.ckpt there to protect.
+        if not trainer.strategy.broadcast((self.folder / BEST).exists()):
+            self.best_score = -1.0
+        # A resume in mid-epoch skips on_train_epoch_start.
+        _loader(trainer).set_epoch(trainer.current_epoch, self.next_batch)
+        if threading.current_thread() is threading.main_thread():
+            # In place of Lightning's handlers, which save nothing. It puts the originals back at the end.
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, self._remember_signal)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        _loader(trainer).set_epoch(trainer.current_epoch)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self.next_batch = batch_idx + 1
+        if trainer.global_step >= trainer.estimated_stepping_batches:
+            # The final weights are always validated, even if max_steps falls in mid-epoch.
+            trainer.check_val_every_n_epoch, trainer.should_stop = 1, True
+        elif not trainer.is_last_batch and self.next_batch % trainer.accumulate_grad_batches == 0:
+            stop_signal, is_due = self._agree(trainer)
+            if stop_signal or is_due:
+                self._save(trainer, LAST)
+                self._stop_on(stop_signal)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if not trainer.sanity_checking and (score := float(trainer.callback_metrics[self.monitor])) >= self.best_score:
+            self.best_score, self._improved = score, True
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self.next_batch = 0
+        # With validation switched off, the latest weights are the best known.
+        if self._improved or not trainer.enable_validation:
+            self._save(trainer, BEST)
+        self._improved = False
+        self._save(trainer, LAST)
+        self._stop_on(self._agree(trainer)[0])
+
+    def _save(self, trainer: Trainer, name: str) -> None:
+        if not torch.nn.utils.get_total_norm(list(trainer.lightning_module.parameters()), float("inf")).isfinite():
+            raise InputError(
+                f"training diverged by step {trainer.global_step}, and the weights are no longer finite: "
+                "lower --optimizer.lr, or add --clip.max_norm=1"
+            )
+        trainer.save_checkpoint(self.folder / name, weights_only=False)
+        self._saved_at = time.monotonic()
+
+    def _remember_signal(self, number: int, _frame: Any) -> None:
+        if self._signal == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._signal = number
+
+    def _agree(self, trainer: Trainer) -> tuple[int, bool]:
+        """The signal that any rank has had, and whether any rank's clock asks for a save."""
+        state = [self._signal, int(time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES)]
+        if trainer.world_size > 1:
+            state = trainer.strategy.reduce(
+                torch.tensor(state, device=trainer.strategy.root_device), None, "max"
+            ).tolist()
+        return state[0], bool(state[1])
+
+    def _stop_on(self, stop_signal: int) -> None:
+        if stop_signal:
+            log.warning("Stopped and saved. Go on with: robustvit fit --out %s --ckpt_path=last", self.folder)
+            raise SystemExit(128 + stop_signal)
+
+
+def _loader(trainer: Trainer) -> Any:
+    return trainer.train_dataloader

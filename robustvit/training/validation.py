@@ -1,0 +1,54 @@
+"""Clean and robust accuracy on the held-out images."""
+
+import torch
+from torch import Tensor, nn
+from torchmetrics import MeanMetric
+
+from robustvit.attacks.pgd import ascend, cross_entropy, pgd
+from robustvit.models.classifier import Classifier
+from robustvit.specs.threat import ThreatModel
+
+# For a random model: draws behind each gradient, and fresh draws behind each score. With one, luck would pick best.ckpt.
+RANDOM_MODEL_DRAWS = 4
+
+
+class ValidationScores(nn.Module):
+    """Accuracy and loss on clean images, under PGD-10 and, for spotting a collapse, under FGSM."""
+
+    def __init__(self, threat: ThreatModel, with_fgsm: bool) -> None:
+        super().__init__()
+        self.threat = threat
+        self.with_fgsm = with_fgsm
+        conditions = ["clean", "robust", "fgsm"] if with_fgsm else ["clean", "robust"]
+        names = [f"{condition}_{quantity}" for condition in conditions for quantity in ("accuracy", "loss")]
+        self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in names})
+
+    def update(self, model: Classifier, images: Tensor, labels: Tensor) -> None:
+        draws = 1 if model.spec.reit is None else RANDOM_MODEL_DRAWS
+        # Half precision can weaken an attack with no sign of it.
+        with torch.autocast(images.device.type, enabled=False):
+            inputs = {"clean": images, "robust": pgd(model, images, labels, self.threat, draws=draws)}
+            if self.with_fgsm:
+                inputs["fgsm"] = ascend(
+                    model, images, labels, self.threat, start=images, steps=1, step_size=self.threat.eps, draws=draws
+                )
+            for condition, batch in inputs.items():
+                logits = [model(batch) for _ in range(draws)]
+                hits = torch.stack([draw.argmax(1) == labels for draw in logits]).float()
+                losses = torch.stack([cross_entropy(draw, labels) for draw in logits])
+                self._mean(f"{condition}_accuracy").update(hits.mean(0))
+                self._mean(f"{condition}_loss").update(losses.mean(0))
+
+    def finish(self) -> dict[str, Tensor]:
+        """The means over all ranks, and the number of images behind them. Starts afresh."""
+        with self._mean("clean_accuracy").sync_context():
+            scores = {"images": self._mean("clean_accuracy").weight.clone()}
+        for name in self.means:
+            scores[name] = self._mean(name).compute()
+            self._mean(name).reset()
+        return scores
+
+    def _mean(self, name: str) -> MeanMetric:
+        metric = self.means[name]
+        assert isinstance(metric, MeanMetric)
+        return metric
