@@ -1,0 +1,109 @@
+"""The gradient attack of the adaptive suite: a step that starts at the ball's diameter and falls by a cosine."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from robustvit.attacks.ball import project, steepest_ascent
+from robustvit.attacks.pgd import Loss, Model
+from robustvit.specs.threat import ThreatModel
+
+MOMENTUM = 0.5
+# A lead smaller than this share of the logits could be rounding, and vanish at another batch size.
+CLEAR_LEAD = 1e-4
+
+
+def leads(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far each class is ahead of the label, and -inf for the label itself. Logits are (..., N, classes)."""
+    index = labels.expand(logits.shape[:-1]).unsqueeze(-1)
+    return (logits - logits.gather(-1, index)).scatter(-1, index, -math.inf)
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """The lead of the likeliest wrong class: positive where the model is wrong.
+
+    >>> margin(torch.tensor([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), torch.tensor([0, 1]))
+    tensor([-1.,  2.])
+    """
+    return leads(logits, labels).amax(-1)
+
+
+def targeted_margin(logits: Tensor, pairs: Tensor) -> Tensor:
+    """The lead of a chosen rival, for (N, 2) pairs of label and rival."""
+    return logits.gather(1, pairs).diff().squeeze(1)
+
+
+def clearly_wrong(logits: Tensor, labels: Tensor) -> Tensor:
+    return margin(logits, labels) > CLEAR_LEAD * logits.amax(-1).abs()
+
+
+def climb(
+    model: Model,
+    images: Tensor,
+    labels: Tensor,
+    threat: ThreatModel,
+    *,
+    start: Tensor,
+    steps: int,
+    batch_size: int,
+    loss: Loss = margin,
+    target: Tensor | None = None,
+    first_step: float = 2.0,
+    draws: int = 1,
+    stop_early: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Climb `loss`, and return the point of highest loss for each image with its logits.
+
+    Args:
+        target: What `loss` takes beside the logits. Default: the labels.
+        first_step: In units of eps. 2 reaches a linear model's L-inf optimum at once, from any start.
+        draws: Draws of a random model behind each gradient (EOT). With more than one, the last point is returned,
+            with its mean logits, since the highest loss would only mark the luckiest draw.
+        stop_early: Leave an image once it is misclassified, and pack the others into full batches.
+    """
+    target = labels if target is None else target
+    current, best, direction = start.clone(), start.clone(), torch.zeros_like(start)
+    best_loss = torch.full_like(labels, -math.inf, dtype=images.dtype)
+    best_logits = images.new_empty(0)
+    active = torch.ones_like(labels, dtype=torch.bool)
+
+    for step in range(steps + 1):
+        size = first_step * threat.eps * (1 + math.cos(math.pi * step / steps)) / 2
+        for batch in active.nonzero().squeeze(1).split(batch_size):
+            point = current[batch]
+            logits, losses, gradient = _average(model, point, target[batch], loss, draws, step < steps)
+            if not len(best_logits):
+                best_logits = logits.new_zeros(len(images), logits.shape[1])
+            finished = clearly_wrong(logits, labels[batch]) & stop_early
+            better = (losses > best_loss[batch]) | finished | (draws > 1)
+            kept = batch[better]
+            best[kept], best_loss[kept], best_logits[kept] = point[better], losses[better], logits[better]
+            active[batch] = ~finished
+
+            heading = MOMENTUM * direction[batch] + steepest_ascent(gradient, "l2")
+            direction[batch] = heading
+            # A pixel pressed against 0 or 1 cannot move, and would waste its share of an L2 step.
+            heading = heading.masked_fill(torch.where(heading > 0, point >= 1, point <= 0), 0)
+            moved = point + size * steepest_ascent(heading, threat.norm)
+            current[batch] = project(moved, images[batch], threat.norm, threat.eps)
+        if not active.any():
+            break
+    return best, best_logits
+
+
+def _average(
+    model: Model, images: Tensor, target: Tensor, loss: Loss, draws: int, differentiate: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Logits, losses and their gradient, over `draws`. Elements of the gradient that are not finite count as zero."""
+    images = images.detach().requires_grad_(differentiate)
+    all_logits, all_losses, gradient = [], [], torch.zeros_like(images)
+    for _ in range(draws):
+        with torch.set_grad_enabled(differentiate):
+            logits = model(images)
+            losses = loss(logits, target)
+            if differentiate:
+                gradient += torch.autograd.grad(losses.sum(), images)[0].nan_to_num(0, 0, 0)
+        all_logits.append(logits.detach())
+        all_losses.append(losses.detach())
+    return torch.stack(all_logits).mean(0), torch.stack(all_losses).mean(0), gradient

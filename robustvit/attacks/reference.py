@@ -1,0 +1,51 @@
+"""The reference AutoAttack (Croce and Hein 2020), through pyautoattack."""
+
+import sys
+
+from torch import Tensor
+
+from robustvit.attacks.papers import AsModule
+from robustvit.attacks.pgd import Model
+from robustvit.attacks.randomness import new_seed
+from robustvit.specs.threat import ThreatModel
+
+
+def _unusable(random: bool, classes: int) -> str | None:
+    """The DLR loss reads the three largest logits, and its targeted form four."""
+    if random:
+        return "apgd-dlr" if classes < 3 else None
+    return "apgd-t" if classes < 4 else None
+
+
+def qualifier(random: bool, classes: int) -> str:
+    """What must follow the name AutoAttack for such a model.
+
+    >>> qualifier(False, 10), qualifier(True, 2)
+    ('', ' (rand, without DLR)')
+    """
+    notes = ["rand"] * random + ["without DLR"] * bool(_unusable(random, classes))
+    return f" ({', '.join(notes)})" if notes else ""
+
+
+def autoattack(
+    model: Model, images: Tensor, labels: Tensor, threat: ThreatModel, *, random: bool, classes: int, batch_size: int
+) -> Tensor:
+    """Version `rand` for a random model, else `standard`. It reseeds the global generator."""
+    from pyautoattack import AutoAttack
+
+    attack = AutoAttack(
+        AsModule(model, images.device),
+        norm="Linf" if threat.norm == "linf" else "L2",
+        eps=threat.eps,
+        version="rand" if random else "standard",
+        device=images.device,
+        seed=new_seed(),
+    )
+    attack.attacks_to_run = [name for name in attack.attacks_to_run if name != _unusable(random, classes)]
+    attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(9, classes - 1)
+    # One of its checks clears the trace function, which debuggers and coverage rely on.
+    tracer = sys.gettrace()
+    try:
+        return attack.run_standard_evaluation(images, labels, batch_size=batch_size)[0]
+    finally:
+        sys.settrace(tracer)

@@ -1,0 +1,71 @@
+"""Suite adaptive against the reference AutoAttack: the passes that each spends, and the images that each breaks."""
+
+import hashlib
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from robustvit.evaluation.choices import DataChoice
+from robustvit.evaluation.job import evaluate_into
+from robustvit.models.checkpoint import find_checkpoint
+from robustvit.results.store import read_rows
+from robustvit.specs.fraction import Fraction
+from robustvit.specs.threat import Norm
+
+
+def run(
+    checkpoints: list[str],
+    data: DataChoice = DataChoice(),  # noqa: B008 (frozen)
+    samples: int = 500,
+    eps: Fraction | None = None,
+    norm: Norm | None = None,
+    seed: int = 0,
+    batch_size: int = 250,
+    device: str | None = None,
+    cache: str = "runs/autoattack",
+) -> list[dict[str, Any]]:
+    """Compare suite adaptive with the reference AutoAttack. A case's ratio is the reference's passes over ours.
+
+    Args:
+        checkpoints: Checkpoints or run folders, such as [runs/a,runs/b]. Each makes one case.
+        samples: Test images for each.
+        eps: Default: each checkpoint's.
+        norm: Default: each checkpoint's.
+        seed: Seeds the sample and both attacks.
+        batch_size: Images in one pass.
+        device: cpu, cuda or cuda:N. Default: a GPU if there is one.
+        cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model.
+    """
+    paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints]
+    shared: dict[str, Any] = {"data": data, "samples": samples, "eps": eps, "norm": norm, "seed": seed}
+    shared |= {"batch_size": batch_size, "device": device}
+    return [_compare(path, shared, Path(cache)) for path in paths]
+
+
+def _compare(checkpoint: Path, shared: dict[str, Any], cache: Path) -> dict[str, Any]:
+    with TemporaryDirectory() as scratch:
+        ours = evaluate_into(checkpoint, scratch, suite="adaptive", **shared)
+        our_rows = list(read_rows(Path(scratch)))
+    identity = [ours.source["checkpoint_sha256"], ours.source["images_sha256"], str(ours.threat), ours.seed]
+    folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+    # A finished evaluation is read back, and an interrupted one goes on.
+    reference = evaluate_into(checkpoint, folder, suite="autoattack", **shared)
+    gaps = [(row.robust or 0) - (other.robust or 0) for row, other in zip(our_rows, read_rows(folder), strict=True)]
+    return {
+        "name": str(checkpoint),
+        "ratio": reference.passes / ours.passes,
+        "model": ours.source["model"],
+        "checkpoint_sha256": ours.source["checkpoint_sha256"],
+        "threat": str(ours.threat),
+        "samples": ours.samples,
+        "clean_accuracy": ours.clean_accuracy,
+        "adaptive_accuracy": ours.robust_accuracy,
+        "reference_accuracy": reference.robust_accuracy,
+        "points_above_reference": round(100 * sum(gaps) / len(gaps), 4),
+        "broken_by_reference_alone": sum(gap > 0.5 for gap in gaps),
+        "broken_by_adaptive_alone": sum(gap < -0.5 for gap in gaps),
+        "adaptive_passes": ours.passes,
+        "reference_passes": reference.passes,
+        "warnings": ours.warnings,
+    }

@@ -1,0 +1,89 @@
+"""The judge. It trusts no attack: it enforces the budget, keeps each image's worst example, and scores it."""
+
+import torch
+from torch import Tensor
+
+from robustvit.attacks.ball import project
+from robustvit.attacks.margin import clearly_wrong, margin
+from robustvit.attacks.randomness import new_seed, seeded
+from robustvit.evaluation.subject import Subject
+from robustvit.specs.threat import ThreatModel
+
+# A random model's margin is taken to stay within this many standard deviations of its mean.
+NOISE_DEVIATIONS = 3
+
+
+class Arena:
+    """Some images, and the worst example found so far for each.
+
+    For a random model, examples are chosen on one set of draws and scored on another that no choice depends on.
+
+    Attributes:
+        clean: The share of draws on which each clean image is classified correctly.
+        worst: The examples, always inside the ball and [0, 1].
+        open: The images that are not yet misclassified for certain.
+        margins, spread: Mean and deviation of the worst example's margin, on the draws that chose it.
+        findings: Signs that the attacks were hindered, as keys of `findings.ADVICE`.
+    """
+
+    def __init__(self, subject: Subject, images: Tensor, labels: Tensor, threat: ThreatModel, draws: int) -> None:
+        self.subject, self.images, self.labels, self.threat = subject, images, labels, threat
+        self.draws = draws if subject.random else 1
+        self.worst = images.clone()
+        self.found_by: list[str | None] = [None] * len(images)
+        self.findings: set[str] = set()
+
+        logits = subject.draw(images, self.draws)
+        self.clean_logits = logits.mean(0)
+        self.margins, self.spread, self.open = self._standing(logits, labels)
+        self.open &= threat.eps > 0
+        self._predictions = (subject.draw(images, self.draws) if subject.random else logits).argmax(2)
+        self._unscored = torch.zeros_like(self.open)
+        self.clean = self.robust()
+
+    def admit(self, candidates: Tensor, index: Tensor) -> Tensor:
+        """Candidates for the images at `index`, forced into the budget."""
+        images = self.images[index]
+        return project(torch.where(candidates.isnan(), images, candidates), images, self.threat.norm, self.threat.eps)
+
+    def offer(self, attack: str, candidates: Tensor, index: Tensor) -> None:
+        """Keep those of the candidates, for the images at `index`, that are worse for the model than what is held."""
+        if not len(index):
+            return
+        candidates, labels = self.admit(candidates, index), self.labels[index]
+        seed = new_seed()
+        with seeded(seed):
+            logits = self.subject.draw(candidates, self.draws)
+        margins, spread, still_open = self._standing(logits, labels)
+        if self.subject.random:
+            # Both meet the same noise, so that luck cancels. The error rate is smoothed to tell near ties apart.
+            with seeded(seed):
+                held = margin(self.subject.draw(self.worst[index], self.draws), labels)
+            offered = margin(logits, labels)
+            width = torch.cat([held, offered]).std(0).clamp_min(1e-12).double() / 2
+            wins = (offered / width).sigmoid().mean(0) > (held / width).sigmoid().mean(0)
+        else:
+            wins = margins > self.margins[index]
+
+        won = index[wins]
+        self.worst[won], self._unscored[won] = candidates[wins], True
+        self.margins[won], self.spread[won], self.open[won] = margins[wins], spread[wins], still_open[wins]
+        for position in won.tolist():
+            self.found_by[position] = attack
+
+    def predictions(self) -> Tensor:
+        """The classes given to the worst examples on fresh draws, shaped (draws, N)."""
+        if self._unscored.any():
+            self._predictions[:, self._unscored] = self.subject.draw(self.worst[self._unscored], self.draws).argmax(2)
+            self._unscored.fill_(False)
+        return self._predictions
+
+    def robust(self) -> Tensor:
+        """The share of fresh draws on which each worst example is classified correctly."""
+        return (self.predictions() == self.labels).double().mean(0)
+
+    @staticmethod
+    def _standing(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        spread, mean = torch.std_mean(margin(logits, labels), 0, correction=0)
+        settled = clearly_wrong(logits, labels).all(0) & (mean > NOISE_DEVIATIONS * spread)
+        return mean, spread, ~settled

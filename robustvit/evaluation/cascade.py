@@ -1,0 +1,152 @@
+"""The adaptive attack: cheap rounds first, and longer ones only where they have a chance."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robustvit.attacks import surrogates
+from robustvit.attacks.ball import uniform_start
+from robustvit.attacks.margin import clearly_wrong, climb, leads, margin, targeted_margin
+from robustvit.attacks.pgd import Model, cross_entropy
+from robustvit.attacks.randomness import with_fixed_noise
+from robustvit.attacks.square import square_search
+from robustvit.evaluation.arena import NOISE_DEVIATIONS, Arena
+from robustvit.evaluation.findings import MASKING, challenge_survivors, inspect_gradients
+from robustvit.evaluation.suites import Cascade, Round
+from robustvit.models.reit import reit_mode
+
+LOSSES = {"margin": margin, "targeted": targeted_margin, "cross_entropy": cross_entropy}
+SURROGATES = {"pass-through": surrogates.passing_through, "transfer": surrogates.inner_network}
+# AutoAttack stops at nine rivals. Further ones are tried if some rival has gained this share of what they need.
+SURE_RIVALS, FAR_RIVAL_SHARE = 9, 0.75
+# If the last round breaks more than this share of the images, and more than one, the attack has not converged.
+LATE_SHARE = 0.005
+
+
+def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
+    """Attack the arena's images, and yield the name of each stage as it ends."""
+    subject = arena.subject
+    rounds = plan.random_rounds if subject.random else plan.rounds
+    ladder = Ladder(arena, subject)
+    for name, stage in groupby(rounds, lambda each: each.name):
+        for each in stage:
+            open_before = int(arena.open.sum())
+            ladder.run(each, name)
+        yield name
+    if not subject.random and open_before - arena.open.sum() > max(1, LATE_SHARE * len(arena.images)):
+        arena.findings.add("not converged")
+    arena.findings |= challenge_survivors(arena)
+
+    if arena.findings & MASKING and arena.open.any():
+        arena.findings.add("escalated")
+        repaired = False
+        for name, call in SURROGATES.items():
+            if subject.can_differentiate(call, arena.images):
+                ladder = Ladder(arena, subject.through(call))
+                repaired |= not inspect_gradients(ladder.model, arena)
+                for each in rounds:
+                    if each.noise == "drawn":
+                        ladder.run(each, name)
+            yield name
+        # With sound gradients back in hand, random search is only a second opinion.
+        _search(arena, max(1, plan.queries // 10) if repaired else plan.queries)
+    yield "black-box"
+
+
+class Ladder:
+    """Rounds against one model, with a record of how near each rival class has come to each label."""
+
+    def __init__(self, arena: Arena, model: Model) -> None:
+        self.arena, self.model = arena, model
+        self.exact = model is arena.subject and not arena.subject.random
+        logits = arena.clean_logits
+        if model is not arena.subject:
+            logits = torch.cat([model(batch) for batch in arena.images.split(arena.subject.batch_size)])
+        self.clean = leads(logits, arena.labels)
+        self.nearest = self.clean.clone()
+        # The share by which the latest selective round outdid the ones before, at the 90th percentile.
+        self.growth = 0.0
+
+    def run(self, plan: Round, name: str) -> None:
+        """Attack each promising image, and offer the arena the best that comes of it."""
+        arena = self.arena
+        model = self._with_noise(plan.noise)
+        if model is None:
+            return
+        examples, margins = arena.worst.clone(), torch.full_like(arena.margins, -torch.inf)
+        remaining, before = arena.open.clone(), self.nearest.clone()
+        attacked = torch.zeros_like(before, dtype=torch.bool)
+
+        rivals = min(plan.rivals, before.shape[1] - 1) if plan.loss == "targeted" else 1
+        for rank, rival in enumerate(before.topk(rivals).indices.T):
+            index = (remaining & self._promising(plan, rank, rival)).nonzero().squeeze(1)
+            if not len(index):
+                continue
+            labels = arena.labels[index]
+            found, logits = self._climb(model, plan, index, torch.stack([labels, rival[index]], 1))
+            better = margin(logits, labels) > margins[index]
+            examples[index[better]], margins[index[better]] = found[better], margin(logits, labels)[better]
+            if self.exact:
+                remaining[index] = ~clearly_wrong(logits, labels)
+            if plan.noise == "drawn":
+                self.nearest[index] = torch.maximum(self.nearest[index], leads(logits, labels))
+                attacked[index, rival[index]] = True
+
+        index = margins.isfinite().nonzero().squeeze(1)
+        arena.offer(name, examples[index], index)
+        if plan.within is not None and attacked.any():
+            growth = ((self.nearest - before) / (before - self.clean))[attacked]
+            self.growth = growth.nan_to_num(0).quantile(0.9).item()
+
+    def _promising(self, plan: Round, rank: int, rival: Tensor) -> Tensor:
+        clean, nearest = (each.gather(1, rival[:, None]).squeeze(1) for each in (self.clean, self.nearest))
+        if plan.within is None:
+            largest_gain = (self.nearest - self.clean).nan_to_num(0).amax(1)
+            return (largest_gain >= FAR_RIVAL_SHARE * -clean) | (rank < SURE_RIVALS)
+        # Where more steps are still paying off, as on a rugged model, the net is cast wider.
+        within = max(plan.within, 2 * self.growth)
+        return -nearest - NOISE_DEVIATIONS * self.arena.spread <= within * (nearest - clean)
+
+    def _climb(self, model: Model, plan: Round, index: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        arena, threat = self.arena, self.arena.threat
+        images = arena.images[index]
+        start = arena.worst[index] if plan.start == "worst" else images
+        return climb(
+            model,
+            images,
+            arena.labels[index],
+            threat,
+            start=uniform_start(images, threat.norm, threat.eps) if plan.start == "random" else start,
+            steps=plan.steps,
+            batch_size=arena.subject.batch_size,
+            loss=LOSSES[plan.loss],
+            target=pairs if plan.loss == "targeted" else None,
+            first_step=plan.first_step,
+            draws=plan.draws if arena.subject.random else 1,
+            stop_early=self.exact,
+        )
+
+    def _with_noise(self, noise: str) -> Model | None:
+        subject = self.arena.subject
+        if noise == "off":
+            return subject.through(_quietly) if subject.can_differentiate(_quietly, self.arena.images) else None
+        return with_fixed_noise(self.model) if noise == "fixed" else self.model
+
+
+def _quietly(model: nn.Module, images: Tensor) -> Any:
+    with reit_mode(model, "off"):
+        return surrogates.without_noise(model, images)
+
+
+def _search(arena: Arena, queries: int) -> None:
+    subject, index = arena.subject, arena.open.nonzero().squeeze(1)
+    if len(index):
+        model: Model = lambda images: subject.draw(images)[0]  # noqa: E731
+        model = with_fixed_noise(model) if subject.random else model
+        found = square_search(
+            model, arena.images[index], arena.labels[index], arena.threat, queries, not subject.random
+        )
+        arena.offer("black-box", found, index)

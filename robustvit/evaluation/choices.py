@@ -1,0 +1,137 @@
+"""From a user's choice of model and data to the model and the data, with a checkpoint's own as defaults."""
+
+import hashlib
+import pkgutil
+import sys
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+from torch import nn
+
+from robustvit.attacks.randomness import seeded
+from robustvit.data.known import known_set
+from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
+from robustvit.models.pretrained import timm_classifier
+from robustvit.models.reit import graft, has_reit, set_reit_mode
+from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.model import ReitSpec
+from robustvit.specs.threat import Norm, ThreatModel
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A model that is no robustvit checkpoint.
+
+    Args:
+        name: A timm model, with its own head.
+        pretrained: For name: true for timm's weights from the hub, or a file of weights.
+        factory: A function such as my_package.make_model, which returns an nn.Module from [0, 1] RGB to logits.
+    """
+
+    name: str | None = None
+    pretrained: bool | str = True
+    factory: str | None = None
+
+
+@dataclass(frozen=True)
+class DataChoice:
+    """The test images. Default: the checkpoint's.
+
+    Args:
+        name: digits, cifar10, cifar100, imagenette, tiny_imagenet, imagenet, or folder for your own classes.
+        root: Where the set lies.
+    """
+
+    name: str | None = None
+    root: str | None = None
+
+
+@dataclass(frozen=True)
+class OpenedModel:
+    """A model, its checkpoint if it has one, and plain data that identifies it."""
+
+    model: nn.Module
+    checkpoint: Checkpoint | None
+    source: dict[str, Any]
+
+    def data(self, choice: DataChoice) -> tuple[DataSpec, dict[str, Any] | None]:
+        """The images to open, and the recorded split that keeps training images out of them."""
+        stored = self.checkpoint
+        if stored and (choice.name is None or known_set(choice.name) == known_set(stored.data.name)):
+            return replace(stored.data, root=choice.root or stored.data.root), stored.split
+        if choice.name is None:
+            raise InputError("give --data.name, such as cifar10, imagenet or folder, and --data.root")
+        return DataSpec(choice.name, choice.root), stored.split if stored else None
+
+    def threat(self, norm: Norm | None, eps: float | None, resolution: int | None, native: int) -> ThreatModel:
+        trained = self.checkpoint.threat if self.checkpoint else ThreatModel()
+        if eps is None and norm in (None, trained.norm):
+            eps = trained.eps
+        return ThreatModel.of(norm or trained.norm, eps, resolution or trained.resolution or native)
+
+
+def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None) -> OpenedModel:
+    """Build the model. `reit` changes its ReiT settings, or grafts ReiT on; None switches ReiT off."""
+    if sum(given is not None for given in (checkpoint, choice.name, choice.factory)) != 1:
+        raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
+    stored = None
+    # Seeded, so that a resumed evaluation meets the same weights even where they are random.
+    with seeded(0):
+        if checkpoint is not None:
+            stored = read_checkpoint(find_checkpoint(checkpoint))
+            model: nn.Module = stored.classifier()
+            source: dict[str, Any] = {"model": stored.spec.name, "checkpoint": str(stored.path)}
+        else:
+            model = timm_classifier(choice.name, choice.pretrained) if choice.name else _made_by(str(choice.factory))
+            source = {"model": choice.name or choice.factory, "checkpoint": None}
+    source["checkpoint_sha256"] = _file_hash(stored.path) if stored else None
+    source["weights_sha256"] = _weights_hash(model)
+
+    settings = stored.spec.reit if stored else None
+    if reit is None:
+        set_reit_mode(model, "off")
+    elif reit:
+        settings = _changed(settings or ReitSpec(), reit)
+        graft(model, settings)
+    source["reit"] = "off" if reit is None and has_reit(model) else settings and asdict(settings)
+    return OpenedModel(model, stored, source)
+
+
+def _made_by(factory: str) -> nn.Module:
+    # `python -m robustvit` finds modules in the working directory, and the console script should too.
+    if "" not in sys.path:
+        sys.path.append("")
+    try:
+        model = pkgutil.resolve_name(factory)()
+    except Exception as error:  # The user's own code can fail in any way.
+        raise InputError(f"model.factory {factory} failed: {type(error).__name__}: {first_line(error)}") from error
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model.factory {factory} must return a torch.nn.Module, not a {type(model).__name__}")
+    return model
+
+
+def _changed(settings: ReitSpec, changes: dict[str, Any]) -> ReitSpec:
+    current = asdict(settings)
+    if unknown := changes.keys() - current.keys():
+        raise InputError(f"there is no setting reit.{min(unknown)}: choose from {', '.join(current)}")
+    try:
+        return TypeAdapter(ReitSpec).validate_python(current | changes)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{'.'.join(map(str, ('reit', *fault['loc'])))}: {fault['msg']}") from error
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _weights_hash(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in (*model.parameters(), *model.buffers()):
+        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,113 @@
+"""Checks for masked gradients (Athalye et al. 2018, Carlini et al. 2019), and what the user is told of each."""
+
+from dataclasses import replace
+from math import sqrt
+
+import torch
+from torch import Tensor
+
+from robustvit.attacks.margin import climb, margin
+from robustvit.attacks.pgd import Model, ascend, input_gradient
+from robustvit.attacks.randomness import with_fixed_noise
+from robustvit.attacks.square import square_search
+from robustvit.evaluation.arena import Arena
+
+ADVICE = {
+    "random": "The model is random. Accuracy is the mean over fresh draws that no attack saw.",
+    "lucky": "This suite's attacks can stop at one lucky draw of a random model, and so overstate its robustness. "
+    "Use suite adaptive.",
+    "probabilities": "The model returns probabilities, not logits, which can mask gradients. "
+    "Their logarithm was attacked instead.",
+    "one-sided": "The model's single output always lay between 0 and 1, and was read as a logit, so every image got "
+    "class 1. If it is a probability, remove the sigmoid.",
+    "saturated": "The logits are so large that the gradient of cross-entropy vanishes, which masks gradients from "
+    "attacks such as PGD. Margin losses, as in suite adaptive, are not affected.",
+    "no gradient": "Gradients are masked: they are zero, missing or not finite, as after rounding or detaching the "
+    "input.",
+    "wrong gradient": "Gradients are masked: they do not predict how the output changes over one grey level.",
+    "one step": "One gradient step beat ten, a sign of masked gradients.",
+    "huge eps": "Gradient attacks failed even when allowed to repaint the image, a sign of masked gradients.",
+    "black box": "Random search beat the gradient attacks, a sign of masked gradients.",
+    "not converged": "The longest attacks still broke new images, so more steps might lower the accuracy further.",
+    "escalated": "Pass-through-gradient, transfer and black-box attacks were added where the model allowed them. "
+    "An attack written for this defence may still do better.",
+}
+MASKING = {"no gradient", "wrong gradient", "one step", "huge eps", "black box", "not converged"}
+
+PROBE_IMAGES = 16
+SEARCH_IMAGES, SEARCH_QUERIES = 8, 100
+# exp(-margin) is zero in fp32 from about here.
+SATURATING_MARGIN = 100
+# The measured change of the margin over the predicted one. Curvature alone keeps its median inside this range.
+HONEST_SLOPE = (0.05, 4.0)
+
+
+def inspect_outputs(arena: Arena) -> set[str]:
+    """What the clean logits show."""
+    subject, logits = arena.subject, arena.clean_logits
+    top_two = logits.topk(2).values
+    signs = {
+        "random": subject.random,
+        "probabilities": subject.probabilities,
+        "one-sided": logits.shape[1] == 2
+        and bool((logits[:, 0] == 0).all() & (logits >= 0).all() & (logits <= 1).all()),
+        "saturated": _share(top_two[:, 0] - top_two[:, 1] > SATURATING_MARGIN) > 0.1,
+    }
+    return {name for name, seen in signs.items() if seen}
+
+
+def inspect_gradients(model: Model, arena: Arena) -> set[str]:
+    """Whether `model`, the subject or a surrogate of it, has gradients that agree with its outputs."""
+    count = min(PROBE_IMAGES, arena.subject.batch_size)
+    images, labels = arena.images[:count], arena.clean_logits[:count].argmax(1)
+    model = with_fixed_noise(model)
+    gradient = input_gradient(model, images, labels, margin)
+    if _share(~gradient.isfinite().flatten(1).all(1) | ~gradient.flatten(1).any(1)) > 0.1:
+        return {"no gradient"}
+
+    before = margin(model(images), labels)
+    if arena.subject.random and not torch.allclose(before, margin(model(images), labels)):
+        return set()  # Noise from a generator of the model's own would drown the change.
+    moved = (images + gradient.sign() / 255).clamp(0, 1)
+    predicted = (gradient * (moved - images)).flatten(1).sum(1)
+    slope = ((margin(model(moved), labels) - before) / predicted).nanmedian()
+    return {"wrong gradient"} if slope < HONEST_SLOPE[0] or slope > HONEST_SLOPE[1] else set()
+
+
+def challenge_survivors(arena: Arena) -> set[str]:
+    """Try, on the few survivors nearest to breaking, what cannot work if the gradient attacks did their job."""
+    survivors = (arena.open & (arena.margins < 0)).nonzero().squeeze(1)
+    index = survivors[arena.margins[survivors].argsort(descending=True)][: min(SEARCH_IMAGES, arena.subject.batch_size)]
+    if not len(index):
+        return set()
+    images, labels, threat = arena.images[index], arena.labels[index], arena.threat
+    model = with_fixed_noise(arena.subject)
+
+    def reached(examples: Tensor) -> Tensor:
+        return margin(model(examples), labels)
+
+    def ascended(steps: int, step_size: float) -> Tensor:
+        return reached(
+            ascend(model, images, labels, threat, start=images, steps=steps, step_size=step_size, loss=margin)
+        )
+
+    clean, ten_steps = reached(images), ascended(10, threat.eps / 4)
+    repaint = replace(threat, eps=0.5 if threat.norm == "linf" else 0.5 * sqrt(images[0].numel()))
+    repainted, _ = climb(model, images, labels, repaint, start=images, steps=10, batch_size=len(index), first_step=0.5)
+    searched = square_search(model, images, labels, threat, SEARCH_QUERIES, stop_early=False)
+    white_box = torch.maximum(reached(arena.worst[index]), ten_steps)
+    arena.offer("black-box", searched, index)
+
+    def beats(challenger: Tensor, holder: Tensor) -> Tensor:
+        return challenger - holder > 0.1 * (holder - clean).abs() + 1e-3 * clean.abs()
+
+    signs = {
+        "one step": _share(beats(ascended(1, threat.eps), ten_steps)) > 0.5,
+        "huge eps": _share(reached(repainted) <= 0) > 0.5,
+        "black box": _share(beats(reached(searched), white_box)) > 0.2,
+    }
+    return {name for name, seen in signs.items() if seen}
+
+
+def _share(flags: Tensor) -> float:
+    return flags.float().mean().item()

@@ -1,0 +1,171 @@
+"""Evaluating a model on a data set into a folder, one chunk at a time."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from robustvit.attacks.randomness import seeded
+from robustvit.data.catalogue import open_test_set
+from robustvit.data.images import FileImages
+from robustvit.data.known import known_set
+from robustvit.evaluation.api import examine, library_versions, pass_meter
+from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
+from robustvit.evaluation.image_sets import ImageSets, match_classes
+from robustvit.evaluation.measure import Protocol, chunks, measure
+from robustvit.evaluation.subject import Subject, borrowed, choose_device
+from robustvit.evaluation.suites import read_suite
+from robustvit.models.attention_maps import attention_map, has_attention_map
+from robustvit.models.classifier import Classifier
+from robustvit.results.pictures import Examples, save_curve, save_examples
+from robustvit.results.report import Report, summarise
+from robustvit.results.rows import Row
+from robustvit.results.store import Store, claimed, read_report
+from robustvit.specs.errors import require_range
+from robustvit.specs.files import fresh_folder
+from robustvit.specs.fraction import Fraction
+from robustvit.specs.threat import Norm
+
+log = logging.getLogger(__name__)
+PICTURED_IMAGES = 8
+
+
+def evaluate_into(
+    checkpoint: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    model: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
+    data: DataChoice = DataChoice(),  # noqa: B008
+    suite: str = "adaptive",
+    eps: Fraction | None = None,
+    norm: Norm | None = None,
+    samples: int | None = None,
+    reit: dict[str, Any] | None = {},  # noqa: B006 (never changed, and None means off)
+    attack_resolution: int | None = None,
+    curve: Sequence[Fraction] = (),
+    shifted_root: str | None = None,
+    seed: int = 0,
+    repeats: int = 1,
+    batch_size: int = 128,
+    device: str | None = None,
+) -> Report:
+    """Measure a model's accuracy under attack, noise or shift, and write report.json.
+
+    Args:
+        checkpoint: A checkpoint, or the folder of a run.
+        out: Where results go. The same request resumes an interrupted evaluation there. Default: a fresh folder.
+        suite: adaptive, quick, autoattack, reit, lightweight, corruptions, shift, or a suite's YAML file.
+        eps: The attacker's budget on [0, 1] pixels. Default: the checkpoint's, else 8/255 for L-inf.
+        norm: Default: the checkpoint's, else linf.
+        samples: How many test images, with the classes taking turns. Default: all.
+        reit: Changes to ReiT's settings, such as --reit.pair=false. null switches ReiT off.
+        attack_resolution: Side of the images that the attacker works on. Default: the checkpoint's, else native.
+        curve: More values of eps to run the suite at, such as [2/255,4/255].
+        shifted_root: For suites corruptions and shift, where their sets lie. Default: in or beside data.root.
+        seed: Seeds the sample, the attacks and a random model.
+        repeats: How often each attack runs.
+        batch_size: Images in one pass.
+        device: cpu, cuda or cuda:N. Default: a GPU if there is one.
+    """
+    require_range("samples", samples, 1)
+    require_range("attack_resolution", attack_resolution, 1, 4096)
+    plan, place = read_suite(suite), choose_device(device)
+    opened = open_model(checkpoint, model, reit)
+    network = opened.model.spec if isinstance(opened.model, Classifier) else None
+    model_names = network.class_names if network else None
+
+    spec, split = opened.data(data)
+    test = open_test_set(spec, split)
+    size = test.images.side or (network.image_size if network else test.native_size)
+    threat = opened.threat(norm, eps, attack_resolution, size)
+    size = threat.resolution or size
+    protocol = Protocol(plan, threat, seed, repeats, batch_size, tuple(map(float, curve)))
+    root = shifted_root or spec.root
+    sets = ImageSets(plan.images, known_set(spec.name), test, Path(root) if root else None, samples, seed)
+    if spec.stand_ins and spec.root is None and spec.name != "digits":
+        sets.warnings.append("The images are generated stand-ins, so the figures mean nothing.")
+
+    with borrowed(opened.model, place), pass_meter() as meter:
+        first = test.images.read(range(min(PICTURED_IMAGES, len(test.images))), size)
+        subject = examine(opened.model, first.to(place), protocol, meter)
+        images_hash, total = _survey(sets, model_names, subject.outputs)
+        source = opened.source | {"data": spec.name, "root": spec.root, "images_sha256": images_hash}
+        request = {"model": [source[key] for key in ("model", "weights_sha256", "reit")], "images": images_hash}
+        request |= {"suite": plan.model_dump(), "threat": asdict(threat)}
+        request |= {"seed": seed, "repeats": repeats, "curve": protocol.curve}
+
+        folder = Path(out).expanduser() if out else fresh_folder("evaluate")
+        with claimed(folder, request) as store:
+            against = f" against {threat}" if plan.attacks else ""
+            log.info("Suite %s on %s images%s, into %s", plan.name, f"{total:,}", against, folder)
+            if store.finished:
+                return read_report(folder)
+            _measure_sets(store, subject, protocol, sets, model_names, total)
+            report = summarise(store.parts(), plan.name, plan.version, threat if plan.attacks else None, seed)
+            report.warnings = sets.warnings + report.warnings
+            report.summary = sets.summary({name: each["error"] for name, each in report.sets.items()})
+            report.source = source | {"resolution": size, "batch_size": batch_size, "device": str(place)}
+            report.versions = library_versions()
+            if report.curve:
+                save_curve(folder, report)
+            store.finish(report)
+    return report
+
+
+def _survey(sets: ImageSets, model_names: Sequence[str] | None, outputs: int) -> tuple[str, int]:
+    """Refuse bad files and classes before the long work. Returns a hash that identifies the images, and their count."""
+    digest, total = hashlib.sha256(), 0
+    for found in sets:
+        match_classes(found, model_names, outputs)
+        images = found.images
+        if isinstance(images, FileImages) and found.name != "clean":
+            images.check()
+        # Ids can be mere positions, so a few pixels are part of the identity too.
+        pixels = images.read([0, len(images) - 1], images.side or 32).mul(255).round().byte().numpy()
+        digest.update(repr((found.name, list(images.ids), images.labels.tolist())).encode() + pixels.tobytes())
+        total += len(images)
+    return digest.hexdigest(), total
+
+
+def _measure_sets(
+    store: Store, subject: Subject, protocol: Protocol, sets: ImageSets, model_names: Sequence[str] | None, total: int
+) -> None:
+    size, numbers, done = protocol.threat.resolution, count(), 0
+    assert size is not None
+    for found in sets:
+        classes = match_classes(found, model_names, subject.outputs)
+        subject.keep = classes.keep
+        for chunk, number in zip(chunks(len(found.images), 3 * size * size), numbers, strict=False):
+            done += len(chunk)
+            if store.has_part(number):
+                continue
+            images = found.images.read(chunk, size)
+            labels = torch.from_numpy(classes.index[found.images.labels[chunk]])
+            part, worst = measure(subject, protocol, images, labels, [found.images.ids[row] for row in chunk], number)
+            for row in part.rows:
+                row.set = found.name
+            if number == 0 and protocol.suite.attacks:
+                with seeded(protocol.seed):
+                    examples = _examples(subject.model, images.to(subject.device), worst, part.rows, classes.names)
+                save_examples(store.folder, examples, f"Suite {protocol.suite.name}, {protocol.threat}")
+            store.save_part(number, part)
+            with tqdm.external_write_mode():
+                log.info("%s of %s images done", f"{done:,}", f"{total:,}")
+
+
+def _examples(model: nn.Module, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
+    """The first few images, preferring those that the model gets right."""
+    shown = sorted(range(len(rows)), key=lambda position: rows[position].clean < 0.5)[:PICTURED_IMAGES]
+    pair = images[shown], worst[shown]
+    maps = [attention_map(model, each).cpu().numpy() if has_attention_map(model) else np.empty(0) for each in pair]
+    clean, adversarial = (each.permute(0, 2, 3, 1).cpu().numpy() for each in pair)
+    labels, predictions = np.array([(names[rows[at].label], names[rows[at].prediction]) for at in shown]).T
+    return Examples(clean, adversarial, labels, predictions, *maps)

@@ -1,0 +1,180 @@
+"""Running a suite on one chunk of images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustvit.attacks.ball import magnitude
+from robustvit.attacks.papers import UNBOUNDED, paper_attack
+from robustvit.attacks.pgd import pgd
+from robustvit.attacks.randomness import new_seed, seeded, with_own_noise
+from robustvit.attacks.reference import autoattack, qualifier
+from robustvit.evaluation.arena import Arena
+from robustvit.evaluation.cascade import run_cascade
+from robustvit.evaluation.findings import ADVICE, inspect_gradients, inspect_outputs
+from robustvit.evaluation.subject import Subject
+from robustvit.evaluation.suites import Cascade, Paper, Pgd, Reference, Suite
+from robustvit.results.rows import Part, Row
+from robustvit.specs.errors import InputError, require_range
+from robustvit.specs.fraction import Fraction
+from robustvit.specs.threat import ThreatModel
+
+# A chunk is large, so that its survivors fill batches, and bounded, so that memory does not grow with the set.
+CHUNK_IMAGES, CHUNK_VALUES = 1000, 2**25
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A suite, and how it is run. `curve` holds further values of eps to run it at."""
+
+    suite: Suite
+    threat: ThreatModel
+    seed: int = 0
+    repeats: int = 1
+    batch_size: int = 128
+    curve: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_range("seed", self.seed, 0, 2**32 - 1)
+        require_range("repeats", self.repeats, 1, 1000)
+        require_range("batch_size", self.batch_size, 1)
+        for eps in self.curve:
+            replace(self.threat, eps=eps)
+        if self.threat.norm != "linf" and any(isinstance(attack, Paper) for attack in self.suite.attacks):
+            raise InputError(f"suite {self.suite.name} holds L-inf attacks: for l2, use adaptive, quick or autoattack")
+        if not self.suite.attacks and (self.curve or self.repeats > 1):
+            raise InputError(f"suite {self.suite.name} has no attacks, so it takes neither a curve nor repeats")
+
+
+def chunks(count: int, image_values: int) -> list[range]:
+    """Split `count` images of `image_values` numbers each into chunks of nearly equal size.
+
+    >>> chunks(1001, 3 * 32 * 32)
+    [range(0, 500), range(500, 1001)]
+    """
+    pieces = ceil(count / max(1, min(CHUNK_IMAGES, CHUNK_VALUES // image_values)))
+    return [range(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
+
+
+@dataclass
+class _Columns:
+    """For each attack and repeat, one value for each image. NaN marks an image that the attack leaves out."""
+
+    correct: dict[str, list[Tensor]] = field(default_factory=dict)
+    distances: dict[str, Tensor] = field(default_factory=dict)
+
+    def add(self, name: str, values: Tensor) -> None:
+        self.correct.setdefault(name, []).append(values)
+
+
+def measure(
+    subject: Subject, protocol: Protocol, images: Tensor, labels: Tensor, ids: Sequence[str], number: int
+) -> tuple[Part, Tensor]:
+    """The rows of chunk `number`, and its worst examples. Its random numbers depend on no other chunk."""
+    images, labels, passes = images.to(subject.device), labels.to(subject.device), subject.passes
+    curve: dict[str, Tensor] = {}
+    findings: set[str] = set()
+    examples = None
+    with seeded(int(np.random.SeedSequence([protocol.seed, number]).generate_state(1)[0])):
+        for eps in sorted({*protocol.curve, protocol.threat.eps}):
+            arena = Arena(subject, images, labels, replace(protocol.threat, eps=eps), protocol.suite.draws)
+            if examples is not None:
+                arena.offer("smaller eps", examples, torch.arange(len(images), device=subject.device))
+            columns = _run_attacks(arena, protocol)
+            curve[str(Fraction(eps))], examples = arena.robust(), arena.worst
+            findings |= arena.findings
+            if eps == protocol.threat.eps:
+                rows, worst = _rows(arena, columns, ids), arena.worst
+
+    if not protocol.suite.attacks:
+        for row in rows:
+            row.robust = None
+    if protocol.curve:
+        for row, values in zip(rows, torch.stack(list(curve.values()), 1).tolist(), strict=True):
+            row.curve = dict(zip(curve, values, strict=True))
+    return Part(rows, subject.passes - passes, [text for key, text in ADVICE.items() if key in findings]), worst
+
+
+def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
+    columns, suite = _Columns(), protocol.suite
+    if not suite.attacks:
+        arena.findings |= inspect_outputs(arena) & {"random", "one-sided"}
+        return columns
+    arena.findings |= inspect_outputs(arena) | inspect_gradients(arena.subject, arena)
+    # The papers judge by a single draw, here too.
+    covered = arena.predictions()[0] == arena.labels if suite.correct_only else torch.ones_like(arena.open)
+
+    for attack in suite.attacks:
+        for _ in range(protocol.repeats):
+            if isinstance(attack, Cascade):
+                for stage in run_cascade(arena, attack):
+                    columns.add(stage, arena.robust().where(covered, torch.nan))
+            else:
+                _run_alone(arena, attack, covered, columns)
+    return columns
+
+
+def _run_alone(arena: Arena, attack: Pgd | Paper | Reference, covered: Tensor, columns: _Columns) -> None:
+    """Score an attack by itself, and then let its examples compete for the worst case."""
+    subject, threat = arena.subject, arena.threat
+    name = "AutoAttack" + qualifier(subject.random, subject.classes) if isinstance(attack, Reference) else attack.name
+    unbounded = isinstance(attack, Paper) and attack.attack in UNBOUNDED
+    if subject.random and not isinstance(attack, Pgd):
+        arena.findings.add("lucky")
+
+    index = covered.nonzero().squeeze(1)
+    correct = torch.full_like(arena.clean, torch.nan)
+    distance = correct.clone()
+    if len(index):
+        images, labels = arena.images[index], arena.labels[index]
+        with seeded(new_seed()):
+            examples = _examples(subject, attack, images, labels, threat) if threat.eps or unbounded else images
+        examples = torch.where(examples.isnan(), images, examples) if unbounded else arena.admit(examples, index)
+        draws = 1 if isinstance(attack, Paper) else arena.draws
+        correct[index] = (subject.draw(examples, draws).argmax(2) == labels).double().mean(0)
+        distance[index] = magnitude(examples - images, threat.norm).flatten().double()
+        inside = (distance[index] <= threat.eps) | (not unbounded)
+        arena.offer(name, examples[inside], index[inside])
+
+    columns.add(name, correct)
+    if unbounded:
+        columns.add(f"{name} within eps", arena.clean.where(distance > threat.eps, correct))
+        columns.distances[name] = distance.where((correct == 0) & (distance > 0) & (arena.clean > 0), torch.nan)
+
+
+def _examples(
+    subject: Subject, attack: Pgd | Paper | Reference, images: Tensor, labels: Tensor, threat: ThreatModel
+) -> Tensor:
+    def in_batches(run: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        return torch.cat(list(map(run, images.split(subject.batch_size), labels.split(subject.batch_size))))
+
+    if isinstance(attack, Pgd):
+        draws = attack.draws if subject.random else 1
+        return in_batches(lambda batch, truth: pgd(subject, batch, truth, threat, attack.steps, draws))
+    model = with_own_noise(subject) if subject.random else subject
+    if isinstance(attack, Reference):
+        return autoattack(
+            model, images, labels, threat, random=subject.random, classes=subject.classes, batch_size=subject.batch_size
+        )
+    if (kind := attack.attack) == "none":
+        return images
+    return in_batches(
+        lambda batch, truth: paper_attack(model, batch, truth, threat, kind, attack.steps, subject.classes)
+    )
+
+
+def _rows(arena: Arena, columns: _Columns, ids: Sequence[str]) -> list[Row]:
+    distances = magnitude(arena.worst - arena.images, arena.threat.norm).flatten()
+    figures = (arena.labels, arena.clean, arena.robust(), arena.predictions().cpu().mode(0).values, distances)
+    rows = [Row(*values) for values in zip(ids, *(each.tolist() for each in figures), arena.found_by, strict=True)]
+    for name, repeats in columns.correct.items():
+        for row, values in zip(rows, torch.stack(repeats, 1).tolist(), strict=True):
+            row.attacks[name] = None if np.isnan(values[0]) else values
+    for name, column in columns.distances.items():
+        for row, value in zip(rows, column.tolist(), strict=True):
+            row.distances[name] = None if np.isnan(value) else value
+    return rows

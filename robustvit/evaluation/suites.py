@@ -1,0 +1,115 @@
+"""Suites: the protocols, as versioned YAML files in configs/suites."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, PositiveFloat, ValidationError
+
+from robustvit.attacks.papers import PaperAttack
+from robustvit.config.bundle import find_file
+from robustvit.config.files import read_yaml
+from robustvit.specs.errors import InputError
+
+FORMAT = 1
+SHIPPED = ("adaptive", "quick", "autoattack", "reit", "lightweight", "corruptions", "shift")
+Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
+
+
+class _Entry(BaseModel, frozen=True, extra="forbid"):
+    pass
+
+
+class Round(_Entry, frozen=True):
+    """One gradient attack of the cascade, on the images that are still open.
+
+    Attributes:
+        name: The stage that it is reported under.
+        rivals: For the targeted loss, the most wrong classes to try for each image, nearest first.
+        within: Skip what has further to go than this share of what attacks have gained on it so far.
+        start: The clean image, a random point of the ball, or the worst example so far.
+        first_step: In units of eps.
+        draws: Draws behind each gradient, if the model is random.
+        noise: A random model's noise is drawn anew, held fixed, or switched off.
+    """
+
+    name: str
+    loss: Literal["margin", "targeted", "cross_entropy"]
+    steps: Count
+    rivals: Count = 9
+    within: PositiveFloat | None = None
+    start: Literal["clean", "random", "worst"] = "clean"
+    first_step: PositiveFloat = 2.0
+    draws: Count = 1
+    noise: Literal["drawn", "fixed", "off"] = "drawn"
+
+
+class Cascade(_Entry, frozen=True):
+    """The adaptive attack. `queries` is the budget of random search once gradients are found to be masked."""
+
+    method: Literal["cascade"]
+    rounds: list[Round] = Field(min_length=1)
+    random_rounds: list[Round] = Field(min_length=1)
+    queries: Count
+
+
+class Pgd(_Entry, frozen=True):
+    """The usual PGD, with `draws` behind each gradient if the model is random."""
+
+    method: Literal["pgd"]
+    name: str
+    steps: Count
+    draws: Count = 1
+
+
+class Paper(_Entry, frozen=True):
+    """An attack of torchattacks, or `none` for the clean images, scored on one draw as in the papers."""
+
+    method: Literal["torchattacks"]
+    name: str
+    attack: PaperAttack | Literal["none"]
+    steps: Count = 1
+
+
+class Reference(_Entry, frozen=True):
+    method: Literal["autoattack"]
+
+
+class Suite(_Entry, frozen=True):
+    """A protocol.
+
+    Attributes:
+        version: Rises whenever a change to the suite can change a figure.
+        images: The test set, or the corrupted or shifted sets that go with it.
+        draws: Fresh draws that score a random model.
+        correct_only: The attacks' own figures cover only images that the model gets right.
+    """
+
+    format: Literal[1]
+    name: str
+    version: Count
+    images: Literal["test", "corruptions", "shift"] = "test"
+    draws: Count = 20
+    correct_only: bool = False
+    attacks: list[Annotated[Cascade | Pgd | Paper | Reference, Field(discriminator="method")]] = []
+
+
+def read_suite(name: str) -> Suite:
+    """A shipped suite by its name, or any by its file."""
+    is_file = Path(name).suffix in (".yaml", ".yml")
+    if not is_file and name not in SHIPPED:
+        raise InputError(f"there is no suite {name!r}: choose from {', '.join(SHIPPED)}, or give a .yaml file")
+    path = find_file(name if is_file else f"configs/suites/{name}.yaml")
+    plain = read_yaml(path)
+    if isinstance(plain.get("format"), int) and plain["format"] > FORMAT:
+        raise InputError(f"{path} has suite format {plain['format']}, and this robustvit reads {FORMAT}: upgrade it")
+    try:
+        suite = Suite.model_validate(plain)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+    if bool(suite.attacks) != (suite.images == "test"):
+        raise InputError(f"{path}: a suite has either attacks, or images set to corruptions or shift")
+    names = [getattr(attack, "name", attack.method) for attack in suite.attacks]
+    if len(set(names)) < len(names):
+        raise InputError(f"{path}: two attacks have the same name")
+    return suite

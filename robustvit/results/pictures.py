@@ -1,0 +1,84 @@
+"""Pictures of an evaluation: attacked examples, and accuracy against eps."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from robustvit.results.report import Report, wilson_interval
+from robustvit.specs.errors import InputError
+from robustvit.specs.files import atomic_path
+from robustvit.specs.fraction import Fraction
+
+FORMAT = 1
+EXAMPLES, EXAMPLES_PICTURE, CURVE_PICTURE = "examples.npz", "examples.png", "curve.png"
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A few images (N, H, W, 3) in [0, 1], with class names. Maps are (N, H, W), or empty if there are none."""
+
+    clean: np.ndarray
+    adversarial: np.ndarray
+    labels: np.ndarray
+    predictions: np.ndarray
+    clean_attention: np.ndarray
+    adversarial_attention: np.ndarray
+
+
+def read_examples(folder: Path) -> Examples:
+    with np.load(folder / EXAMPLES, allow_pickle=False) as stored:
+        if stored["format"] != FORMAT:
+            raise InputError(f"{folder / EXAMPLES} has format {stored['format']}, not {FORMAT}: upgrade robustvit")
+        return Examples(*(stored[each.name] for each in fields(Examples)))
+
+
+def save_examples(folder: Path, examples: Examples, title: str) -> None:
+    with atomic_path(folder / EXAMPLES) as scratch:
+        np.savez_compressed(scratch, format=FORMAT, **vars(examples))
+
+    change = examples.adversarial - examples.clean
+    largest = np.abs(change).max(axis=(1, 2, 3), keepdims=True).clip(1e-12)
+    rows = {"Clean": examples.clean, "Change, magnified": 0.5 + change / largest / 2, "Attacked": examples.adversarial}
+    if examples.clean_attention.size:
+        rows |= {"Attention, clean": examples.clean_attention, "Attention, attacked": examples.adversarial_attention}
+    figure = Figure((max(5, 0.4 + 1.4 * len(change)), 0.8 + 1.45 * len(rows)), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    grid = figure.subplots(len(rows), len(change), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for cells, (name, pictures) in zip(grid, rows.items(), strict=True):
+        cells[0].set_ylabel(name, fontsize=9)
+        for cell, picture in zip(cells, pictures, strict=True):
+            cell.imshow(picture, cmap="magma", vmin=0, vmax=1)
+    for top, attacked, label, prediction in zip(grid[0], grid[2], examples.labels, examples.predictions, strict=True):
+        verdict, colour = ("still", "#1b7837") if label == prediction else ("now", "#b2182b")
+        top.set_title(label[:18], fontsize=9, parse_math=False)
+        attacked.set_title(f"{verdict} {prediction[:14]}", fontsize=9, color=colour, parse_math=False)
+    _save(figure, folder / EXAMPLES_PICTURE)
+
+
+def save_curve(folder: Path, report: Report) -> None:
+    assert report.threat is not None
+    linf = report.threat.norm == "linf"
+    points = {0.0: report.clean_accuracy} | {Fraction(eps): accuracy for eps, accuracy in report.curve.items()}
+    radii = [eps * 255 if linf else eps for eps in points]
+    low, high = zip(*(wilson_interval(accuracy, report.samples) for accuracy in points.values()), strict=True)
+
+    figure = Figure((6, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(radii, list(points.values()), marker="o", clip_on=False)
+    axes.fill_between(radii, low, high, alpha=0.2, label="95% interval")
+    axes.set(xlabel="L-inf eps, in 1/255" if linf else "L2 eps", ylabel="Robust accuracy", xlim=0, ylim=(0, 1))
+    axes.set_title(
+        f"Suite {report.suite}, {report.samples:,} images at {report.threat.resolution} px", parse_math=False
+    )
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    _save(figure, folder / CURVE_PICTURE)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, dpi=110)

@@ -1,0 +1,38 @@
+"""What is recorded of each image."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Row:
+    """One image. Accuracies are shares of draws, so 0 or 1 unless the model is random.
+
+    Attributes:
+        clean, robust: Accuracy on the image, and on its worst example within eps.
+        prediction, distance, found_by: Of that example. `found_by` is None if it is the image itself.
+        attacks: Accuracy under each attack, once for each repeat. None where the attack left the image out.
+        distances: How far each unbounded attack went, in the threat's norm. None unless it broke the image.
+        curve: `robust` at each eps.
+        set: The corruption and severity, such as fog/3, or the shifted set that the image is from.
+    """
+
+    id: str
+    label: int
+    clean: float
+    robust: float | None
+    prediction: int
+    distance: float
+    found_by: str | None
+    attacks: dict[str, list[float] | None] = field(default_factory=dict)
+    distances: dict[str, float | None] = field(default_factory=dict)
+    curve: dict[str, float] = field(default_factory=dict)
+    set: str = "clean"
+
+
+@dataclass
+class Part:
+    """One chunk of an evaluation: the unit that is saved, and that a resumed run does not repeat."""
+
+    rows: list[Row]
+    passes: int
+    warnings: list[str]
