@@ -27,12 +27,12 @@ def cache_folder() -> Path:
 def download(name: str, url: str, md5: str) -> Path:
     """The cache's folder `name`, holding the unpacked archive. It appears whole or not at all, and is fetched once."""
     target = cache_folder() / name
-    if target.is_dir():
+    if any(target.glob("*")):
         return target
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
-            if not target.is_dir():
+            if not any(target.glob("*")):
                 _fetch_and_unpack(url, md5, target)
     except (OSError, HTTPException) as error:
         raise InputError(

@@ -71,7 +71,7 @@ def open_test_set(spec: DataSpec, split: dict[str, Any] | None = None) -> TestSe
         images, class_names = unseen_images(files, class_names, split), tuple(split["class_names"])
     if images is None:
         raise InputError(f"{source.place} holds training images but no test images")
-    (images,) = _checked(known, images)
+    (images,) = _checked(images, find_side=known.name == "folder" and not (split and split["photos"]))
     return TestSet(images, class_names, images.side or PHOTO_SIZE)
 
 
@@ -80,7 +80,7 @@ def _open_unsplit(known: KnownSet, source: ImageFolders, spec: DataSpec) -> Data
     assert images is not None
     train, test = hold_out(images, len(images) // 5, spec.split_seed)
     dataset = _assemble(known, source, spec, train, test, f"; no test folder, so split with seed {spec.split_seed}")
-    return replace(dataset, split=record_split(train, replace(test, side=dataset.test.side), source.class_names))
+    return replace(dataset, split=record_split(train, test, source.class_names, photos=dataset.train.side is None))
 
 
 def _assemble(known: KnownSet, source: Source, spec: DataSpec, train: ImageSet, test: ImageSet, remark: str) -> Dataset:
@@ -91,7 +91,7 @@ def _assemble(known: KnownSet, source: Source, spec: DataSpec, train: ImageSet, 
     train, validation = hold_out(train, min(spec.validation_images, len(train) // 10), spec.split_seed)
     if spec.train_images is not None:
         train = train.sample(spec.train_images, spec.split_seed)
-    train, validation, test = _checked(known, train, validation, test)
+    train, validation, test = _checked(train, validation, test, find_side=known.name == "folder")
     native_size = train.side or PHOTO_SIZE
     note = (
         f"{known.title} from {source.place}: {len(train):,} training, {len(validation):,} validation and "
@@ -101,10 +101,10 @@ def _assemble(known: KnownSet, source: Source, spec: DataSpec, train: ImageSet, 
     return Dataset(source.class_names, native_size, size, train, validation, test, note, flip=known.name != "digits")
 
 
-def _checked(known: KnownSet, *parts: ImageSet) -> tuple[ImageSet, ...]:
-    """Check the files' headers. A user's images are used whole if they are all the same small square."""
+def _checked(*parts: ImageSet, find_side: bool) -> tuple[ImageSet, ...]:
+    """Check the files' headers. With `find_side`, images that are all the same small square are used whole."""
     sizes = {size for part in parts if isinstance(part, FileImages) for size in part.check()}
-    if known.name == "folder" and len(sizes) == 1:
+    if find_side and len(sizes) == 1:
         width, height = sizes.pop()
         if width == height <= LARGEST_SMALL_SIDE:
             return tuple(replace(part, side=width) for part in parts)

@@ -99,16 +99,17 @@ class CifarFiles:
 
     def read(self, part: str) -> ArrayImages | None:
         """The `train` or `test` images, or None where there is no file of them."""
+        files: dict[Path, bytes | None]
         if self._is_archive:
             contents = read_members(self.place, re.compile(FILE_NAMES[self.known.name, part]).fullmatch)
             files = {self.place / name: content for name, content in contents.items()}
         else:
-            files = {path: path.read_bytes() for path in self._loose(part)}
+            files = dict.fromkeys(self._loose(part))
         if not files:
             return None
         # One layout only, where a folder holds the same images in two.
         suffix = min(path.suffix for path in files)
-        batches = [self._parse(path, files.pop(path)) for path in sorted(files) if path.suffix == suffix]
+        batches = [self._parse(path, files[path]) for path in sorted(files) if path.suffix == suffix]
         pixels, labels = (np.concatenate(column) for column in zip(*batches, strict=True))
         return ArrayImages.of(pixels, labels, f"{part}/")
 
@@ -124,8 +125,9 @@ class CifarFiles:
         paths = self.place.iterdir() if self.place.is_dir() else [self.place]
         return [path for path in paths if re.fullmatch(FILE_NAMES[self.known.name, part], path.name) and path.is_file()]
 
-    def _parse(self, path: Path, content: bytes) -> Batch:
+    def _parse(self, path: Path, archived: bytes | None) -> Batch:
         try:
+            content = path.read_bytes() if archived is None else archived
             pixels, labels = _PARSERS[path.suffix](content, self.known.name == "cifar100")
             if pixels.dtype != np.uint8 or pixels.shape != (len(labels), 32, 32, 3) or not len(labels):
                 raise ValueError(f"{len(labels)} labels for {pixels.dtype} pixels of shape {pixels.shape}")

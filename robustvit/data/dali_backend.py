@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from nvidia import dali
 from nvidia.dali import fn, types
-from PIL import ExifTags
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from robustvit.data.batches import Plan
@@ -18,7 +18,7 @@ from robustvit.data.images import ArrayImages, FileImages, ImageSet, image_heade
 from robustvit.data.threads import map_ahead
 from robustvit.data.views import Views
 
-BATCHES_AHEAD = 2
+BATCHES_READ_AHEAD = 3
 # The last bytes of a whole file.
 ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
@@ -29,25 +29,26 @@ class DaliBackend:
     def __init__(self, images: ImageSet, views: Views, device: torch.device, workers: int, largest_batch: int) -> None:
         self.images, self.views, self.device = images, views, device
         self.workers, self.largest_batch = workers, largest_batch
-        # One batch is read while another runs, and an abandoned pass may still have one in flight.
+        # An abandoned pass may still have a batch in the pipeline.
         self._running = threading.Lock()
 
     def batches(self, plan: Plan) -> Iterator[Tensor]:
         pipeline = self._pipeline
 
-        def run(batch: tuple[np.ndarray, np.ndarray]) -> Any:
-            inputs = self._inputs(*batch)
+        def run(batch: tuple[np.ndarray, dict[str, Any]]) -> Any:
+            indices, inputs = batch
             with self._running:
                 try:
                     return pipeline.run(**inputs)[0]
                 except RuntimeError:
                     # DALI does not say which file is damaged, and Pillow does.
-                    self.images.read(batch[0], 1)
+                    self.images.read(indices, 1)
                     raise
 
         cuts = np.cumsum(plan.sizes[:-1], dtype=np.int64)
         batches = zip(np.split(plan.indices, cuts), np.split(plan.draws, cuts), strict=True)
-        for output in map_ahead(run, batches, BATCHES_AHEAD, BATCHES_AHEAD):
+        read = map_ahead(lambda batch: (batch[0], self._inputs(*batch)), batches, self.workers, BATCHES_READ_AHEAD)
+        for output in map_ahead(run, read, workers=1, ahead=1):
             yield torch.from_dlpack(output.as_tensor()).to(self.device)
 
     @cached_property
@@ -109,15 +110,10 @@ def _encoded(images: FileImages, index: int) -> tuple[np.ndarray, tuple[int, int
     with image_header(path) as header:
         content = path.read_bytes()
         ending = ENDINGS.get(header.format or "")
-        if ending and content.endswith(ending) and header.mode in ("RGB", "L"):
-            # Asking a PNG for its EXIF block would decode it.
-            turned = (
-                b"eXIf" in content
-                if header.format == "PNG"
-                else header.getexif().get(ExifTags.Base.Orientation, 1) != 1
-            )
-            if not turned:
-                return np.frombuffer(content, np.uint8), header.size
+        # A PNG's own getexif decodes the whole image, in case an eXIf chunk follows the pixels.
+        turned = Image.Image.getexif(header).get(ExifTags.Base.Orientation, 1) != 1 or b"eXIf" in content
+        if ending and content.endswith(ending) and header.mode in ("RGB", "L") and not turned:
+            return np.frombuffer(content, np.uint8), header.size
     image, buffer = open_image(path), io.BytesIO()
     image.save(buffer, "BMP")
     return np.frombuffer(buffer.getvalue(), np.uint8), image.size

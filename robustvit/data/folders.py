@@ -7,6 +7,7 @@ from pathlib import Path
 from robustvit.data.annotations import WNID, annotated_wnids, read_annotated, read_text
 from robustvit.data.images import FileImages, class_folders, image_files, read_class_folders, subfolders
 from robustvit.data.known import KnownSet
+from robustvit.specs.errors import InputError
 
 TRAIN_FOLDERS = ("train", "training")
 
@@ -34,7 +35,14 @@ class ImageFolders:
         train, test = first(TRAIN_FOLDERS), first(known.test_folders)
         if train or test:
             return cls(known, place, train, test)
-        return cls(known, place, place, place) if _is_part(place, known) else None
+        if not _is_part(place, known):
+            return None
+        names = class_folders(place)
+        if len(names) == 1 and (wrapped := cls.at(place / names[0], known)):
+            return wrapped
+        if len(names) > 1 and {name.lower() for name in names} <= {*TRAIN_FOLDERS, *known.test_folders}:
+            raise InputError(f"{place / names[0]} holds loose images: put them in one folder for each class")
+        return cls(known, place, place, place)
 
     @cached_property
     def class_names(self) -> tuple[str, ...]:

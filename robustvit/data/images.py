@@ -1,6 +1,7 @@
 """Labelled images, in memory or on disk, and the one way in which an image file is opened."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,10 +23,7 @@ Indices = Sequence[int] | np.ndarray
 # Named, because some of Pillow's other formats hand the file to an outside program.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # HEIC cannot be read. It is listed so that a phone's photos are refused, not passed over.
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".webp", ".ppm", ".pgm", ".avif", ".heic", ".heif"),
-)
+IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[pg]m|avif|hei[cf])$", re.IGNORECASE)
 HIDDEN = (".", "__MACOSX", "@eaDir")
 
 
@@ -38,7 +36,7 @@ def image_header(path: Path) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         cause = "is empty" if path.stat().st_size == 0 else f"is not an image ({', '.join(FORMATS)})"
         raise InputError(f"{path} {cause}: remove or replace it") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise InputError(f"{path} cannot be read as an image: {first_line(error)}") from error
 
 
@@ -46,6 +44,8 @@ def open_image(path: Path | str) -> Image.Image:
     """An image file as upright 8-bit RGB. Transparency is dropped, and an animation gives its first frame."""
     with image_header(Path(path)) as image:
         upright = ImageOps.exif_transpose(image)
+        if upright.mode == "F":
+            raise ValueError("floating-point pixels have no fixed range, so save it with 8 or 16 bits")
         if upright.mode.startswith("I"):
             # Pillow's own conversion clips 16-bit grey to white.
             upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
@@ -174,11 +174,9 @@ def image_files(folder: Path) -> Iterator[str]:
             name for name in folders if not name.startswith(HIDDEN) and Path(parent, name).resolve() not in visited
         )
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        yield from (prefix + name for name in sorted(files) if is_image_name(name))
-
-
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not name.startswith(HIDDEN)
+        yield from (
+            prefix + name for name in sorted(files) if IMAGE_SUFFIX.search(name) and not name.startswith(HIDDEN)
+        )
 
 
 def subfolders(root: Path) -> list[Path]:

@@ -39,12 +39,12 @@ def _fingerprints(images: FileImages) -> dict[str, str]:
     return dict(zip(images.ids, scan(fingerprint, range(len(images)), "Fingerprinting"), strict=True))
 
 
-def record_split(train: FileImages, test: FileImages, class_names: Sequence[str]) -> dict[str, Any]:
+def record_split(train: FileImages, test: FileImages, class_names: Sequence[str], photos: bool) -> dict[str, Any]:
     """Plain data that knows each image of both parts by its path and by its bytes."""
     return {
         "version": SPLIT_VERSION,
         "class_names": list(class_names),
-        "side": test.side,
+        "photos": photos,
         "train": _fingerprints(train),
         "test": _fingerprints(test),
     }
@@ -59,9 +59,7 @@ def unseen_images(images: FileImages, class_names: Sequence[str], split: dict[st
         raise InputError(f"the checkpoint's data split has version {split['version']}: upgrade robustvit to read it")
     found = _fingerprints(images).items()
     kept = [row for row, (name, mark) in enumerate(found) if split["test"].get(name) == mark]
-    if kept:
-        images = replace(images, side=split["side"])
-    else:
+    if not kept:
         trained = set(split["train"].values())
         kept = [row for row, (name, mark) in enumerate(found) if name not in split["train"] and mark not in trained]
     if not kept:

@@ -3,8 +3,10 @@
 import math
 import random
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -67,8 +69,25 @@ def to_float(pixels: Tensor, size: int) -> Tensor:
     """uint8 (N, 3, S, S) to contiguous float32 (N, 3, size, size) in [0, 1], resized bilinearly."""
     images = pixels.contiguous().float().div_(255)
     if size > pixels.shape[-1]:
+        if images.is_cpu:
+            # Several times faster than interpolate, whose CPU kernel works out each pixel on its own.
+            return _stretch_rows(_stretch_rows(images.mT.contiguous(), size).mT.contiguous(), size)
         return functional.interpolate(images, size, mode="bilinear")
     if size < pixels.shape[-1]:
         # The filter's weights can sum to a rounding error over 1.
         return functional.interpolate(images, size, mode="bilinear", antialias=True).clamp_(0, 1)
     return images
+
+
+def _stretch_rows(images: Tensor, size: int) -> Tensor:
+    """Enlarge (N, C, H, W) on the CPU to `size` rows. Each band between two source rows is one vectorised blend."""
+    count, channels, height, width = images.shape
+    # NumPy asks for huge pages, which spares a large batch most of its page faults.
+    stretched = torch.from_numpy(np.empty((count, channels, size, width), np.float32))
+    positions = ((np.arange(size) + 0.5) * height / size - 0.5).clip(0, height - 1)
+    weights = torch.from_numpy(positions % 1).float()[:, None]
+    edges = np.searchsorted(positions, range(height + 1))
+    rows = images.split(1, dim=2)
+    for row, (start, end) in enumerate(pairwise(edges)):
+        torch.lerp(rows[row], rows[min(row + 1, height - 1)], weights[start:end], out=stretched[:, :, start:end])
+    return stretched

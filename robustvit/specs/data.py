@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from robustvit.specs.errors import require_range
+from robustvit.specs.errors import InputError, require_range
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class DataSpec:
     stand_ins: bool = False
 
     def __post_init__(self) -> None:
+        if self.backend not in ("auto", "dali", "torch"):
+            raise InputError(f"data.backend must be auto, dali or torch, not {self.backend!r}")
         require_range("data.batch_size", self.batch_size, 1)
         require_range("data.size", self.size, 1, 4096)
         require_range("data.workers", self.workers, 1, 1024)

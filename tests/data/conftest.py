@@ -1,0 +1,64 @@
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from robustvit.data import archives
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(monkeypatch, tmp_path):
+    """No test here may reach a real download address, or touch the user's cache."""
+    urlopen = archives.urlopen
+
+    def guarded(url, **options):
+        assert url.startswith("http://127.0.0.1:"), f"a test tried to download {url}"
+        return urlopen(url, **options)
+
+    monkeypatch.setattr(archives, "urlopen", guarded)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(params=["torch", "dali"])
+def backend(request):
+    if request.param == "dali":
+        pytest.importorskip("nvidia.dali")
+    return request.param
+
+
+@pytest.fixture
+def save_image():
+    """Writes a smooth picture, different at each call, and returns it."""
+    generator = np.random.default_rng(0)
+
+    def save(path, size=(16, 16), mode="RGB", **options):
+        coarse = Image.fromarray(generator.integers(256, size=(4, 4, 3), dtype=np.uint8))
+        image = coarse.resize(size, Image.Resampling.BICUBIC)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image.convert(mode).save(path, **options)
+        return image
+
+    return save
+
+
+@pytest.fixture
+def save_classes(save_image):
+    def save(root, names=("cat", "dog"), count=10, size=(16, 16)):
+        for name in names:
+            for index in range(count):
+                save_image(root / name / f"{index}.png", size)
+        return root
+
+    return save
+
+
+@pytest.fixture
+def save_cifar_pickle():
+    def save(path, pixels, labels, key="labels", protocol=2):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        rows = pixels.transpose(0, 3, 1, 2).reshape(len(pixels), -1)
+        path.write_bytes(pickle.dumps({"data": rows, key: list(labels)}, protocol))
+
+    return save

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from robustvit.data.images import ArrayImages, open_image, read_class_folders
+from robustvit.specs.errors import InputError
+
+
+def test_a_sample_is_balanced_seeded_and_a_prefix_of_any_larger_one():
+    images = ArrayImages.of(np.zeros((62, 1, 1, 3), np.uint8), [0] * 40 + [1] * 20 + [2] * 2)
+    everything = images.sample(1000, seed=3)
+    assert sorted(everything.ids) == sorted(images.ids)
+    assert all(images.sample(count, seed=3).ids == everything.ids[:count] for count in range(63))
+    assert np.bincount(images.sample(12, seed=3).labels).tolist() == [5, 5, 2]
+    assert images.sample(12, seed=4).ids != everything.ids[:12]
+
+
+def test_a_subset_keeps_pixels_labels_and_ids_together():
+    array = np.arange(5, dtype=np.uint8).repeat(12).reshape(5, 2, 2, 3)
+    part = ArrayImages.of(array, range(5)).subset([4, 1, 3]).subset([2, 0])
+    assert (part.ids, part.labels.tolist()) == (["3", "4"], [3, 4])
+    assert (part.read([0, 1], 4)[:, 0, 0, 0] * 255).round().tolist() == [3, 4]
+    assert part.read([], 4).shape == (0, 3, 4, 4)
+
+
+@pytest.mark.parametrize("size", [(500, 375), (333, 500), (100, 90), (256, 256)])
+def test_a_photo_is_read_as_torchvision_resizes_and_crops_it(tmp_path, size):
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8))
+    (tmp_path / "cat").mkdir()
+    photo.save(tmp_path / "cat/a.bmp")
+    expected = transforms.ToTensor()(transforms.CenterCrop(224)(transforms.Resize(256)(photo)))
+    torch.testing.assert_close(
+        read_class_folders(tmp_path, ["cat"]).read([0], 224)[0], expected, atol=1.01 / 255, rtol=0
+    )
+
+
+@pytest.mark.parametrize(("name", "mode"), [("a.png", "RGBA"), ("a.tif", "CMYK"), ("a.jpg", "CMYK"), ("a.bmp", "RGB")])
+def test_other_colour_modes_give_the_same_picture(tmp_path, save_image, name, mode):
+    picture = save_image(tmp_path / name, mode=mode, **({"quality": 100} if name == "a.jpg" else {}))
+    assert np.abs(np.asarray(open_image(tmp_path / name), int) - np.asarray(picture)).max() <= 2
+
+
+@pytest.mark.parametrize("grey", [np.uint8(100), np.uint16(100 * 257)])
+def test_grey_of_either_depth_keeps_its_brightness(tmp_path, grey):
+    Image.fromarray(np.full((2, 2), grey)).save(tmp_path / "a.png")
+    assert open_image(tmp_path / "a.png").getpixel((0, 0)) == (100, 100, 100)
+
+
+def test_exif_rotation_is_honoured(tmp_path, save_image):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture = save_image(tmp_path / "a.png", (8, 4), exif=exif)
+    assert np.array_equal(open_image(tmp_path / "a.png"), np.rot90(picture, -1))
+
+
+def test_the_folder_reader_passes_over_stray_files(tmp_path, save_image):
+    for name in ["dog/B.JPG", "dog/deep/er/a.png", "cat/é 1.jpeg", ".cache/a.png", "dog/.old/a.png", "__MACOSX/a.png"]:
+        save_image(tmp_path / name)
+    for name in [".DS_Store", "dog/.DS_Store", "dog/._B.JPG", "dog/Thumbs.db", "labels.csv"]:
+        (tmp_path / name).write_text("stray")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "dog/deep/loop").symlink_to(tmp_path / "dog")
+    images = read_class_folders(tmp_path, ["dog", "absent", "cat"])
+    assert dict(zip(images.ids, images.labels, strict=True)) == {
+        "cat/é 1.jpeg": 2,
+        "dog/B.JPG": 0,
+        "dog/deep/er/a.png": 0,
+    }
+
+
+def test_an_unknown_class_is_refused_unless_skipped(tmp_path, save_classes):
+    save_classes(tmp_path, count=1)
+    with pytest.raises(InputError, match="dog is not one of"):
+        read_class_folders(tmp_path, ["cat"])
+    assert read_class_folders(tmp_path, ["cat"], skip_unknown=True).ids == ["cat/0.png"]
