@@ -36,5 +36,4 @@ def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str) ->
     """Run a typed function whose arguments are a verb's flags, and whose docstring is its help."""
     parser = Parser(prog=f"robustvit {verb}", description=(function.__doc__ or "").partition("\n")[0])
     parser.add_function_arguments(function, as_group=False)
-    arguments = parser.instantiate(parser.parse_args(argv))
-    return function(**{name: arguments[name] for name in vars(arguments)})
+    return function(**vars(parser.instantiate(parser.parse_args(argv))))

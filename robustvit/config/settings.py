@@ -48,7 +48,7 @@ class Settings:
 
     def build(self, section: str, kind: type[T]) -> tuple[T, dict[str, Any]]:
         """The section as an instance of `kind`, and as plain data with every default filled in."""
-        given = {key: value for key, value in (self.values.get(section) or {}).items()}
+        given = dict(self.values.get(section) or {})
         if section == "objective":
             given.pop(CLASS_KEY, None)
         parser = Parser()

@@ -30,7 +30,7 @@ class TRADES(PGD):
         require_range("objective.beta", self.beta, 0)
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
-        start = images + START_DEVIATION * torch.randn_like(images)
+        start = (images + START_DEVIATION * torch.randn_like(images)).clamp(0, 1)
         with torch.no_grad():
             clean = model(images)
         return self.ascend(model, images, clean, start=start, steps=self.steps, step_size=self.stride, loss=kl_from)

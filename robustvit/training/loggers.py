@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class MetricsCsv(Logger):
-    """One row each time that anything is logged. Unlike Lightning's CSV logger, it keeps the rows from before a resume."""
+    """One row for each log call. Unlike Lightning's CSV logger, it keeps the rows from before a resume."""
 
     def __init__(self, path: Path, first_step: int) -> None:
         self.path = path

@@ -53,9 +53,9 @@ class RobustModule(LightningModule):
         assert self.attacker is not None
         images, labels = batch
         loss = self.objective.loss(self.classifier, images, self.attacker(images, labels), labels)
-        # Numbers are made on the device: a Python number would be copied there, which waits for the GPU.
-        self.epoch_loss.update(loss.detach().expand(len(labels)), loss.new_ones(()))
+        self.epoch_loss.update(loss.detach().expand(len(labels)))
         self.log("train/loss", loss)
+        # Made on the device: a Python number would be copied there, which waits for the GPU.
         self.log("train/lr", loss.new_full((), self.trainer.optimizers[0].param_groups[0]["lr"]))
         return loss
 

@@ -39,7 +39,7 @@ class Saving(Callback):
         self.best_score = -1.0
         self.next_batch = 0
         self._improved = False
-        self._signal = 0
+        self._signal = self._stop_signal = 0
         self._saved_at = time.monotonic()
 
     def state_dict(self) -> dict[str, Any]:
@@ -62,16 +62,19 @@ class Saving(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         _loader(trainer).set_epoch(trainer.current_epoch)
 
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        # Not straight after the save, which comes before Lightning logs that step.
+        self._stop_on(self._stop_signal)
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.next_batch = batch_idx + 1
         if trainer.global_step >= trainer.estimated_stepping_batches:
             # The final weights are always validated, even if max_steps falls in mid-epoch.
             trainer.check_val_every_n_epoch, trainer.should_stop = 1, True
         elif not trainer.is_last_batch and self.next_batch % trainer.accumulate_grad_batches == 0:
-            stop_signal, is_due = self._agree(trainer)
-            if stop_signal or is_due:
+            self._stop_signal, is_due = self._agree(trainer)
+            if self._stop_signal or is_due:
                 self._save(trainer, LAST)
-                self._stop_on(stop_signal)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if not trainer.sanity_checking and (score := float(trainer.callback_metrics[self.monitor])) >= self.best_score:

@@ -8,7 +8,7 @@ from robustvit.attacks.pgd import ascend, cross_entropy, pgd
 from robustvit.models.classifier import Classifier
 from robustvit.specs.threat import ThreatModel
 
-# For a random model: draws behind each gradient, and fresh draws behind each score. With one, luck would pick best.ckpt.
+# For a random model: draws behind each gradient, and fresh draws behind each score. With one, luck picks best.ckpt.
 RANDOM_MODEL_DRAWS = 4
 
 

@@ -1,0 +1,3 @@
+model:
+  name: deit_small_patch16_224.fb_in1k
+  pretrained: true

@@ -1,0 +1,3 @@
+model:
+  name: mobilevit_s.cvnets_in1k
+  pretrained: true

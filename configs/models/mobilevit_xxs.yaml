@@ -1,0 +1,3 @@
+model:
+  name: mobilevit_xxs.cvnets_in1k
+  pretrained: true

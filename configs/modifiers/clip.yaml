@@ -1,0 +1,1 @@
+clip: {max_norm: 1.0}

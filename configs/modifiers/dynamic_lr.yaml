@@ -1,0 +1,1 @@
+schedule: {name: cosine, warmup: 0.1}

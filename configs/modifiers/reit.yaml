@@ -1,0 +1,1 @@
+reit: {intensity: 0.1}

@@ -1,0 +1,1 @@
+unfreeze: {epochs_per_group: 1}

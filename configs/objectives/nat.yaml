@@ -1,0 +1,1 @@
+objective: {class_path: nat}

@@ -1,0 +1,2 @@
+# The step is eps / 4 by default, the papers' 2/255.
+objective: {class_path: trades, eps: 8/255, steps: 10, beta: 6}

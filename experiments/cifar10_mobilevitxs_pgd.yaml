@@ -1,0 +1,5 @@
+# Lightweight's Table 5: MobileViT-XS on CIFAR-10 at 256 px, PGD training.
+include:
+  - ../configs/recipes/lightweight_cifar10.yaml
+  - ../configs/models/mobilevit_xs.yaml
+  - ../configs/objectives/pgd.yaml

@@ -1,0 +1,5 @@
+# Lightweight's Table 5: MobileViT-XXS on CIFAR-10 at 256 px, FGSM training.
+include:
+  - ../configs/recipes/lightweight_cifar10.yaml
+  - ../configs/models/mobilevit_xxs.yaml
+  - ../configs/objectives/fgsm.yaml

@@ -1,0 +1,7 @@
+# ReiT's Table 1: ViT-S on CIFAR-10, NAT training.
+include:
+  - ../configs/recipes/reit.yaml
+  - ../configs/models/vit_s.yaml
+  - ../configs/models/vit_32px.yaml
+  - ../configs/objectives/nat.yaml
+data: {name: cifar10}

@@ -1,0 +1,7 @@
+# ReiT's Table 1: ViT-S on CIFAR-10, TRADES training.
+include:
+  - ../configs/recipes/reit.yaml
+  - ../configs/models/vit_s.yaml
+  - ../configs/models/vit_32px.yaml
+  - ../configs/objectives/trades.yaml
+data: {name: cifar10}

@@ -1,0 +1,59 @@
+"""robustvit demo"""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from robustvit.config.bundle import BUNDLE
+from robustvit.config.parser import call_with_flags
+from robustvit.config.settings import Settings
+from robustvit.evaluation.job import evaluate_into
+from robustvit.results.pictures import EXAMPLES_PICTURE
+from robustvit.results.report import Report
+from robustvit.specs.files import fresh_folder
+from robustvit.training.config import read_config
+from robustvit.training.folder import require_free
+from robustvit.training.run import fit
+
+EPS = 0.1
+_PGD = {"class_path": "pgd", "eps": EPS, "steps": 5}
+RUNS = {
+    "nat": {"objective": {"class_path": "nat", "eps": EPS}},
+    "pgd": {"objective": _PGD},
+    "pgd-reit": {"objective": _PGD, "reit": True},
+}
+
+
+def run(argv: list[str]) -> None:
+    call_with_flags(demo, argv, "demo")
+
+
+def demo(out: str | None = None) -> None:
+    """Train a small ViT on the bundled digits with NAT, PGD and PGD with ReiT, and attack each on held-out images.
+
+    Args:
+        out: The folder for the three runs. Default: a fresh one under runs/.
+    """
+    folder = Path(out).expanduser() if out else fresh_folder("demo")
+    for name in RUNS:
+        require_free(folder / name, resume=None)
+
+    reports = {}
+    for name, overrides in RUNS.items():
+        trained = fit(read_config(Settings([BUNDLE / "configs/demo.yaml"], overrides.items())), folder / name)
+        reports[name] = [evaluate_into(trained, trained / suite, suite=suite) for suite in ("quick", "adaptive")]
+    Console().print(_table(reports))
+    print(f"Clean and attacked images: {folder}/{{{','.join(RUNS)}}}/adaptive/{EXAMPLES_PICTURE}")
+
+
+def _table(reports: dict[str, list[Report]]) -> Table:
+    first = reports["nat"][0]
+    table = Table("Training", title=f"Accuracy on {first.samples} held-out digits, {first.threat}", min_width=60)
+    for column in ("Clean", "PGD-10", "Adaptive", "95% interval"):
+        table.add_column(column, justify="right")
+    for name, (quick, adaptive) in reports.items():
+        accuracies = adaptive.clean_accuracy, quick.robust_accuracy, adaptive.robust_accuracy
+        interval = "{:.1%} to {:.1%}".format(*adaptive.robust_interval or ())
+        table.add_row(name, *(f"{accuracy:.1%}" for accuracy in accuracies), interval)
+    return table

@@ -1,0 +1,48 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from robustvit.specs.errors import InputError
+from robustvit.specs.files import atomic_path, fresh_folder, write_text
+from robustvit.specs.fraction import Fraction
+from robustvit.specs.threat import ThreatModel
+
+
+@settings(derandomize=True, database=None)
+@given(st.floats(0, 1e6) | st.integers(0, 255).map(lambda level: level / 255))
+def test_a_fraction_reads_back_exactly(number):
+    assert Fraction(str(Fraction(number))) == number
+
+
+@pytest.mark.parametrize("text", ["8/0", "eight", "nan", "inf", "8/255/2", "", "0,03"])
+def test_text_that_is_no_number_is_refused(text):
+    with pytest.raises(InputError, match="not a number"):
+        Fraction(text)
+
+
+def test_eps_in_grey_levels_is_refused_with_the_fix():
+    with pytest.raises(InputError, match="write 8/255"):
+        ThreatModel("linf", 8)
+    assert ThreatModel("l2", 3).eps == 3
+
+
+def test_l2_has_no_default_eps():
+    with pytest.raises(InputError, match="no default eps"):
+        ThreatModel.of("l2", None)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    def fail_halfway():
+        with atomic_path(tmp_path / "file") as scratch:
+            scratch.write_text("half")
+            raise OSError("disk full")
+
+    write_text(tmp_path / "file", "old")
+    with pytest.raises(OSError, match="disk full"):
+        fail_halfway()
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_fresh_folders_made_in_one_second_differ(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len({fresh_folder("run") for _ in range(5)}) == 5

@@ -1,0 +1,154 @@
+import copy
+import math
+
+import pytest
+import torch
+from lightning import Callback
+
+from robustvit.attacks.pgd import cross_entropy, input_gradient
+from robustvit.models.attention import attention_layers
+from robustvit.models.reit import RandomTerm
+from robustvit.specs.errors import InputError
+from robustvit.strategies import PGD
+from robustvit.strategies.ard_prm import ArdPrm
+from robustvit.strategies.schedule import Schedule
+from tests import tiny
+
+
+class Watch(Callback):
+    """Calls `look(module)` just before each optimiser step, after the modifiers have acted."""
+
+    def __init__(self, look):
+        self.look, self.seen = look, []
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        self.seen.append(self.look(module))
+
+
+def gradient_norm(module):
+    return float(torch.cat([weight.grad.flatten() for weight in module.parameters()]).norm())
+
+
+def test_clipping_bounds_the_norm_and_logs_it_from_before(tmp_path):
+    clipped, free = Watch(gradient_norm), Watch(gradient_norm)
+    tiny.train(tmp_path / "clipped", extra=[clipped], objective="nat", clip__max_norm=0.01)
+    tiny.train(tmp_path / "free", extra=[free], objective="nat")
+    assert clipped.seen == pytest.approx([0.01] * 6, rel=1e-4)
+    assert tiny.metrics(tmp_path / "clipped", "train/grad_norm")[0] == pytest.approx(free.seen[0], rel=1e-4)
+
+
+def trained_parts(module):
+    names = [name for name, weight in module.classifier.backbone.named_parameters() if weight.grad is not None]
+    return {".".join(name.split(".")[: 1 + name.startswith("blocks")]) for name in names}
+
+
+@pytest.mark.parametrize(("epochs", "steps_per_group"), [(6, 3), (2, 1)], ids=["one an epoch", "short run"])
+def test_groups_thaw_from_back_to_front(tmp_path, epochs, steps_per_group):
+    watch = Watch(trained_parts)
+    tiny.train(tmp_path, extra=[watch], objective="nat", unfreeze=True, trainer__max_epochs=epochs)
+    thawing = [{"head"}, {"norm", "blocks.1"}, {"blocks.0"}, {"cls_token", "pos_embed", "patch_embed"}]
+    assert watch.seen == [set().union(*thawing[: 1 + step // steps_per_group]) for step in range(3 * epochs)]
+
+
+def test_a_frozen_groups_batchnorm_stays_fixed_across_validation(tmp_path):
+    watch = Watch(lambda module: int(module.classifier.backbone.bn1.num_batches_tracked))
+    tiny.train(tmp_path, "cnn", extra=[watch], objective="fgsm", unfreeze__finish_by=0.8, trainer__max_epochs=3)
+    assert watch.seen == [0] * 8 + [1]
+
+
+def test_reit_uses_plain_tokens_in_training_and_its_attack_and_searches_in_validation(tmp_path):
+    uses = set()
+
+    class Spy(Callback):
+        def on_train_start(self, trainer, module):
+            for name, network in {"model": module.classifier, "attack": module.attacker.network}.items():
+                term = next(part for part in network.modules() if isinstance(part, RandomTerm))
+                term.register_forward_hook(
+                    lambda term, *_, name=name: uses.add(
+                        (name, trainer.training, term.shared_search.chosen is not None)
+                    )
+                )
+
+    tiny.train(tmp_path, extra=[Spy()], objective="fgsm", reit=True)
+    assert uses == {("attack", True, False), ("model", True, False), ("model", False, True)}
+
+
+def weakened(model, probability, **switches):
+    modifier, objective, network = ArdPrm(**switches), PGD(), copy.deepcopy(model)
+    modifier.shape_attack(network, objective)
+    modifier.probability.fill_(probability)
+    return network, objective
+
+
+@pytest.mark.parametrize("family", ["swin", "mobilevit"])
+def test_ard_drops_gradients_through_attention_and_keeps_the_forward_pass(family):
+    model, (images, labels) = tiny.classifier(family).double(), tiny.batch()
+    images, detached = images.double(), copy.deepcopy(model)
+    for layer in attention_layers(detached):
+        layer.register_forward_hook(lambda _, __, output: output.detach())
+    for probability, expected in ((0, model), (1, detached)):
+        network, _ = weakened(model, probability)
+        assert torch.equal(network(images), model(images))
+        assert torch.equal(*(input_gradient(each, images, labels, cross_entropy) for each in (network, expected)))
+
+
+def test_ard_tosses_a_coin_for_each_block_and_pass():
+    network, _ = weakened(tiny.classifier("swin"), 0.3)
+    images, labels = tiny.batch(1)
+    gradients = torch.stack([input_gradient(network, images, labels, cross_entropy) for _ in range(100)])
+    _, counts = gradients.flatten(1).unique(dim=0, return_counts=True)
+    assert len(counts) > 10
+    assert counts.max() / 100 == pytest.approx(0.7**4, abs=0.1)
+
+
+@pytest.mark.parametrize(("probability", "patches"), [(0, 0), (0.3, 4), (1, 16)])
+def test_prm_resets_whole_patches(probability, patches):
+    _, objective = weakened(tiny.classifier(), probability)
+    kept = objective.before_step(torch.ones(5, 3, 32, 32), torch.zeros(5, 3, 32, 32))
+    by_patch = torch.nn.functional.avg_pool2d(kept, 8).mean(1).flatten(1)
+    assert ((by_patch == 0).sum(1) == patches).all()
+    assert ((by_patch == 1).sum(1) == 16 - patches).all()
+
+
+def test_ard_and_prm_fade_over_the_warm_up(tmp_path):
+    watch = Watch(lambda module: float(module.config.modifiers[0].probability))
+    tiny.train(tmp_path, extra=[watch], objective__steps=2, ard_prm__warmup=0.5)
+    assert watch.seen == pytest.approx([1, 2 / 3, 1 / 3, 0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("family", "objective", "reason"), [("vit", "nat", "NAT has none"), ("cnn", "pgd", "ARD needs")]
+)
+def test_pairs_that_make_no_sense_are_refused(tmp_path, family, objective, reason):
+    with pytest.raises(InputError, match=reason):
+        tiny.train(tmp_path, family, objective=objective, ard_prm=True)
+
+
+@pytest.mark.parametrize("objective", ["fgsm", "pgd", "trades", "smart_plus"])
+@pytest.mark.parametrize(
+    ("family", "threat"), [("swin", {}), ("vit", {"objective__norm": "l2", "objective__eps": 0.5})]
+)
+def test_every_objective_runs_with_every_modifier(tmp_path, objective, family, threat):
+    modifiers = dict.fromkeys(["reit", "clip", "unfreeze", "ard_prm"], True)
+    tiny.train(tmp_path, family, objective=objective, trainer__max_epochs=1, **threat, **modifiers)
+    assert [math.isfinite(loss) for loss in tiny.metrics(tmp_path, "train/loss")] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("schedule", "reference"),
+    [
+        (Schedule("step", warmup=0), lambda lr, sgd: lr.MultiStepLR(sgd, [20, 30], 0.1)),
+        (Schedule("cosine", warmup=0, restarts=3), lambda lr, sgd: lr.CosineAnnealingWarmRestarts(sgd, 10)),
+        (
+            Schedule("cosine", warmup=0.1),
+            lambda lr, sgd: lr.SequentialLR(sgd, [lr.LinearLR(sgd, 1 / 4, 1, 3), lr.CosineAnnealingLR(sgd, 36)], [4]),
+        ),
+    ],
+)
+def test_schedules_equal_torchs(schedule, reference):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+    scheduler = reference(torch.optim.lr_scheduler, optimizer)
+    for step in range(40):
+        assert schedule.factor(step, 40) == pytest.approx(scheduler.get_last_lr()[0])
+        optimizer.step()
+        scheduler.step()
