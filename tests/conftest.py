@@ -1,8 +1,20 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
+
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    # A camera that shows a test pattern, to the pages that have the permission.
+    "--use-fake-device-for-media-stream",
+]
 
 
 def pytest_runtest_setup(item):
@@ -21,3 +33,17 @@ def real_data():
     if "ROBUSTVIT_TEST_DATA" not in os.environ:
         pytest.skip("ROBUSTVIT_TEST_DATA is not set")
     return Path(os.environ["ROBUSTVIT_TEST_DATA"])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright's handle on the system's Chromium, headless."""
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        yield launched
+        launched.close()
