@@ -1,11 +1,11 @@
 """The machine that a benchmark ran on."""
 
 import platform
+import time
 from importlib.metadata import distributions
 from typing import Any
 
 import torch
-from torch.utils.benchmark import Timer
 
 from robustvit import __version__
 
@@ -33,5 +33,10 @@ def matrix_product_peak(device: torch.device, dtype: torch.dtype) -> float:
     """Operations a second in a large product of random matrices."""
     side = 8192 if device.type == "cuda" else 1536
     matrix = torch.randn(side, side, device=device, dtype=dtype)
-    timer = Timer("matrix @ matrix", globals={"matrix": matrix}, num_threads=torch.get_num_threads())
-    return 2 * side**3 / timer.blocked_autorange(min_run_time=0.5).median
+    seconds = []
+    for _ in range(12):
+        started = time.perf_counter()
+        # Reading a value waits for the device.
+        float((matrix @ matrix)[0, 0])
+        seconds.append(time.perf_counter() - started)
+    return 2 * side**3 / min(seconds)

@@ -1,14 +1,14 @@
 """Timing rivals fairly: each in its own process, and in turns, so that a machine's moods reach all alike."""
 
 import multiprocessing
-import resource
+import re
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -75,7 +75,7 @@ class Timing:
 
 
 def race(heats: list[dict[str, Contestant]], plan: Plan, jobs: int = 1) -> list[dict[str, Timing]]:
-    """Time each heat's contestants in turns. `jobs` heats warm up and compile at once, but one process runs at a time."""
+    """Time each heat's contestants in turns. `jobs` heats warm up at once, but only one process is timed at a time."""
     results = []
     with tqdm(desc="bench", total=plan.rounds * sum(map(len, heats)), unit="turn") as progress:
         for first in range(0, len(heats), jobs):
@@ -141,9 +141,9 @@ def _receive(line: Connection) -> Any:
 
 def _peak_memory() -> dict[str, int]:
     if torch.cuda.is_initialized():
-        peaks = {"gpu_allocated": torch.cuda.max_memory_allocated(), "gpu_reserved": torch.cuda.max_memory_reserved()}
-    else:
-        peaks = {
-            "resident": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        }
-    return {name: size // 2**20 for name, size in peaks.items()}
+        allocated, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+        return {"gpu_allocated": allocated // 2**20, "gpu_reserved": reserved // 2**20}
+    # Linux alone. getrusage is no substitute, as a child starts from its parent's peak.
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return {"resident": int(peak[1]) // 2**10} if peak else {}
