@@ -65,7 +65,8 @@ def open_test_set(spec: DataSpec, split: dict[str, Any] | None = None) -> TestSe
     """The test images, with no need of the training files. `split` is a checkpoint's `Dataset.split`."""
     known = known_set(spec.name)
     source = find_source(known, spec)
-    images, class_names = source.read("test"), source.class_names
+    images: ImageSet | None = source.read("test")
+    class_names = source.class_names
     if split is not None and isinstance(source, ImageFolders) and (files := images or source.read("train")):
         assert isinstance(files, FileImages)
         images, class_names = unseen_images(files, class_names, split), tuple(split["class_names"])

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from nvidia import dali
-from nvidia.dali import fn, types
+from nvidia.dali import fn
+from nvidia.dali.types import DALIDataType
 from PIL import ExifTags, Image
 from torch import Tensor
 
@@ -21,6 +22,7 @@ from robustvit.data.views import Views
 BATCHES_READ_AHEAD = 3
 # The last bytes of a whole file.
 ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+PNG_DEPTH_BYTE = 24
 
 
 class DaliBackend:
@@ -66,11 +68,12 @@ class DaliBackend:
 
     def _graph(self, on_gpu: bool) -> Any:
         side, size = self.images.side, self.views.size
+        images: Any
         if isinstance(self.images, ArrayImages):
-            images = fn.external_source(name="images", layout="HWC", dtype=types.UINT8)
+            images = fn.external_source(name="images", layout="HWC", dtype=DALIDataType.UINT8)
             images = images.gpu() if on_gpu else images
         else:
-            encoded = fn.external_source(name="images", dtype=types.UINT8)
+            encoded = fn.external_source(name="images", dtype=DALIDataType.UINT8)
             images = fn.decoders.image(encoded, device="mixed" if on_gpu else "cpu", jpeg_fancy_upsampling=True)
         start, end = fn.external_source(name="starts"), fn.external_source(name="ends")
         if side is None:
@@ -80,7 +83,7 @@ class DaliBackend:
             if size != side:
                 images = fn.resize(images, size=(size, size), antialias=True)
         mirror = fn.external_source(name="mirrors")
-        return fn.crop_mirror_normalize(images, mirror=mirror, std=255.0, dtype=types.FLOAT, output_layout="CHW")
+        return fn.crop_mirror_normalize(images, mirror=mirror, std=255.0, dtype=DALIDataType.FLOAT, output_layout="CHW")
 
     def _inputs(self, indices: np.ndarray, draws: np.ndarray) -> dict[str, Any]:
         """The pipeline's named inputs. Corners are (row, column)."""
@@ -92,7 +95,9 @@ class DaliBackend:
         else:
             sources = [np.ascontiguousarray(images.pixels(index, views)) for index in indices]
         if images.side is None:
-            boxes = np.array([views.box(*size, int(draw)) for size, draw in zip(sizes, draws, strict=True)], np.float32)
+            boxes = np.array(
+                [views.box(w, h, int(draw)) for (w, h), draw in zip(sizes, draws, strict=True)], np.float32
+            )
             starts, ends = boxes[:, [1, 0]].copy(), boxes[:, [3, 2]].copy()
         else:
             starts = (views.corners(draws, images.side) - views.padding(images.side)).astype(np.int32)
@@ -112,7 +117,8 @@ def _encoded(images: FileImages, index: int) -> tuple[np.ndarray, tuple[int, int
         ending = ENDINGS.get(header.format or "")
         # A PNG's own getexif decodes the whole image, in case an eXIf chunk follows the pixels.
         turned = Image.Image.getexif(header).get(ExifTags.Base.Orientation, 1) != 1 or b"eXIf" in content
-        if ending and content.endswith(ending) and header.mode in ("RGB", "L") and not turned:
+        deep = header.format == "PNG" and content[PNG_DEPTH_BYTE] > 8
+        if ending and content.endswith(ending) and header.mode in ("RGB", "L") and not (turned or deep):
             return np.frombuffer(content, np.uint8), header.size
     image, buffer = open_image(path), io.BytesIO()
     image.save(buffer, "BMP")

@@ -31,6 +31,7 @@ class TorchBackend:
 
     def batches(self, plan: Plan) -> Iterator[Tensor]:
         """The plan goes to the device once, so a step on a resident set neither copies to it nor waits for it."""
+        batches: Iterator[Tensor]
         if is_resident(self.images, self.device):
             batches = (self._resident.index_select(0, rows) for rows in self._upload(plan.indices, plan))
         else:

@@ -1,5 +1,7 @@
 import random
+import struct
 import time
+import zlib
 from itertools import product
 
 import numpy as np
@@ -131,6 +133,20 @@ def test_back_ends_agree_on_every_kind_of_file(tmp_path, save_image, augment):
     gaps = gaps_between_back_ends(read_class_folders(tmp_path, ["a", "b"]), 32, augment)
     assert gaps.mean((1, 2, 3)).max() < 0.5
     assert gaps[..., 1:-1, 1:-1].max() < 1.5
+
+
+def test_16_bit_colour_keeps_its_high_byte(tmp_path, backend):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    # Pillow cannot write such a PNG.
+    deep = np.random.default_rng(0).integers(2**16, size=(8, 8, 3)).astype(">u2")
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in deep))
+    chunks = [b"IHDR" + struct.pack(">II5B", 8, 8, 16, 2, 0, 0, 0), b"IDAT" + rows, b"IEND"]
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+    pixels, _ = epoch(ImageLoader(read_class_folders(tmp_path, ["a"], side=8), 1, 8, backend=backend))
+    assert np.array_equal((pixels[0] * 255).round().permute(1, 2, 0), deep >> 8)
 
 
 @pytest.mark.parametrize(("name", "size"), [("cifar10", 256), ("tiny_imagenet", 64), ("imagenet", 224)])
