@@ -12,6 +12,9 @@ VERBS = {
     "demo": "train a small ViT on the bundled digits three ways, and attack each",
     "fit": "train a model",
     "evaluate": "measure a model's accuracy under attack, noise or shift",
+    "reproduce": "run and show the papers' tables and figures",
+    "export": "write a model as ONNX, as a torch.export program, or as a phone app",
+    "predict": "classify image files",
     "bench": "measure speed against the usual tools",
 }
 

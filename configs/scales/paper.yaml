@@ -1,0 +1,1 @@
+note: "Paper scale: the printed models and recipes, on all test images."

@@ -1,0 +1,15 @@
+include: [rules/lightweight.yaml]
+title: "Lightweight, Figure 10: SMART+ by its attack's steps T"
+notes:
+  - The figures are on images held out from training, and the columns are of the last epoch.
+rules:
+  - {job: training}
+columns:
+  - {name: Clean loss, read: val/clean_loss, unit: number}
+  - {name: PGD-10 loss, read: val/robust_loss, unit: number}
+  - {name: PGD-10, read: val/robust_accuracy}
+panels:
+  - {title: Validation loss under PGD-10, curve: val/robust_loss, y_label: Cross-entropy}
+  - {title: Clean validation loss, curve: val/clean_loss, y_label: Cross-entropy}
+rows:
+  - {data: cifar10, model: mobilevit_s, method: [smart_plus T=1, smart_plus T=3, smart_plus T=5, smart_plus T=10]}

@@ -1,0 +1,110 @@
+include: [rules/reit.yaml]
+title: "ReiT, Table 1: accuracy on CIFAR-10 and CIFAR-100"
+notes:
+  - DeepFool and CW have no eps. Each of the paper's attacks is scored on one draw, and adaptive on fresh draws.
+columns:
+  - {name: Clean, read: clean}
+  - {name: FGSM, read: FGSM}
+  - {name: MI-FGSM, read: MI-FGSM}
+  - {name: PGD-10, read: PGD-10}
+  - {name: DeepFool, read: DeepFool}
+  - {name: CW, read: CW}
+  - {name: AutoAttack (torchattacks), read: AutoAttack (torchattacks)}
+  - {name: adaptive, suite: adaptive, read: robust}
+rows:
+  - {data: cifar10, model: vit_s, method: nat, published: [96.57, 10.20, 0.12, 0.00, 0.73, 71.08, 0.00]}
+  - {data: cifar10, model: vit_s, method: nat+reit, published: [96.27, 13.99, 0.17, 0.00, 14.05, 83.90, 0.32]}
+  - {data: cifar10, model: vit_s, method: fgsm, published: [86.63, 53.17, 51.26, 45.87, 0.96, 72.55, 42.81]}
+  - {data: cifar10, model: vit_s, method: fgsm+reit, published: [86.21, 56.17, 54.19, 46.43, 25.55, 76.69, 45.16]}
+  - {data: cifar10, model: vit_s, method: pgd, published: [86.59, 54.99, 53.38, 51.51, 0.92, 76.66, 47.65]}
+  - {data: cifar10, model: vit_s, method: pgd+reit, published: [86.55, 56.82, 54.93, 52.86, 26.60, 79.43, 49.70]}
+  - {data: cifar10, model: vit_s, method: trades, published: [83.04, 55.88, 55.52, 54.35, 1.14, 79.86, 50.47]}
+  - {data: cifar10, model: vit_s, method: trades+reit, published: [84.47, 57.20, 56.67, 54.95, 21.58, 80.27, 51.67]}
+  - {data: cifar10, model: vit_t, method: nat, published: [95.20, 5.65, 0.00, 0.00, 0.84, 62.55, 0.00]}
+  - {data: cifar10, model: vit_t, method: nat+reit, published: [94.55, 5.79, 0.21, 0.00, 21.50, 78.99, 0.50]}
+  - {data: cifar10, model: vit_t, method: fgsm, published: [79.96, 51.48, 49.58, 43.91, 1.56, 76.29, 42.79]}
+  - {data: cifar10, model: vit_t, method: fgsm+reit, published: [79.27, 52.32, 50.13, 45.57, 26.11, 78.27, 47.66]}
+  - {data: cifar10, model: vit_t, method: pgd, published: [78.34, 52.59, 50.27, 46.37, 1.83, 74.40, 43.16]}
+  - {data: cifar10, model: vit_t, method: pgd+reit, published: [78.38, 54.67, 51.30, 47.71, 26.47, 76.77, 47.55]}
+  - {data: cifar10, model: vit_t, method: trades, published: [79.30, 53.57, 51.39, 50.49, 1.43, 75.78, 46.20]}
+  - {data: cifar10, model: vit_t, method: trades+reit, published: [78.83, 54.84, 52.44, 50.97, 22.67, 76.86, 48.01]}
+  - {data: cifar10, model: deit_s, method: nat, published: [96.21, 4.07, 0.04, 0.00, 0.50, 72.32, 0.00]}
+  - {data: cifar10, model: deit_s, method: nat+reit, published: [96.00, 9.10, 0.35, 0.01, 13.02, 84.44, 0.31]}
+  - {data: cifar10, model: deit_s, method: fgsm, published: [85.78, 52.52, 50.36, 45.09, 1.68, 81.83, 43.42]}
+  - {data: cifar10, model: deit_s, method: fgsm+reit, published: [85.65, 54.11, 51.82, 46.47, 26.98, 85.64, 47.28]}
+  - {data: cifar10, model: deit_s, method: pgd, published: [85.54, 53.30, 51.17, 50.78, 1.63, 81.70, 46.87]}
+  - {data: cifar10, model: deit_s, method: pgd+reit, published: [84.44, 55.06, 52.23, 52.58, 27.67, 84.52, 50.69]}
+  - {data: cifar10, model: deit_s, method: trades, published: [84.00, 56.99, 55.41, 53.09, 1.35, 80.51, 49.13]}
+  - {data: cifar10, model: deit_s, method: trades+reit, published: [83.44, 57.32, 55.81, 53.84, 19.53, 82.59, 55.03]}
+  - {data: cifar10, model: deit_t, method: nat, published: [95.10, 2.98, 0.00, 0.00, 0.85, 64.12, 0.00]}
+  - {data: cifar10, model: deit_t, method: nat+reit, published: [94.70, 3.47, 0.02, 0.00, 19.22, 79.58, 0.42]}
+  - {data: cifar10, model: deit_t, method: fgsm, published: [81.52, 51.15, 50.29, 44.54, 1.21, 77.71, 43.33]}
+  - {data: cifar10, model: deit_t, method: fgsm+reit, published: [81.02, 52.11, 50.45, 45.53, 25.80, 80.92, 48.51]}
+  - {data: cifar10, model: deit_t, method: pgd, published: [82.03, 52.55, 50.89, 49.33, 1.04, 78.42, 45.54]}
+  - {data: cifar10, model: deit_t, method: pgd+reit, published: [80.73, 52.89, 51.23, 50.07, 26.25, 80.85, 50.39]}
+  - {data: cifar10, model: deit_t, method: trades, published: [80.41, 53.76, 52.42, 51.24, 1.12, 76.70, 47.28]}
+  - {data: cifar10, model: deit_t, method: trades+reit, published: [80.33, 54.05, 52.81, 51.72, 22.50, 80.26, 53.10]}
+  - {data: cifar10, model: swin_s, method: nat, published: [94.29, 9.41, 0.01, 0.00, 1.12, 55.70, 0.00]}
+  - {data: cifar10, model: swin_s, method: nat+reit, published: [93.83, 13.11, 0.02, 0.00, 21.27, 74.19, 0.79]}
+  - {data: cifar10, model: swin_s, method: fgsm, published: [67.07, 42.01, 40.90, 39.46, 0.24, 63.10, 35.41]}
+  - {data: cifar10, model: swin_s, method: fgsm+reit, published: [71.18, 44.41, 42.81, 41.33, 24.38, 71.06, 44.03]}
+  - {data: cifar10, model: swin_s, method: pgd, published: [70.73, 44.06, 43.14, 42.03, 0.32, 66.35, 37.64]}
+  - {data: cifar10, model: swin_s, method: pgd+reit, published: [69.21, 45.65, 44.02, 43.89, 24.10, 68.52, 44.00]}
+  - {data: cifar10, model: swin_s, method: trades, published: [72.04, 47.24, 46.19, 45.11, 0.55, 71.82, 41.21]}
+  - {data: cifar10, model: swin_s, method: trades+reit, published: [73.30, 48.16, 46.98, 45.38, 23.99, 74.49, 48.07]}
+  - {data: cifar10, model: swin_t, method: nat, published: [93.40, 6.26, 0.00, 0.00, 1.08, 48.92, 0.00]}
+  - {data: cifar10, model: swin_t, method: nat+reit, published: [93.24, 7.01, 0.00, 0.00, 20.92, 70.93, 0.71]}
+  - {data: cifar10, model: swin_t, method: fgsm, published: [61.76, 39.14, 37.92, 37.11, 0.42, 57.80, 32.85]}
+  - {data: cifar10, model: swin_t, method: fgsm+reit, published: [69.01, 43.35, 41.73, 40.16, 25.44, 68.68, 38.67]}
+  - {data: cifar10, model: swin_t, method: pgd, published: [60.23, 41.76, 38.51, 38.28, 0.53, 49.77, 35.72]}
+  - {data: cifar10, model: swin_t, method: pgd+reit, published: [64.01, 43.05, 39.91, 39.39, 23.21, 64.15, 41.63]}
+  - {data: cifar10, model: swin_t, method: trades, published: [70.91, 43.89, 43.14, 42.42, 0.69, 66.80, 38.03]}
+  - {data: cifar10, model: swin_t, method: trades+reit, published: [71.17, 44.55, 44.18, 43.03, 23.93, 71.35, 45.12]}
+  - {data: cifar100, model: vit_s, method: nat, published: [85.76, 7.24, 0.58, 0.00, 2.97, 49.42, 0.00]}
+  - {data: cifar100, model: vit_s, method: nat+reit, published: [84.02, 8.80, 0.69, 0.00, 27.00, 74.13, 1.45]}
+  - {data: cifar100, model: vit_s, method: fgsm, published: [47.62, 23.21, 20.38, 19.13, 3.37, 41.65, 13.36]}
+  - {data: cifar100, model: vit_s, method: fgsm+reit, published: [57.67, 28.30, 26.33, 24.13, 20.54, 57.80, 26.56]}
+  - {data: cifar100, model: vit_s, method: pgd, published: [59.17, 31.59, 30.27, 28.78, 1.87, 54.13, 21.24]}
+  - {data: cifar100, model: vit_s, method: pgd+reit, published: [60.16, 33.83, 31.06, 30.61, 21.02, 60.26, 28.92]}
+  - {data: cifar100, model: vit_s, method: trades, published: [63.32, 34.48, 33.18, 31.56, 1.35, 57.70, 26.90]}
+  - {data: cifar100, model: vit_s, method: trades+reit, published: [62.28, 35.36, 34.13, 34.06, 20.72, 61.46, 31.48]}
+  - {data: cifar100, model: vit_t, method: nat, published: [80.78, 3.66, 0.07, 0.00, 2.61, 38.79, 0.00]}
+  - {data: cifar100, model: vit_t, method: nat+reit, published: [79.61, 4.28, 0.14, 0.00, 28.78, 68.49, 2.01]}
+  - {data: cifar100, model: vit_t, method: fgsm, published: [58.78, 27.88, 25.96, 24.07, 2.00, 52.95, 20.68]}
+  - {data: cifar100, model: vit_t, method: fgsm+reit, published: [58.25, 28.67, 25.99, 24.87, 18.51, 55.06, 24.46]}
+  - {data: cifar100, model: vit_t, method: pgd, published: [57.74, 28.36, 27.11, 25.47, 1.60, 52.67, 21.03]}
+  - {data: cifar100, model: vit_t, method: pgd+reit, published: [57.09, 28.54, 27.43, 26.82, 19.23, 54.32, 26.20]}
+  - {data: cifar100, model: vit_t, method: trades, published: [56.81, 30.07, 29.39, 28.86, 2.06, 51.46, 23.68]}
+  - {data: cifar100, model: vit_t, method: trades+reit, published: [56.14, 31.12, 29.99, 29.57, 19.97, 55.12, 28.44]}
+  - {data: cifar100, model: deit_s, method: nat, published: [84.32, 4.02, 0.01, 0.00, 2.31, 47.83, 0.00]}
+  - {data: cifar100, model: deit_s, method: nat+reit, published: [83.19, 4.48, 0.27, 0.05, 25.03, 71.08, 1.23]}
+  - {data: cifar100, model: deit_s, method: fgsm, published: [58.38, 29.58, 28.07, 26.36, 1.74, 53.41, 21.98]}
+  - {data: cifar100, model: deit_s, method: fgsm+reit, published: [58.26, 30.81, 29.39, 27.34, 16.67, 54.30, 27.85]}
+  - {data: cifar100, model: deit_s, method: pgd, published: [57.80, 30.57, 29.60, 28.08, 1.72, 53.14, 23.08]}
+  - {data: cifar100, model: deit_s, method: pgd+reit, published: [56.55, 31.67, 30.40, 29.88, 18.79, 56.45, 28.22]}
+  - {data: cifar100, model: deit_s, method: trades, published: [61.12, 32.77, 32.01, 30.81, 1.58, 55.66, 26.04]}
+  - {data: cifar100, model: deit_s, method: trades+reit, published: [60.58, 34.33, 33.71, 31.81, 20.99, 57.46, 30.31]}
+  - {data: cifar100, model: deit_t, method: nat, published: [80.20, 2.60, 0.10, 0.00, 3.41, 40.54, 0.00]}
+  - {data: cifar100, model: deit_t, method: nat+reit, published: [79.37, 2.74, 0.12, 0.00, 26.29, 67.53, 1.65]}
+  - {data: cifar100, model: deit_t, method: fgsm, published: [57.83, 28.58, 27.41, 26.01, 1.84, 52.31, 21.65]}
+  - {data: cifar100, model: deit_t, method: fgsm+reit, published: [56.87, 29.72, 28.29, 27.47, 18.95, 55.03, 26.60]}
+  - {data: cifar100, model: deit_t, method: pgd, published: [50.82, 29.75, 28.33, 26.83, 0.51, 45.58, 21.95]}
+  - {data: cifar100, model: deit_t, method: pgd+reit, published: [50.62, 30.72, 29.52, 27.39, 17.88, 47.80, 26.21]}
+  - {data: cifar100, model: deit_t, method: trades, published: [57.15, 30.51, 28.85, 28.23, 1.68, 51.88, 23.18]}
+  - {data: cifar100, model: deit_t, method: trades+reit, published: [58.60, 31.27, 29.68, 28.75, 20.22, 56.44, 28.29]}
+  - {data: cifar100, model: swin_s, method: nat, published: [78.62, 5.44, 0.13, 0.00, 4.13, 36.72, 0.00]}
+  - {data: cifar100, model: swin_s, method: nat+reit, published: [78.05, 5.60, 0.13, 0.01, 28.48, 66.16, 1.90]}
+  - {data: cifar100, model: swin_s, method: fgsm, published: [47.78, 23.37, 22.41, 21.30, 0.51, 42.78, 17.57]}
+  - {data: cifar100, model: swin_s, method: fgsm+reit, published: [47.61, 23.76, 22.67, 21.79, 17.66, 47.60, 23.72]}
+  - {data: cifar100, model: swin_s, method: pgd, published: [44.28, 22.81, 22.33, 21.73, 0.63, 40.33, 17.66]}
+  - {data: cifar100, model: swin_s, method: pgd+reit, published: [45.80, 23.77, 22.91, 22.34, 16.75, 45.85, 25.43]}
+  - {data: cifar100, model: swin_s, method: trades, published: [55.39, 27.58, 26.96, 26.28, 0.61, 49.85, 21.76]}
+  - {data: cifar100, model: swin_s, method: trades+reit, published: [53.71, 27.98, 27.33, 26.71, 20.37, 53.89, 25.94]}
+  - {data: cifar100, model: swin_t, method: nat, published: [77.16, 4.22, 0.03, 0.00, 4.60, 30.39, 0.00]}
+  - {data: cifar100, model: swin_t, method: nat+reit, published: [76.03, 4.13, 0.06, 0.00, 28.78, 63.18, 2.18]}
+  - {data: cifar100, model: swin_t, method: fgsm, published: [43.38, 22.14, 21.58, 21.04, 0.47, 39.25, 17.22]}
+  - {data: cifar100, model: swin_t, method: fgsm+reit, published: [46.21, 22.89, 21.90, 21.20, 17.97, 46.25, 21.04]}
+  - {data: cifar100, model: swin_t, method: pgd, published: [41.08, 20.65, 20.21, 19.92, 0.45, 37.07, 18.59]}
+  - {data: cifar100, model: swin_t, method: pgd+reit, published: [39.59, 21.50, 21.14, 20.70, 14.26, 39.76, 23.38]}
+  - {data: cifar100, model: swin_t, method: trades, published: [50.82, 24.75, 24.33, 23.83, 0.51, 45.58, 19.01]}
+  - {data: cifar100, model: swin_t, method: trades+reit, published: [49.71, 25.96, 24.59, 24.22, 18.01, 47.62, 24.88]}

@@ -1,0 +1,26 @@
+"""Reading a run's metrics.csv."""
+
+import csv
+import io
+from math import isfinite
+from pathlib import Path
+
+from robustvit.specs.errors import InputError, first_line
+
+Curves = dict[str, list[tuple[int, float]]]
+
+
+def read_curves(run: Path) -> Curves:
+    """For each metric, its last finite value in each epoch. Epochs count from 1."""
+    path = run / "metrics.csv"
+    values: dict[str, dict[int, float]] = {}
+    try:
+        # A run that is under way can have half of a last line.
+        for row in csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig").rpartition("\n")[0])):
+            epoch = int(float(row.pop("epoch"))) + 1
+            for name, text in row.items():
+                if text and isfinite(float(text)):
+                    values.setdefault(name, {})[epoch] = float(text)
+    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+        raise InputError(f"{path} is missing or damaged: {first_line(error)}") from error
+    return {name: list(by_epoch.items()) for name, by_epoch in values.items()}

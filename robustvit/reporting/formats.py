@@ -1,0 +1,194 @@
+"""A table as text for the terminal, Markdown, CSV and LaTeX. Whatever a name holds, it stays text in each."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.text import Text
+
+from robustvit.reporting.charts import chart_png
+from robustvit.reporting.tables import SUFFIX, Cell, Row, Table, Unit, table_json
+from robustvit.specs.files import atomic_path, write_text
+
+_NUMBER: dict[Unit, str] = {"percent": ".2f", "number": ".4f", "count": ",.0f"}
+_LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # After the line break that ends a row, these two would be read as its arguments.
+    "[": "{[}",
+    "*": "{*}",
+}
+
+
+class Worded(NamedTuple):
+    """A cell in words. Each part is empty where there is nothing to say."""
+
+    value: str
+    interval: str
+    published: str
+    sources: tuple[str, ...]
+
+    @property
+    def parts(self) -> list[str]:
+        return [part for part in (self.value, self.interval, self.published) if part]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows in words, under a caption that gives their images and threat model."""
+
+    caption: str
+    labels: list[str]
+    columns: list[str]
+    rows: list[tuple[tuple[str, ...], list[Worded]]]
+
+
+def worded_blocks(table: Table) -> list[Block]:
+    return [_block(table, rows) for rows in table.blocks()]
+
+
+def _block(table: Table, rows: list[Row]) -> Block:
+    names = [name for name in table.columns if any(name in row.cells for row in rows)]
+    measured = [(name, cell.ours) for row in rows for name, cell in row.cells.items() if cell.ours]
+    threats = {name: ours.threat for name, ours in measured if ours.threat}
+    counts = sorted({ours.samples for _, ours in measured if ours.samples})
+    caption = [rows[0].labels[0], counts and " to ".join(f"{n:,}" for n in sorted({counts[0], counts[-1]})) + " images"]
+    if len(set(threats.values())) == 1:
+        caption, threats = [*caption, threats.popitem()[1]], {}
+    shown = [at for at in range(1, len(table.labels)) if any(row.labels[at] for row in rows)]
+    return Block(
+        ", ".join(str(part) for part in caption if part),
+        [table.labels[at] for at in shown],
+        [_with_threat(name, threats.get(name)) for name in names],
+        [
+            (tuple(row.labels[at] for at in shown), [_word(table, name, row.cells.get(name, Cell())) for name in names])
+            for row in rows
+        ],
+    )
+
+
+def _with_threat(column: str, threat: str | None) -> str:
+    # A column's name may already give the eps that tells it from its neighbour.
+    return f"{re.sub(r' at [0-9/]+$', '', column)} ({threat})" if threat else column
+
+
+def _word(table: Table, column: str, cell: Cell) -> Worded:
+    number = _NUMBER[table.columns[column]]
+    published = "" if cell.published is None else f"published {cell.published:{number}}"
+    if (difference := table.difference(cell)) is not None:
+        published += f" ({difference:+{number}})"
+    if cell.ours is None:
+        return Worded("", "", published, ())
+    interval = "[{:.1f}, {:.1f}]".format(*cell.ours.interval) if cell.ours.interval else ""
+    return Worded(f"{cell.ours.value:{number}}", interval, published, cell.sources)
+
+
+def print_table(table: Table) -> None:
+    console = Console()
+    console.print(Text(f"\n{table.heading}", "bold"))
+    for block in worded_blocks(table):
+        grid = rich.table.Table(title=Text(block.caption), box=box.SIMPLE_HEAD, title_justify="left", show_lines=True)
+        for name in (*block.labels, *block.columns):
+            grid.add_column(Text(name), justify="right" if name in block.columns else "left", overflow="fold")
+        for labels, cells in block.rows:
+            grid.add_row(*map(Text, labels), *(Text("\n".join(cell.parts)) for cell in cells))
+        # A log file has no edge to fold at.
+        (console if console.is_terminal else Console(width=1000)).print(grid)
+    for note in table.notes:
+        console.print(Text(note), soft_wrap=True)
+
+
+def markdown(table: Table) -> str:
+    def text(plain: str) -> str:
+        return re.sub(r"[\\`*<>|&$~]|\B_|_\B|\](?=[(\[])", r"\\\g<0>", " ".join(plain.split()))
+
+    lines = [f"# {text(table.heading)}"]
+    for block in worded_blocks(table):
+        grid = [[*map(text, block.labels), *map(text, block.columns)]]
+        grid.append(["---"] * len(block.labels) + ["--:"] * len(block.columns))
+        grid += [[*map(text, labels), *(" ".join(cell.parts) for cell in cells)] for labels, cells in block.rows]
+        lines += ["", text(block.caption), "", *(f"| {' | '.join(line)} |" for line in grid)]
+    return "\n".join([*lines, "", *(f"- {text(note)}" for note in table.notes), ""])
+
+
+def latex(table: Table) -> str:
+    """Floats to include in a document that loads booktabs and graphicx."""
+
+    def text(plain: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in " ".join(plain.split()))
+
+    def stacked(top: str, bottom: str) -> str:
+        return rf"\shortstack[r]{{{top}\strut\\\scriptsize {bottom}}}" if bottom else top
+
+    lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {' '.join(note.split())}" for note in table.notes)]
+    for block in worded_blocks(table):
+        grid = [
+            [*map(text, labels), *(stacked(f"{cell.value} {text(cell.interval)}", cell.published) for cell in cells)]
+            for labels, cells in block.rows
+        ]
+        # A float cannot break across pages.
+        for first in range(0, len(grid), 16):
+            lines += [
+                r"\begin{table}[htbp]\centering\small",
+                rf"\caption{{{text(table.heading)}. {text(block.caption)}}}",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+                rf"\begin{{tabular}}{{{'l' * len(block.labels)}{'r' * len(block.columns)}}}\toprule",
+                " & ".join(map(text, [*block.labels, *block.columns])) + r" \\\midrule",
+                *(" & ".join(line) + r" \\" for line in grid[first : first + 16]),
+                r"\bottomrule\end{tabular}}",
+                r"\end{table}",
+            ]
+    return "\n".join(lines) + "\n"
+
+
+def records(table: Table) -> tuple[list[str], list[list[Any]]]:
+    """A header, and rows of plain values with None for none. A column is repeated for each of its threat models."""
+    entries: list[dict[str, Any]] = []
+    for rows in table.blocks():
+        threats = {name: cell.ours.threat for row in rows for name, cell in row.cells.items() if cell.ours}
+        for row in rows:
+            entry: dict[str, Any] = {"scale": table.scale} if table.scale else {}
+            entry |= zip(table.labels, row.labels, strict=True)
+            for name, cell in row.cells.items():
+                title, ours = _with_threat(name, threats.get(name)), cell.ours
+                low, high = ours.interval if ours and ours.interval else (None, None)
+                more = {"low": low, "high": high, "images": ours and ours.samples, "published": cell.published}
+                more["difference"] = table.difference(cell)
+                entry[title] = ours and ours.value
+                entry |= {f"{title} {part}": value for part, value in more.items() if value is not None}
+            entries.append(entry)
+    header = list(dict.fromkeys(key for entry in entries for key in entry))
+    return header, [[entry.get(key) for key in header] for entry in entries]
+
+
+def spreadsheet(table: Table) -> str:
+    def inert(value: Any) -> Any:
+        if isinstance(value, float):
+            return round(value, 6)
+        # A spreadsheet would run these as formulas.
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    header, rows = records(table)
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in (header, *rows))
+    return text.getvalue()
+
+
+def write_table(folder: Path, table: Table) -> None:
+    """Write NAME.md, .csv and .tex, NAME.png if it has charts, and the file that the page reads."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for suffix, render in {".md": markdown, ".csv": spreadsheet, ".tex": latex, SUFFIX: table_json}.items():
+        write_text(folder / f"{table.name}{suffix}", render(table))
+    if table.charts:
+        with atomic_path(folder / f"{table.name}.png") as scratch:
+            scratch.write_bytes(chart_png(table.charts, table.heading))

@@ -1,0 +1,126 @@
+"""A table or figure with its values filled in, and the file that holds it."""
+
+from dataclasses import dataclass, field, replace
+from math import hypot
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from robustvit.results.report import Interval, wilson_interval
+from robustvit.specs.errors import InputError
+
+FORMAT = 1
+SUFFIX = ".table.json"
+Unit = Literal["percent", "number", "count"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A value, its 95% interval, the images behind it, and its threat model if anything was attacked."""
+
+    value: float
+    interval: Interval | None = None
+    samples: int | None = None
+    threat: str | None = None
+
+    @classmethod
+    def share(cls, fraction: float, samples: int, threat: str | None = None) -> "Measured":
+        """An accuracy or an error rate, in per cent."""
+        low, high = wilson_interval(fraction, samples)
+        return cls(100 * fraction, (100 * low, 100 * high), samples, threat)
+
+    def minus(self, other: "Measured") -> "Measured":
+        """With Newcombe's interval. It takes the two as independent, and so errs on the wide side for shared images."""
+        assert self.interval is not None
+        assert other.interval is not None
+        if self.threat != other.threat:
+            raise InputError(f"a figure under {other.threat} cannot be subtracted from one under {self.threat}")
+        value = self.value - other.value
+        below = hypot(self.value - self.interval[0], other.interval[1] - other.value)
+        above = hypot(self.interval[1] - self.value, other.value - other.interval[0])
+        return replace(self, value=value, interval=(value - below, value + above))
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`sources` are the folders that `ours` was read from, relative to the table's file."""
+
+    ours: Measured | None = None
+    published: float | None = None
+    sources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    labels: tuple[str, ...]
+    cells: dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Each series is a list of (x, y). Bars have names for x."""
+
+    title: str
+    kind: Literal["lines", "bars", "points"]
+    x_label: str
+    y_label: str
+    series: dict[str, list[tuple[float | str, float]]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`labels` head the columns that name a row. Rows with different first labels are never set side by side."""
+
+    name: str
+    title: str
+    scale: str | None
+    labels: tuple[str, ...]
+    columns: dict[str, Unit]
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    format: Literal[1] = 1
+
+    @property
+    def heading(self) -> str:
+        return self.title if self.scale is None else f"{self.title} ({self.scale} scale)"
+
+    def difference(self, cell: Cell) -> float | None:
+        """Ours less the published value. Only the printed recipe can be compared with it."""
+        if self.scale != "paper" or cell.ours is None or cell.published is None:
+            return None
+        return cell.ours.value - cell.published
+
+    def blocks(self) -> list[list[Row]]:
+        """The rows in groups, within which each column has one threat model."""
+        groups: list[tuple[dict[str | None, str | None], list[Row]]] = []
+        for row in self.rows:
+            traits: dict[str | None, str | None] = {None: row.labels[0]}
+            traits |= {name: cell.ours.threat for name, cell in row.cells.items() if cell.ours}
+            for known, rows in groups:
+                if all(known.get(key, value) == value for key, value in traits.items()):
+                    known |= traits
+                    rows.append(row)
+                    break
+            else:
+                groups.append((traits, [row]))
+        return [rows for _, rows in groups]
+
+
+_STORED = TypeAdapter(Table)
+
+
+def table_json(table: Table) -> str:
+    return _STORED.dump_json(table).decode() + "\n"
+
+
+def read_table(path: Path) -> Table:
+    try:
+        return _STORED.validate_json(path.read_bytes())
+    except ValidationError as error:
+        if versions := [fault["input"] for fault in error.errors() if fault["loc"] == ("format",)]:
+            raise InputError(
+                f"{path} has format {versions[0]}, and this robustvit reads {FORMAT}: upgrade it"
+            ) from None
+        raise InputError(f"{path} is damaged, or was not written by robustvit") from error

@@ -1,0 +1,229 @@
+"""The kinds of job. A job's folder is named by a hash of what it computes, so tables share it and find it again."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import stdev
+from typing import Any, NamedTuple
+
+import torch
+import yaml
+
+from robustvit.config.settings import Settings
+from robustvit.evaluation.choices import DataChoice, ModelChoice
+from robustvit.evaluation.job import evaluate_into
+from robustvit.models.build import build, timm_spec
+from robustvit.models.checkpoint import BEST, LAST, read_checkpoint
+from robustvit.reporting.curves import read_curves
+from robustvit.reporting.tables import Measured
+from robustvit.reproduction.stand_ins import shifted_stand_ins
+from robustvit.results.report import Report
+from robustvit.results.store import REPORT, read_report
+from robustvit.specs.errors import InputError
+from robustvit.specs.files import write_text
+from robustvit.specs.fraction import Fraction
+from robustvit.specs.threat import ThreatModel
+from robustvit.training.config import read_config
+from robustvit.training.folder import CONFIG
+from robustvit.training.run import fit
+
+FORMAT = 1
+FINISHED, SUITE = "finished.json", "suite.yaml"
+Figures = dict[str, Measured]
+
+
+class Images(NamedTuple):
+    """Images that a job reads. `part` is train, test, corruptions or shift."""
+
+    name: str
+    part: str
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(ABC):
+    """`after` is the training whose best checkpoint the job needs."""
+
+    folder: Path
+    title: str
+    after: "Training | None" = None
+    images: tuple[Images, ...] = ()
+
+    @abstractmethod
+    def run(self) -> None:
+        """Do the work, or go on with it."""
+
+    @abstractmethod
+    def figures(self) -> Figures | None:
+        """The results by name, or None if the job is not finished. A damaged result raises InputError."""
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def _finish(self, **results: Any) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_text(self.folder / FINISHED, json.dumps({"format": FORMAT, **results}) + "\n")
+
+    def _finished(self, key: str) -> Any:
+        path = self.folder / FINISHED
+        if not path.exists():
+            return None
+        try:
+            stored = json.loads(path.read_bytes())
+            version, result = stored["format"], stored[key] if stored["format"] == FORMAT else None
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged") from error
+        if version != FORMAT:
+            raise InputError(f"{path} has format {version}, and this robustvit reads {FORMAT}: upgrade it")
+        return result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Job):
+    """`settings` say what is computed, and `local` where and how, which is no part of the job's identity."""
+
+    settings: dict[str, Any]
+    local: dict[str, Any] = field(default_factory=dict)
+
+    def flags(self) -> list[tuple[str, Any]]:
+        start = {"model.pretrained": str((self.after.folder / BEST).absolute())} if self.after else {}
+        return [*self.settings.items(), *self.local.items(), *start.items()]
+
+    def run(self) -> None:
+        config = read_config(Settings(flags=self.flags()))
+        fit(config, self.folder, resume=self.folder / LAST)
+        self._finish(metrics=sorted(read_curves(self.folder)))
+
+    def figures(self) -> Figures | None:
+        """Each metric's last value, and as `highest NAME` and `lowest NAME`, its extremes over the epochs."""
+        if (metrics := self._finished("metrics")) is None:
+            return None
+        curves = read_curves(self.folder)
+        if sorted(curves) != metrics:
+            raise InputError(f"{self.folder / 'metrics.csv'} is damaged: it has lost metrics")
+        threat = self._threat()
+        figures = {}
+        for name, points in curves.items():
+            values, attacked = [value for _, value in points], threat if "robust" in name else None
+            images = int(curves["val/images"][-1][1]) if name.startswith("val/") else None
+            for prefix, value in {"": values[-1], "highest ": max(values), "lowest ": min(values)}.items():
+                figures[prefix + name] = (
+                    Measured.share(value, images, attacked)
+                    if images and name.endswith("accuracy")
+                    else Measured(value, None, images, attacked)
+                )
+        return figures
+
+    def check_checkpoints(self) -> None:
+        """Raise InputError unless the checkpoint to go on from, or once finished the one to hand on, can be read."""
+        finished = (self.folder / FINISHED).exists()
+        if finished or (self.folder / LAST).exists():
+            read_checkpoint(self.folder / (BEST if finished else LAST))
+
+    def _threat(self) -> str:
+        try:
+            config = yaml.safe_load((self.folder / CONFIG).read_bytes())
+            objective = config["objective"]
+            return str(ThreatModel(objective["norm"], objective["eps"], config["data"]["size"]))
+        except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
+            raise InputError(f"{self.folder / CONFIG} is missing or damaged") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Job):
+    """A suite on the checkpoint of `after`, or else on the published weights of `model`."""
+
+    model: str
+    suite: dict[str, Any]
+    options: dict[str, Any]
+    root: str | None
+    stand_ins: bool
+    batch_size: int
+
+    def run(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_text(self.folder / SUITE, yaml.safe_dump(self.suite, sort_keys=False))
+        name, part = self.images[-1]
+        root = self.root
+        if self.stand_ins and part != "test":
+            root = str(shifted_stand_ins(self.folder / "stand-ins", part))
+        evaluate_into(
+            self.after and self.after.folder / BEST,
+            self.folder,
+            model=ModelChoice(None if self.after else self.model),
+            # Tiny-ImageNet's own stand-ins serve as the clean images of the corrupted ones.
+            data=DataChoice(name, self.root if part == "corruptions" else root),
+            shifted_root=root,
+            suite=str(self.folder / SUITE),
+            batch_size=self.batch_size,
+            **self.options | {"eps": Fraction(self.options["eps"])},
+        )
+
+    def figures(self) -> Figures | None:
+        if not (self.folder / REPORT).exists():
+            return None
+        report = read_report(self.folder)
+        try:
+            return _attack_figures(report) if report.threat else _error_figures(report)
+        except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+            raise InputError(f"{self.folder / REPORT} is damaged") from error
+
+    def warnings(self) -> list[str]:
+        return read_report(self.folder).warnings
+
+
+def _attack_figures(report: Report) -> Figures:
+    assert report.robust_accuracy is not None
+    threat = str(report.threat)
+    figures = {
+        "clean": Measured.share(report.clean_accuracy, report.samples),
+        "robust": Measured.share(report.robust_accuracy, report.samples, threat),
+    }
+    for name, accuracy in report.attacks.items():
+        details, attacked = report.attack_details[name], None if name == "clean" else threat
+        figures[name] = Measured.share(accuracy, details["samples"], attacked)
+        deviation = stdev(details["repeats"]) if len(details["repeats"]) > 1 else 0.0
+        figures[f"{name} deviation"] = Measured(100 * deviation, None, details["samples"], attacked)
+    return figures
+
+
+def _error_figures(report: Report) -> Figures:
+    """Clean error, error and their difference for each shifted set, each corruption, and the corruptions' mean."""
+
+    def error_on(name: str) -> Measured:
+        return Measured.share(report.sets[name]["error"], report.sets[name]["samples"])
+
+    if "corruptions" in report.summary:
+        errors = report.summary["corruptions"] | {"Tiny-ImageNet-C": report.summary["mean_error"]}
+        # Every corruption and severity shows the same pictures, so the interval counts each picture once.
+        pairs = {name: (error_on("clean"), Measured.share(error, report.samples)) for name, error in errors.items()}
+    else:
+        pairs = {
+            name: (error_on(f"{name}/clean" if f"{name}/clean" in report.sets else "clean"), error_on(name))
+            for name, summary in report.summary.items()
+            if summary["clean_error"] is not None
+        }
+    figures = {}
+    for name, (clean, error) in pairs.items():
+        figures |= {f"{name} clean": clean, f"{name} error": error, f"{name} difference": error.minus(clean)}
+    return figures
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParameterCount(Job):
+    """Of a timm model as published, with its own head."""
+
+    model: str
+
+    def run(self) -> None:
+        with torch.device("meta"):
+            self._finish(parameters=sum(weight.numel() for weight in build(timm_spec(self.model)).parameters()))
+
+    def figures(self) -> Figures | None:
+        count = self._finished("parameters")
+        return None if count is None else {"parameters": Measured(count)}

@@ -1,0 +1,152 @@
+"""The files in configs/tables and configs/scales."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator
+
+from robustvit.config.bundle import BUNDLE
+from robustvit.config.files import read_with_includes
+from robustvit.reporting.tables import Unit
+from robustvit.specs.errors import InputError
+
+CONFIGS = BUNDLE / "configs"
+ScaleName = Literal["paper", "pocket", "smoke"]
+Labels = tuple[str, str, str]
+Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+class _Entry(BaseModel, frozen=True, extra="forbid"):
+    pass
+
+
+class Patterns(_Entry, frozen=True):
+    """Shell patterns for a cell's labels."""
+
+    data: Names = ["*"]
+    model: Names = ["*"]
+    method: Names = ["*"]
+    column: Names = ["*"]
+
+    def matches(self, labels: Labels, column: str = "") -> bool:
+        pairs = zip((*labels, column), (self.data, self.model, self.method, self.column), strict=True)
+        return all(any(fnmatchcase(label, pattern) for pattern in patterns) for label, patterns in pairs)
+
+
+class Rule(Patterns, frozen=True):
+    """What goes into each cell that matches. `config` and `set` add up, and otherwise the last rule wins.
+
+    Attributes:
+        config: Files under configs/, without their suffix. {model} stands for the row's model.
+        set: Dotted overrides, as for `fit`.
+        job: What yields the cell's figure.
+        trained: False evaluates the model's published weights.
+        suite, eps, repeats, reit: As for `evaluate`.
+        read: The figure's name among the job's. {method} stands for the row's method.
+    """
+
+    config: Names = []
+    set: dict[str, Any] = {}
+    job: Literal["evaluation", "training", "parameters"] = "evaluation"
+    trained: bool = True
+    suite: str = ""
+    eps: str = "8/255"
+    repeats: int = 1
+    reit: dict[str, Any] = {}
+    read: str = ""
+
+
+class Column(Rule, frozen=True):
+    """A rule that comes after all others. With `minus`, the cell of that method's row is subtracted."""
+
+    name: str
+    unit: Unit = "percent"
+    minus: str | None = None
+
+
+class Panel(Patterns, frozen=True):
+    """A chart of the rows that match: a metric by epoch, or one column as bars."""
+
+    title: str
+    y_label: str
+    curve: str | None = None
+    bars: str | None = None
+
+
+class Rows(_Entry, frozen=True):
+    """A row for each combination of labels. `published` follows the order of the columns."""
+
+    data: Names = [""]
+    model: Names
+    method: Names = [""]
+    published: list[float | None] = []
+
+
+class Layout(_Entry, frozen=True):
+    """One of the papers' tables or figures."""
+
+    title: str
+    notes: list[str] = []
+    rules: list[Rule]
+    columns: list[Column]
+    panels: list[Panel] = []
+    rows: list[Rows]
+
+    def each_row(self) -> Iterator[tuple[Labels, list[float | None]]]:
+        for rows in self.rows:
+            for labels in product(rows.data, rows.model, rows.method):
+                yield labels, rows.published + [None] * (len(self.columns) - len(rows.published))
+
+
+class Scale(_Entry, frozen=True):
+    """How far the papers' recipes are cut down.
+
+    Attributes:
+        rules: Applied to each training after the table's.
+        starts: A model that matches starts from a checkpoint that these rules train, in place of published weights.
+        published_weights: False trains even the models that the paper takes as they are.
+        most_steps: Caps every attack's steps, and an evaluation's draws and queries.
+    """
+
+    name: ScaleName
+    note: str
+    samples: int | None = None
+    batch_size: int = 128
+    most_steps: int | None = None
+    published_weights: bool = True
+    rules: list[Rule] = []
+    starts: list[Rule] = []
+
+
+def read_layout(name: str) -> Layout:
+    return Layout.model_validate(_merged(CONFIGS / "tables" / f"{name}.yaml"))
+
+
+def read_scale(name: ScaleName) -> Scale:
+    return Scale.model_validate({"name": name, **_merged(CONFIGS / "scales" / f"{name}.yaml")})
+
+
+def _merged(path: Path) -> dict[str, Any]:
+    """An included file's rules come first."""
+    contents = [content for _, content in read_with_includes([path])]
+    return contents[-1] | {"rules": [rule for content in contents for rule in content.get("rules", [])]}
+
+
+def table_names(asked: list[str]) -> list[str]:
+    """The tables and figures that these names stand for. A paper's name stands for all of its own.
+
+    >>> table_names(["ReiT-Table4", "reit"])[:3]
+    ['reit-table4', 'reit-table1', 'reit-table2']
+    """
+    files = (path.stem for path in (CONFIGS / "tables").glob("*.yaml"))
+    known = sorted(files, key=lambda name: ("figure" in name, not name.startswith("reit"), len(name), name))
+    names = []
+    for word in asked:
+        found = [name for name in known if word.lower().replace("_", "-") in (name, name.partition("-")[0])]
+        if not found:
+            raise InputError(f"there is no table {word!r}: choose reit, lightweight, or any of {', '.join(known)}")
+        names += found
+    return list(dict.fromkeys(names))

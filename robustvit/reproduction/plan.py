@@ -1,0 +1,143 @@
+"""From a table's cells to the jobs behind them."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from robustvit.config.files import read_yaml
+from robustvit.config.settings import Settings
+from robustvit.reproduction.jobs import Evaluation, Images, Job, ParameterCount, Training, fingerprint
+from robustvit.reproduction.layouts import CONFIGS, Column, Labels, Layout, Rule, Scale
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    """The figure `read` of the first job, less that of the second if there is one."""
+
+    jobs: tuple[Job, ...]
+    read: tuple[str, ...]
+    published: float | None
+
+
+PlannedRows = dict[Labels, dict[str, PlannedCell]]
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Places jobs under `folder`. `root` holds the data sets, and `local` is passed on to each training."""
+
+    scale: Scale
+    folder: Path
+    root: str | None = None
+    local: dict[str, Any] = field(default_factory=dict)
+
+    def plan(self, layout: Layout) -> PlannedRows:
+        rows: PlannedRows = {}
+        for labels, published in layout.each_row():
+            rows[labels] = {}
+            for column, value in zip(layout.columns, published, strict=True):
+                if column.matches(labels) and column.minus != labels[2]:
+                    terms = [labels, (*labels[:2], column.minus)] if column.minus else [labels]
+                    jobs, read = zip(*(self._job(layout, term, column) for term in terms), strict=True)
+                    rows[labels][column.name] = PlannedCell(jobs, read, value)
+        return rows
+
+    @property
+    def stand_ins(self) -> bool:
+        return self.scale.name == "smoke" and self.root is None
+
+    def _job(self, layout: Layout, labels: Labels, column: Column) -> tuple[Job, str]:
+        rules = [rule for rule in (*layout.rules, column) if rule.matches(labels, column.name)]
+        last = Rule.model_construct(**{key: getattr(rule, key) for rule in rules for key in rule.model_fields_set})
+        read, title = last.read.format(method=labels[2]), " ".join(filter(None, labels))
+        model = _settings(rules, labels)["model"]["name"]
+        if last.job == "parameters":
+            return ParameterCount(folder=self.folder / "parameters" / model, title=f"count {title}", model=model), read
+
+        trained = last.trained or not self.scale.published_weights
+        rules += [rule for rule in self.scale.rules if rule.matches(labels)]
+        training = self._training(rules, labels, title, self._start(labels)) if trained else None
+        if last.job == "training":
+            assert training is not None
+            return training, read
+
+        suite = _capped(_suite(last.suite), self.scale.most_steps)
+        if suite != _suite(last.suite):
+            suite["name"] += f"-{self.scale.name}"
+        options = {"eps": last.eps, "samples": self.scale.samples, "reit": last.reit}
+        options["repeats"] = _capped(last.repeats, self.scale.most_steps, "steps")
+        home = training.folder if training else self.folder / "runs" / f"{labels[0]}-{model}"
+        return Evaluation(
+            folder=home / f"{last.suite}-{fingerprint(suite, options)}",
+            title=f"evaluate {title}: suite {last.suite}" + (f" at {last.eps}" if "attacks" in suite else ""),
+            after=training,
+            images=tuple(Images(labels[0], part) for part in dict.fromkeys(["test", suite.get("images", "test")])),
+            model=model,
+            suite=suite,
+            options=options,
+            root=self.root,
+            stand_ins=self.stand_ins,
+            batch_size=self.scale.batch_size,
+        ), read
+
+    def _start(self, labels: Labels) -> Training | None:
+        rules = [rule for rule in self.scale.starts if rule.matches(labels)]
+        return self._training(rules, labels, f"{labels[0]} {labels[1]}, the NAT start", None) if rules else None
+
+    def _training(self, rules: list[Rule], labels: Labels, title: str, start: Training | None) -> Training:
+        settings = _settings(rules, labels)
+        settings["objective"] = _capped(settings["objective"], self.scale.most_steps)
+        settings["data"] |= {"name": labels[0], "stand_ins": self.stand_ins}
+        words = [labels[0], settings["model"]["name"].partition("_patch")[0].partition(".")[0]]
+        words += [settings["objective"]["class_path"], *(key for key in ("reit", "ard_prm") if key in settings)]
+        return Training(
+            folder=self.folder / "runs" / "-".join([*words, fingerprint(settings, start and start.folder.name)]),
+            title=f"train {title}",
+            after=start,
+            images=(Images(labels[0], "train"), Images(labels[0], "test")),
+            settings=settings,
+            # On several devices Lightning would start this whole command again for each of them.
+            local={"data.root": self.root, "trainer.devices": 1, **self.local},
+        )
+
+
+def _settings(rules: list[Rule], labels: Labels) -> dict[str, Any]:
+    files = tuple(name.format(model=labels[1]) for rule in rules for name in rule.config)
+    flags = [*deepcopy(_read_files(files)).items(), *(item for rule in rules for item in rule.set.items())]
+    return {key: value for key, value in Settings(flags=flags).values.items() if value is not None}
+
+
+@cache
+def _read_files(names: tuple[str, ...]) -> dict[str, Any]:
+    return Settings([CONFIGS / f"{name}.yaml" for name in names]).values
+
+
+@cache
+def _suite(name: str) -> dict[str, Any]:
+    return read_yaml(CONFIGS / "suites" / f"{name}.yaml")
+
+
+def _capped(plain: Any, most: int | None, key: str = "") -> Any:
+    """A copy with no count of steps, draws, queries or rivals above `most`."""
+    if isinstance(plain, dict):
+        return {name: _capped(value, most, name) for name, value in plain.items()}
+    if isinstance(plain, list):
+        return [_capped(item, most) for item in plain]
+    return min(plain, most) if most and key in ("steps", "draws", "queries", "rivals") else plain
+
+
+def in_order(jobs: Iterable[Job]) -> list[Job]:
+    """The jobs and those that they need, once each. Trainings come first, so that few jobs ever wait."""
+    found: dict[Path, Job] = {}
+
+    def add(job: Job) -> None:
+        if job.after:
+            add(job.after)
+        found.setdefault(job.folder, job)
+
+    for job in jobs:
+        add(job)
+    return sorted(found.values(), key=lambda job: (not isinstance(job, Training), job.after is not None))
