@@ -10,9 +10,13 @@ attacks:
       - {name: margin, loss: margin, steps: 5}
       - {name: targeted, loss: targeted, steps: 3, rivals: 100}
       - {name: targeted, loss: targeted, steps: 12, within: 0.5}
-      - {name: cross-entropy, loss: cross_entropy, steps: 20, within: 0.1, start: random}
-      - {name: restarts, loss: targeted, steps: 30, within: 0.1, start: random}
-      - {name: restarts, loss: targeted, steps: 100, within: 0.03, start: random}
+      - {name: targeted, loss: targeted, steps: 15, within: 0.25, start: random}
+      - {name: cross-entropy, loss: cross_entropy, steps: 20, within: 0.05, start: random}
+      - {name: restarts, loss: targeted, steps: 60, within: 0.04, start: random}
+      - {name: restarts, loss: targeted, steps: 20, within: 0.02, start: random}
+      - {name: restarts, loss: targeted, steps: 20, within: 0.01, start: random}
+      - {name: restarts, loss: targeted, steps: 20, within: 0.01, start: random}
+      - {name: restarts, loss: margin, steps: 40, within: 0.01, start: worst, first_step: 0.5}
     random_rounds:
       - {name: cross-entropy, loss: cross_entropy, steps: 10, draws: 2}
       - {name: noise off, loss: margin, steps: 10, noise: "off"}

@@ -46,8 +46,9 @@ def inner_network(model: nn.Module, images: Tensor) -> Tensor:
         if entered:
             return None
         entered, (seen, *others) = True, inputs
-        path = F.interpolate(images, seen.shape[2:], mode="bilinear") if seen.ndim == 4 else images.reshape(seen.shape)
+        # The model may have switched gradients off.
         torch.set_grad_enabled(images.requires_grad)
+        path = F.interpolate(images, seen.shape[2:], mode="bilinear") if seen.ndim == 4 else images.reshape(seen.shape)
         return (seen.detach() + (path - path.detach()), *others)
 
     with ExitStack() as hooks, torch.set_grad_enabled(torch.is_grad_enabled()):
@@ -55,7 +56,7 @@ def inner_network(model: nn.Module, images: Tensor) -> Tensor:
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 hooks.enter_context(layer.register_forward_pre_hook(enter))
                 hooks.enter_context(layer.register_forward_hook(lambda _, __, output: outputs.insert(0, output)))
-        model(images)
+        model(images.detach().clone())
     if not outputs:
         raise RuntimeError("the model calls no linear or convolutional layer")
     return outputs[0].flatten(1)

@@ -22,8 +22,10 @@ LOSSES = {"margin": margin, "targeted": targeted_margin, "cross_entropy": cross_
 SURROGATES = {"pass-through": surrogates.passing_through, "transfer": surrogates.inner_network}
 # AutoAttack stops at nine rivals. Further ones are tried if some rival has gained this share of what they need.
 SURE_RIVALS, FAR_RIVAL_SHARE = 9, 0.75
-# If the last round breaks more than this share of the images, and more than one, the attack has not converged.
-LATE_SHARE = 0.005
+# While the last stage breaks more than this share of the images, and more than one, it runs again at twice the length.
+LATE_SHARE, DOUBLINGS = 0.002, 2
+# On a smooth model, a longer round adds less than this share to a shorter one's gain, nine times in ten.
+SMOOTH_GROWTH, WIDEST_REACH = 0.03, 4.0
 
 
 def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
@@ -31,13 +33,18 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
     subject = arena.subject
     rounds = plan.random_rounds if subject.random else plan.rounds
     ladder = Ladder(arena, subject)
-    for name, stage in groupby(rounds, lambda each: each.name):
-        for each in stage:
-            open_before = int(arena.open.sum())
-            ladder.run(each, name)
+    stages = [(name, list(stage)) for name, stage in groupby(rounds, lambda each: each.name)]
+    for name, stage in stages[:-1]:
+        ladder.run_all(stage, name)
         yield name
-    if not subject.random and open_before - arena.open.sum() > max(1, LATE_SHARE * len(arena.images)):
+    name, stage = stages[-1]
+    for doubling in range(DOUBLINGS + 1):
+        broken = ladder.run_all([each.model_copy(update={"steps": each.steps << doubling}) for each in stage], name)
+        if subject.random or broken <= max(1, LATE_SHARE * len(arena.images)):
+            break
+    else:
         arena.findings.add("not converged")
+    yield name
     arena.findings |= challenge_survivors(arena)
 
     if arena.findings & MASKING and arena.open.any():
@@ -47,9 +54,7 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
             if subject.can_differentiate(call, arena.images):
                 ladder = Ladder(arena, subject.through(call))
                 repaired |= not inspect_gradients(ladder.model, arena)
-                for each in rounds:
-                    if each.noise == "drawn":
-                        ladder.run(each, name)
+                ladder.run_all([each for each in rounds if each.noise == "drawn"], name)
             yield name
         # With sound gradients back in hand, random search is only a second opinion.
         _search(arena, max(1, plan.queries // 10) if repaired else plan.queries)
@@ -67,8 +72,15 @@ class Ladder:
             logits = torch.cat([model(batch) for batch in arena.images.split(arena.subject.batch_size)])
         self.clean = leads(logits, arena.labels)
         self.nearest = self.clean.clone()
-        # The share by which the latest selective round outdid the ones before, at the 90th percentile.
-        self.growth = 0.0
+        # Multiplies each round's `within`. It grows on a rugged model, where short rounds predict long ones badly.
+        self.reach = 1.0
+
+    def run_all(self, rounds: list[Round], name: str) -> int:
+        """Run the rounds in turn, and count the images that they break."""
+        open_before = self.arena.open.sum()
+        for each in rounds:
+            self.run(each, name)
+        return int(open_before - self.arena.open.sum())
 
     def run(self, plan: Round, name: str) -> None:
         """Attack each promising image, and offer the arena the best that comes of it."""
@@ -97,18 +109,16 @@ class Ladder:
 
         index = margins.isfinite().nonzero().squeeze(1)
         arena.offer(name, examples[index], index)
-        if plan.within is not None and attacked.any():
+        if plan.within is not None and attacked.any() and not arena.subject.random:
             growth = ((self.nearest - before) / (before - self.clean))[attacked]
-            self.growth = growth.nan_to_num(0).quantile(0.9).item()
+            self.reach = min(max(self.reach, growth.nan_to_num(0).quantile(0.9).item() / SMOOTH_GROWTH), WIDEST_REACH)
 
     def _promising(self, plan: Round, rank: int, rival: Tensor) -> Tensor:
         clean, nearest = (each.gather(1, rival[:, None]).squeeze(1) for each in (self.clean, self.nearest))
         if plan.within is None:
             largest_gain = (self.nearest - self.clean).nan_to_num(0).amax(1)
             return (largest_gain >= FAR_RIVAL_SHARE * -clean) | (rank < SURE_RIVALS)
-        # Where more steps are still paying off, as on a rugged model, the net is cast wider.
-        within = max(plan.within, 2 * self.growth)
-        return -nearest - NOISE_DEVIATIONS * self.arena.spread <= within * (nearest - clean)
+        return -nearest - NOISE_DEVIATIONS * self.arena.spread <= plan.within * self.reach * (nearest - clean)
 
     def _climb(self, model: Model, plan: Round, index: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
         arena, threat = self.arena, self.arena.threat

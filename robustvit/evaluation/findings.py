@@ -10,7 +10,9 @@ from robustvit.attacks.margin import climb, margin
 from robustvit.attacks.pgd import Model, ascend, input_gradient
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
+from robustvit.attacks.surrogates import inner_network
 from robustvit.evaluation.arena import Arena
+from robustvit.specs.threat import ThreatModel
 
 ADVICE = {
     "random": "The model is random. Accuracy is the mean over fresh draws that no attack saw.",
@@ -28,11 +30,13 @@ ADVICE = {
     "one step": "One gradient step beat ten, a sign of masked gradients.",
     "huge eps": "Gradient attacks failed even when allowed to repaint the image, a sign of masked gradients.",
     "black box": "Random search beat the gradient attacks, a sign of masked gradients.",
+    "transfer": "Examples made on the network inside the model beat those made on the whole, a sign of masked "
+    "gradients.",
     "not converged": "The longest attacks still broke new images, so more steps might lower the accuracy further.",
     "escalated": "Pass-through-gradient, transfer and black-box attacks were added where the model allowed them. "
     "An attack written for this defence may still do better.",
 }
-MASKING = {"no gradient", "wrong gradient", "one step", "huge eps", "black box", "not converged"}
+MASKING = {"no gradient", "wrong gradient", "one step", "huge eps", "black box", "transfer", "not converged"}
 
 PROBE_IMAGES = 16
 SEARCH_IMAGES, SEARCH_QUERIES = 8, 100
@@ -40,6 +44,8 @@ SEARCH_IMAGES, SEARCH_QUERIES = 8, 100
 SATURATING_MARGIN = 100
 # The measured change of the margin over the predicted one. Curvature alone keeps its median inside this range.
 HONEST_SLOPE = (0.05, 4.0)
+# One attack beats another if it gains this much more margin.
+CLEAR_WIN = 0.05
 
 
 def inspect_outputs(arena: Arena) -> set[str]:
@@ -86,26 +92,28 @@ def challenge_survivors(arena: Arena) -> set[str]:
     def reached(examples: Tensor) -> Tensor:
         return margin(model(examples), labels)
 
-    def ascended(steps: int, step_size: float) -> Tensor:
-        return reached(
-            ascend(model, images, labels, threat, start=images, steps=steps, step_size=step_size, loss=margin)
-        )
+    def plain_steps(steps: int, size: float) -> Tensor:
+        return reached(ascend(model, images, labels, threat, start=images, steps=steps, step_size=size, loss=margin))
 
-    clean, ten_steps = reached(images), ascended(10, threat.eps / 4)
+    def climbed(source: Model, ball: ThreatModel = threat, first_step: float = 2) -> Tensor:
+        count = len(index)
+        found, _ = climb(source, images, labels, ball, start=images, steps=10, batch_size=count, first_step=first_step)
+        return reached(found)
+
+    def beats(challenger: Tensor, holder: Tensor) -> float:
+        return _share(challenger - holder > CLEAR_WIN * (holder - clean).abs() + 1e-3 * clean.abs())
+
+    clean, direct = reached(images), climbed(model)
     repaint = replace(threat, eps=0.5 if threat.norm == "linf" else 0.5 * sqrt(images[0].numel()))
-    repainted, _ = climb(model, images, labels, repaint, start=images, steps=10, batch_size=len(index), first_step=0.5)
     searched = square_search(model, images, labels, threat, SEARCH_QUERIES, stop_early=False)
-    white_box = torch.maximum(reached(arena.worst[index]), ten_steps)
-    arena.offer("black-box", searched, index)
-
-    def beats(challenger: Tensor, holder: Tensor) -> Tensor:
-        return challenger - holder > 0.1 * (holder - clean).abs() + 1e-3 * clean.abs()
-
     signs = {
-        "one step": _share(beats(ascended(1, threat.eps), ten_steps)) > 0.5,
-        "huge eps": _share(reached(repainted) <= 0) > 0.5,
-        "black box": _share(beats(reached(searched), white_box)) > 0.2,
+        "one step": beats(plain_steps(1, threat.eps), plain_steps(10, threat.eps / 4)) > 0.5,
+        "huge eps": _share(climbed(model, repaint, first_step=0.5) <= 0) > 0.5,
+        "black box": beats(reached(searched), torch.maximum(reached(arena.worst[index]), direct)) > 0.2,
+        "transfer": arena.subject.can_differentiate(inner_network, images)
+        and beats(climbed(arena.subject.through(inner_network)), direct) > 0.5,
     }
+    arena.offer("black-box", searched, index)
     return {name for name, seen in signs.items() if seen}
 
 

@@ -6,12 +6,11 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
 from robustvit.attacks.papers import PaperAttack
-from robustvit.config.bundle import find_file
+from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.specs.errors import InputError
 
 FORMAT = 1
-SHIPPED = ("adaptive", "quick", "autoattack", "reit", "lightweight", "corruptions", "shift")
 Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
 
 
@@ -96,9 +95,10 @@ class Suite(_Entry, frozen=True):
 def read_suite(name: str) -> Suite:
     """A shipped suite by its name, or any by its file."""
     is_file = Path(name).suffix in (".yaml", ".yml")
-    if not is_file and name not in SHIPPED:
-        raise InputError(f"there is no suite {name!r}: choose from {', '.join(SHIPPED)}, or give a .yaml file")
-    path = find_file(name if is_file else f"configs/suites/{name}.yaml")
+    shipped = sorted(path.stem for path in BUNDLE.glob("configs/suites/*.yaml"))
+    if not is_file and name not in shipped:
+        raise InputError(f"there is no suite {name!r}: choose from {', '.join(shipped)}, or give a .yaml file")
+    path = find_file(name) if is_file else BUNDLE / "configs" / "suites" / f"{name}.yaml"
     plain = read_yaml(path)
     if isinstance(plain.get("format"), int) and plain["format"] > FORMAT:
         raise InputError(f"{path} has suite format {plain['format']}, and this robustvit reads {FORMAT}: upgrade it")

@@ -1,0 +1,191 @@
+import hashlib
+import json
+import sys
+
+import pytest
+import torch
+from PIL import Image
+
+import robustvit
+from robustvit.bench import attack
+from robustvit.commands import main
+from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.evaluation import job, measure
+from robustvit.models.build import build
+from robustvit.models.checkpoint import Header, write_checkpoint
+from robustvit.results.pictures import read_examples
+from robustvit.results.store import claimed, read_report, read_rows
+from robustvit.specs.data import DataSpec
+from robustvit.specs.model import ModelSpec, ReitSpec
+from robustvit.specs.threat import ThreatModel
+
+TINY = {"img_size": 8, "patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2}
+
+
+def save_run(folder, data=None, reit=None):
+    """A ViT trained for a moment, with a threat model that is not the default."""
+    data = data or DataSpec()
+    dataset = open_dataset(data)
+    spec = ModelSpec("vit_tiny_patch16_224", dataset.class_names, 8, (0.5,) * 3, (0.5,) * 3, TINY, reit=reit)
+    torch.manual_seed(0)
+    model, rows = build(spec), range(min(200, len(dataset.train)))
+    images, labels = dataset.train.read(rows, 8), torch.from_numpy(dataset.train.labels[rows])
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(30):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(images), labels).backward()
+        optimiser.step()
+    folder.mkdir(exist_ok=True)
+    header = Header(spec, ThreatModel("linf", 12 / 255, 8), data, dataset.split, {})
+    write_checkpoint(folder / "best.ckpt", header, {"state_dict": model.state_dict(prefix="classifier.")})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return save_run(tmp_path_factory.mktemp("run"))
+
+
+def evaluate(out, *flags):
+    main(["evaluate", "--suite=quick", "--samples=30", "--device=cpu", f"--out={out}", *map(str, flags)])
+    return read_report(out)
+
+
+def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_path, capsys):
+    report = evaluate(tmp_path, "--checkpoint", run, "--suite=adaptive")
+    printed = capsys.readouterr().out
+    assert "L-inf 12/255 at 8 px" in printed
+    assert f"{report.robust_accuracy:.2%}" in printed
+
+    test = open_test_set(DataSpec()).images.sample(30, 0)
+    direct = robustvit.evaluate(robustvit.load(run), test.read(range(30), 8), test.labels, 12 / 255)
+    assert (report.clean_accuracy, report.attacks) == (direct.clean_accuracy, direct.attacks)
+    assert report.robust_accuracy < report.clean_accuracy
+
+    stored, rows = json.loads((tmp_path / "report.json").read_text()), list(read_rows(tmp_path))
+    assert stored["source"]["checkpoint_sha256"] == hashlib.sha256((run / "best.ckpt").read_bytes()).hexdigest()
+    assert torch.__version__.startswith(stored["versions"]["torch"])
+    assert [row.id for row in rows] == list(test.ids)
+    assert sum(row.robust for row in rows) / 30 == pytest.approx(stored["robust_accuracy"])
+    assert read_examples(tmp_path).adversarial_attention.shape == (8, 8, 8)
+    assert Image.open(tmp_path / "examples.png").width > 500
+
+
+def test_flags_change_the_threat_model_and_add_a_curve_and_repeats(run, tmp_path):
+    flags = "--norm=l2", "--eps=0.5", "--attack_resolution=16", "--curve=[2,0.1]", "--repeats=2", "--samples=9999"
+    report = evaluate(tmp_path, "--checkpoint", run, *flags)
+    assert report.threat == ThreatModel("l2", 0.5, 16)
+    assert report.curve["0.1"] > report.curve["0.5"] == report.robust_accuracy > report.curve["2.0"]
+    assert len(report.attack_details["PGD-10"]["repeats"]) == 2
+    assert f"there are only {report.samples} test images" in report.warnings[0]
+    assert (tmp_path / "curve.png").exists()
+
+
+def test_reit_settings_can_be_changed_or_switched_off(tmp_path):
+    checkpoint = save_run(tmp_path / "run", reit=ReitSpec(0.3))
+    changed = evaluate(tmp_path / "changed", "--checkpoint", checkpoint, "--reit.pair=false", "--samples=4")
+    assert (changed.source["reit"]["intensity"], changed.source["reit"]["pair"]) == (0.3, False)
+    assert "random" in changed.warnings[0]
+    assert evaluate(tmp_path / "off", "--checkpoint", checkpoint, "--reit=null").warnings == []
+
+
+def test_an_interrupted_evaluation_resumes_to_the_same_result(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(measure, "CHUNK_IMAGES", 10)
+    whole, numbers = evaluate(tmp_path / "whole", "--checkpoint", run), []
+
+    def interrupted_once(*arguments):
+        numbers.append(arguments[-1])
+        if numbers == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return measure.measure(*arguments)
+
+    monkeypatch.setattr(job, "measure", interrupted_once)
+    with pytest.raises(SystemExit):
+        evaluate(tmp_path / "out", "--checkpoint", run)
+    assert not (tmp_path / "out" / "report.json").exists()
+    for _ in range(2):
+        assert evaluate(tmp_path / "out", "--checkpoint", run) == whole
+    assert numbers == [0, 1, 2, 2]
+    assert list(read_rows(tmp_path / "out")) == list(read_rows(tmp_path / "whole"))
+
+
+def test_no_evaluation_overwrites_another(run, tmp_path, capsys):
+    first = evaluate(tmp_path, "--checkpoint", run)
+    with pytest.raises(SystemExit):
+        evaluate(tmp_path, "--checkpoint", run, "--eps=2/255")
+    assert "differs in threat" in capsys.readouterr().err
+    assert read_report(tmp_path) == first
+    with claimed(tmp_path / "busy", {}), pytest.raises(SystemExit):
+        evaluate(tmp_path / "busy", "--checkpoint", run)
+    assert "another evaluation is running" in capsys.readouterr().err
+
+
+def test_a_folder_with_no_split_is_scored_on_its_held_out_images_alone(tmp_path):
+    for number in range(20):
+        folder = tmp_path / "photos" / ("=dark" if number < 10 else "$light_$")
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 12 * number).save(folder / f"{number}.png")
+    data = DataSpec("folder", str(tmp_path / "photos"))
+    evaluate(tmp_path / "out", "--checkpoint", save_run(tmp_path / "run", data))
+    assert {row.id for row in read_rows(tmp_path / "out")} == set(open_dataset(data).test.ids)
+
+
+@pytest.fixture
+def factories(tmp_path, monkeypatch):
+    source = "from torch import nn\nmake = lambda n=10: nn.Sequential(nn.Flatten(), nn.Linear(192, n))\n"
+    (tmp_path / "my_models.py").write_text(source + "seven = lambda: make(7)\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    sys.path_importer_cache.clear()
+
+
+def test_a_factory_is_found_in_the_working_directory(factories, tmp_path):
+    report = evaluate(tmp_path / "out", "--model.factory=my_models.make", "--data.name=digits")
+    assert report.threat == ThreatModel("linf", 8 / 255, 8)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "exactly one of"),
+        ("--checkpoint={run} --model.name=resnet18", "exactly one of"),
+        ("--checkpoint=missing", "no checkpoint"),
+        ("--checkpoint={run} --norm=l2", "no default eps"),
+        ("--checkpoint={run} --eps=8", "8/255"),
+        ("--checkpoint={run} --curve=[4]", "4/255"),
+        ("--checkpoint={run} --samples=0", "samples must be at least 1"),
+        ("--checkpoint={run} --reit.strength=1", "no setting reit.strength"),
+        ("--checkpoint={run} --reit.intensity=high", "reit.intensity"),
+        ("--checkpoint={run} --reit.intensity=-1", "reit.intensity must be at least 0"),
+        ("--checkpoint={run} --suite=shift --shifted_root=.", "for --data.name imagenet"),
+        ("--model.factory=my_models.make", "give --data.name"),
+        ("--model.factory=my_models.absent --data.name=digits", "my_models.absent failed"),
+        ("--model.factory=builtins.dict --data.name=digits", "must return a torch.nn.Module"),
+        ("--model.factory=my_models.seven --data.name=digits", "the model has 7 classes, but the images have 10"),
+        ("--model.name=test_resnet --model.pretrained=false --data.name=digits", "class 0 is not among the model's"),
+    ],
+)
+def test_bad_input_gives_one_line_and_no_folder(run, factories, tmp_path, capsys, flags, cause):
+    with pytest.raises(SystemExit, match="2"):
+        evaluate(tmp_path / "out", *flags.format(run=run).split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path, monkeypatch):
+    # A budget that breaks every image in the reference's first attack, which keeps it quick.
+    settings = {"samples": 6, "eps": 0.5, "device": "cpu", "cache": str(tmp_path)}
+    (case,) = attack.run([str(run)], **settings)
+    (kept,) = tmp_path.iterdir()
+    assert case["ratio"] == read_report(kept).passes / case["adaptive_passes"]
+    assert (case["adaptive_accuracy"], case["reference_accuracy"], case["points_above_reference"]) == (0, 0, 0)
+    monkeypatch.delattr(measure, "autoattack")
+    assert attack.run([str(run)], **settings) == [case]
+
+
+@pytest.mark.gpu
+def test_the_command_runs_a_reit_model_on_a_gpu(tmp_path):
+    checkpoint = save_run(tmp_path / "run", reit=ReitSpec(0.1))
+    on_gpu = evaluate(tmp_path / "gpu", "--checkpoint", checkpoint, "--suite=adaptive", "--device=cuda")
+    assert on_gpu.robust_accuracy <= evaluate(tmp_path / "cpu", "--checkpoint", checkpoint).robust_accuracy + 0.05
