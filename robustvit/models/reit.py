@@ -1,6 +1,6 @@
 """ReiT, random entangled attention (Gong et al., CVPR 2024), grafted onto timm's models."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
@@ -15,6 +15,8 @@ from robustvit.specs.model import ReitSpec
 
 # auto: plain tokens in training mode and II-ReSA in eval mode. off: no random term at all.
 Mode = Literal["auto", "plain", "off"]
+# From stacked weights, stacked biases, a row count and the settings to what `resa.choose` returns.
+Chooser = Callable[[Tensor, Tensor, int, ReitSpec], Tensor]
 AnyModel = TypeVar("AnyModel", bound=nn.Module)
 
 
@@ -30,6 +32,7 @@ class RandomTerm(nn.Module):
         self.scale_query = scale_query
         self.mode: Mode = "auto"
         self.shared_search: _Search | None = None
+        self.chooser: Chooser = _choose_afresh
 
     def forward(self, layer: nn.Module, query: Tensor) -> Tensor | float:
         """Queries and the result are (rows, tokens, heads, head width)."""
@@ -40,7 +43,8 @@ class RandomTerm(nn.Module):
             token = self.spec.intensity * _noise((query.shape[0], 1, weight.shape[-1]), weight)
             key, value = attention.project(token, weight[1:], bias[1:])
         else:
-            chosen = (self.shared_search or _Search([layer])).result(layer, query.shape[0], self.spec).to(query.dtype)
+            search = self.shared_search or _Search([layer])
+            chosen = search.result(layer, query.shape[0], self.spec, self.chooser).to(query.dtype)
             if self.spec.variant == "authors":
                 return chosen
             key, value = chosen.split(1, dim=1)
@@ -56,16 +60,24 @@ class _Search:
         self.layers = layers
         self.chosen: Tensor | None = None
 
-    def result(self, layer: nn.Module, rows: int, spec: ReitSpec) -> Tensor:
+    def result(self, layer: nn.Module, rows: int, spec: ReitSpec, chooser: Chooser) -> Tensor:
         if self.chosen is None:
             weights, biases = zip(*map(attention.projection, self.layers), strict=True)
             # In half precision a search step would be lost in the rounding of a large token.
             dtype = torch.promote_types(weights[0].dtype, torch.float32)
             weight, bias = torch.stack(weights).to(dtype), torch.stack(biases).to(dtype)
-            noise = _noise((len(self.layers), rows, 2 * weight.shape[-1] + weight.shape[2]), weight)
             with torch.autocast(weight.device.type, enabled=False):
-                self.chosen = resa.choose(noise, weight, bias, spec)
+                self.chosen = chooser(weight, bias, rows, spec)
         return self.chosen[self.layers.index(layer)]
+
+
+def noise_width(weight: Tensor) -> int:
+    """How many normal numbers II-ReSA needs for one row of one layer: two tokens, and a coin for each head."""
+    return 2 * weight.shape[-1] + weight.shape[2]
+
+
+def _choose_afresh(weight: Tensor, bias: Tensor, rows: int, spec: ReitSpec) -> Tensor:
+    return resa.choose(_noise((len(weight), rows, noise_width(weight)), weight), weight, bias, spec)
 
 
 def _noise(shape: tuple[int, ...], like: Tensor) -> Tensor:
@@ -146,3 +158,16 @@ def reit_mode(model: nn.Module, mode: Mode) -> Iterator[None]:
     finally:
         for module, previous in before.items():
             module.mode = previous
+
+
+@contextmanager
+def tokens_chosen_by(model: nn.Module, chooser: Chooser) -> Iterator[None]:
+    """Take II-ReSA's tokens from `chooser` for a while, and none from the global generator."""
+    before = {module: module.chooser for module in model.modules() if isinstance(module, RandomTerm)}
+    for module in before:
+        module.chooser = chooser
+    try:
+        yield
+    finally:
+        for module, previous in before.items():
+            module.chooser = previous

@@ -1,0 +1,178 @@
+"""robustvit export"""
+
+import logging
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from robustvit.attacks.randomness import seeded
+from robustvit.config.parser import Parser
+from robustvit.data.catalogue import open_test_set
+from robustvit.data.images import ArrayImages
+from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel, open_model
+from robustvit.evaluation.subject import choose_device
+from robustvit.export.app import Entry, preview_server, write_app
+from robustvit.export.check import ATTACK_STEPS, check
+from robustvit.export.formats import Exported, quantise, to_onnx, to_pt2
+from robustvit.export.framing import Framing
+from robustvit.export.graph import Graph
+from robustvit.export.on_device import OnDevice, on_device_test
+from robustvit.export.runtime import runtime_files
+from robustvit.export.trial import Trial
+from robustvit.models.attention_maps import has_attention_map
+from robustvit.models.checkpoint import BEST, LAST, Checkpoint
+from robustvit.specs.errors import InputError, require_range
+from robustvit.specs.files import atomic_path
+from robustvit.specs.fraction import Fraction
+
+log = logging.getLogger(__name__)
+SWITCHES = {
+    "int8": "Store the weights in 8 bits. Not for pt2.",
+    "attention": "Add the output `attention`. The app always has it.",
+    "serve": "After writing an app, preview it on localhost until Ctrl-C.",
+}
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser(prog="robustvit export", description=str(export.__doc__).partition("\n")[0])
+    about = "A checkpoint, or the folder of a run. An app takes one or two: the natural model, then the robust one."
+    parser.add_argument("--checkpoint", action="extend", nargs="+", required=True, help=about)
+    for name, meaning in SWITCHES.items():
+        parser.add_argument(f"--{name}", action="store_true", help=meaning)
+    parser.add_function_arguments(export, as_group=False, skip={"checkpoint", *SWITCHES})
+    with seeded(0):
+        export(**vars(parser.instantiate(parser.parse_args(argv))))
+
+
+def export(
+    checkpoint: list[str],
+    out: str,
+    format: Literal["onnx", "pt2", "app"] | None = None,
+    *,
+    int8: bool = False,
+    attention: bool = False,
+    serve: bool = False,
+    data: DataChoice = DataChoice(),  # noqa: B008 (frozen)
+    samples: int = 64,
+    eps: Fraction | None = None,
+    gallery: int = 12,
+    runtime: str | None = None,
+    device: str | None = None,
+) -> None:
+    """Write a model as one ONNX file, a torch.export program or a phone app, and check it against the checkpoint.
+
+    Args:
+        out: The file to write, or for an app the folder. It must not exist.
+        format: Default: pt2 if out ends in .pt2, else onnx.
+        samples: Test images to check on. 0 needs no data set: it checks on noise, and gives no accuracy or gallery.
+        eps: The budget of the attacks. Default: the last checkpoint's.
+        gallery: Most test images to put in an app, clean and attacked.
+        runtime: For an app, a copy of the npm package onnxruntime-web. Default: download it once.
+        device: Where the attacks run: cpu, cuda or cuda:N. Default: a GPU if there is one.
+    """
+    target = Path(out).expanduser()
+    format = format or ("pt2" if target.suffix.lower() == ".pt2" else "onnx")
+    require_range("samples", samples, 0)
+    require_range("gallery", gallery, 0, 1000)
+    if len(checkpoint) > (2 if format == "app" else 1):
+        raise InputError("give one --checkpoint, or two with --format app")
+    if serve and format != "app":
+        raise InputError("--serve previews an app: add --format app")
+    if int8 and format == "pt2":
+        raise InputError("--int8 is for the formats onnx and app")
+    _require_free(target)
+
+    models = [open_model(path, ModelChoice(), {}) for path in checkpoint]
+    runs = [model.checkpoint for model in models if model.checkpoint]
+    if (runs[0].spec.class_names, runs[0].split) != (runs[-1].spec.class_names, runs[-1].split):
+        raise InputError(f"{runs[0].path} and {runs[-1].path} were not trained on the same classes and split")
+    if attention and not all(has_attention_map(model.model) for model in models):
+        raise InputError("--attention needs a ViT, DeiT, Swin or MobileViT with plain attention")
+    trial = _trial(models[-1], runs[-1], data, samples, eps, device)
+    web_runtime = runtime_files(Path(runtime).expanduser() if runtime else None) if format == "app" else {}
+    target.parent.mkdir(parents=True, exist_ok=True)
+
+    entries = []
+    for name, stored in zip(_names(runs), runs, strict=True):
+        log.info("Exporting %s", stored.path)
+        classifier = stored.classifier()
+        graph = Graph(classifier, has_attention_map(classifier) and (attention or format == "app"))
+        exact = to_pt2(graph) if format == "pt2" else to_onnx(graph)
+        files = {"fp32": exact} | ({"int8": quantise(exact)} if int8 else {})
+        _print_check(name, files, trial, real_images=samples > 0)
+        entries.append(Entry(name, files["int8" if int8 else "fp32"], Framing.of(stored)))
+
+    test = OnDevice(0, {}, {}, [])
+    if format == "app" and samples:
+        test = on_device_test([entry.exported for entry in entries], trial, gallery)
+        _print_on_device([entry.name for entry in entries], test, trial)
+    _require_free(target)
+    if format == "app":
+        write_app(target, entries, web_runtime, test, trial.threat)
+    else:
+        with atomic_path(target) as scratch:
+            scratch.write_bytes(entries[0].exported.content)
+    print(f"Wrote {target}")
+    if serve:
+        with preview_server(target) as server:
+            print(f"The app is at http://127.0.0.1:{server.server_port}/ until Ctrl-C", flush=True)
+            server.serve_forever()
+
+
+def _require_free(target: Path) -> None:
+    if target.exists():
+        raise InputError(f"{target} already exists: choose another --out")
+
+
+def _names(runs: list[Checkpoint]) -> list[str]:
+    """The run folders' names, or the files' where a user has named them."""
+    names = [run.path.absolute().parent.name if run.path.name in (BEST, LAST) else run.path.stem for run in runs]
+    return names if len(set(names)) == len(names) else [f"{name} {number}" for number, name in enumerate(names, 1)]
+
+
+def _trial(
+    model: OpenedModel, run: Checkpoint, data: DataChoice, samples: int, eps: float | None, device: str | None
+) -> Trial:
+    threat, names = model.threat(None, eps, None, run.spec.image_size), run.spec.class_names
+    if not samples:
+        noise = np.random.randint(256, size=(2, 32, 32, 3), dtype=np.uint8)
+        return Trial(ArrayImages.of(noise, [0, 0]), threat, choose_device(device))
+    spec, split = model.data(data)
+    if spec.stand_ins and spec.root is None and spec.name != "digits":
+        log.warning("The images are generated stand-ins, so the accuracies mean nothing.")
+    try:
+        test = open_test_set(spec, split)
+    except InputError as error:
+        raise InputError(f"{error}. To export without test images, give --samples 0") from error
+    return Trial.of(test, names, samples, threat, choose_device(device))
+
+
+def _print_check(name: str, files: dict[str, Exported], trial: Trial, real_images: bool) -> None:
+    images = f"{len(trial.images):,} test images" if real_images else "noise"
+    note = f"PGD-{ATTACK_STEPS}, {trial.threat}, runs against the checkpoint and is transferred to the export."
+    table = Table(title=Text(f"{name} on {images}"), caption=note)
+    for column in ("", "Size", "One image, CPU", "Clean", "Attacked", "Logit gap"):
+        table.add_column(column, justify="right")
+    for form, figures in check(files, trial).items():
+        accuracies = [f"{each:.1%}" if real_images else "" for each in figures.accuracies]
+        size, latency = f"{figures.size / 1e6:.2f} MB", f"{1000 * figures.seconds:.1f} ms"
+        table.add_row(form, size, latency, *accuracies, f"{figures.gap:.1e}" if form in files else "")
+    Console().print(table)
+
+
+def _print_on_device(names: list[str], test: OnDevice, trial: Trial) -> None:
+    if not test.kept:
+        log.warning("No test image is classified correctly by every model, so the app has no gallery.")
+        return
+    title = f"On-device test, on the {test.kept:,} images that every model gets right"
+    table = Table("Model", "Attack", title=title, caption=f"Each model is attacked directly, {trial.threat}.")
+    for column in ("Top-1 accuracy", "Clean top three kept"):
+        table.add_column(column, justify="right", min_width=20)
+    for index, name in enumerate(names):
+        for attack, accuracies in test.accuracy.items():
+            table.add_row(Text(name), attack, f"{accuracies[index]:.1%}", f"{test.overlap[attack][index]:.1%}")
+    Console().print(table)

@@ -1,0 +1,78 @@
+"""robustvit predict"""
+
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from robustvit.config.parser import Parser
+from robustvit.data.images import image_header, open_image
+from robustvit.export.framing import Framing, as_picture
+from robustvit.models.attention_maps import has_attention_map, logits_and_attention_map
+from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
+from robustvit.specs.errors import InputError
+from robustvit.specs.files import atomic_path
+
+PICTURE_SIDE = 384
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser(prog="robustvit predict", description=str(predict.__doc__).partition("\n")[0])
+    parser.add_argument("images", nargs="+", help="Image files.")
+    parser.add_function_arguments(predict, as_group=False, skip={"images"})
+    predict(**vars(parser.instantiate(parser.parse_args(argv))))
+
+
+@torch.no_grad()
+def predict(images: list[str], checkpoint: str, attention: str | None = None) -> None:
+    """Print each image's three likeliest classes, with their probabilities.
+
+    Args:
+        checkpoint: A checkpoint, or the folder of a run.
+        attention: A folder for a picture of each image beside its attention map.
+    """
+    stored = read_checkpoint(find_checkpoint(checkpoint))
+    model, frame, paths = stored.classifier(), Framing.of(stored), [Path(image).expanduser() for image in images]
+    if attention and not has_attention_map(model):
+        raise InputError(f"--attention needs a ViT, DeiT, Swin or MobileViT, and {stored.path} is {stored.spec.name}")
+    for path in paths:
+        with image_header(path):
+            pass
+    pictures = _picture_paths(Path(attention).expanduser(), paths) if attention else []
+
+    for number, path in enumerate(paths):
+        image = frame(open_image(path))
+        if pictures:
+            logits, heat = logits_and_attention_map(model, image)
+            with atomic_path(pictures[number]) as scratch:
+                _picture(image, heat).save(scratch)
+        else:
+            logits = model(image)
+        shares, classes = logits[0].softmax(0).topk(min(3, logits.shape[1]))
+        guesses = (
+            f"{stored.spec.class_names[index]} {share:.1%}" for index, share in zip(classes, shares, strict=True)
+        )
+        print(path, *guesses, sep="\t", flush=True)
+
+
+def _picture_paths(folder: Path, images: list[Path]) -> list[Path]:
+    """Named after the images, and numbered too if any two of those share a name."""
+    stems = [image.stem for image in images]
+    if len({stem.casefold() for stem in stems}) < len(stems):
+        stems = [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+    pictures = [folder / f"{stem}-attention.png" for stem in stems]
+    if taken := [picture for picture in pictures if picture.exists()]:
+        raise InputError(f"{taken[0]} already exists: choose another folder for --attention")
+    folder.mkdir(parents=True, exist_ok=True)
+    return pictures
+
+
+def _picture(image: Tensor, heat: Tensor) -> Image.Image:
+    """What the model saw, and beside it the app's glow: clear where attention is weakest, orange where strongest."""
+    seen = F.interpolate(image, PICTURE_SIDE, mode="nearest-exact")[0]
+    heat = F.interpolate(heat[None], PICTURE_SIDE, mode="bilinear")[0]
+    heat = (heat - heat.min()) / (1 - heat.min()).clamp_min(1e-6)
+    colour = torch.cat([255 + 0 * heat, 60 + 100 * heat, 40 + 0 * heat]) / 255
+    return as_picture(torch.cat([seen, seen.lerp(colour, 0.55 * heat)], dim=2))

@@ -1,0 +1,126 @@
+"""A graph as the bytes of one file, which is read back so that what is measured is what is shipped."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+import torch.fx.config
+from onnx import helper, numpy_helper
+from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+from torch import Tensor
+
+from robustvit import __version__
+from robustvit.export.graph import Graph
+from robustvit.specs.errors import InputError, first_line
+
+FORMAT = 1
+# Pinned, so that a newer torch cannot outgrow the app's runtime.
+OPSET = 20
+# Protobuf holds 2 GiB, and the graph needs a little of that.
+MOST_ONNX_WEIGHTS = 500_000_000
+FEWEST_QUANTISED_WEIGHTS = 512
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A file's `content`, the `graph` that it was made from, and `run`, which is the file as a function."""
+
+    graph: Graph
+    content: bytes
+    run: Callable[[dict[str, Tensor]], dict[str, Tensor]]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Logits, with fresh noise."""
+        return self.run(self.graph.inputs(images))["logits"]
+
+
+def to_pt2(graph: Graph) -> Exported:
+    file = io.BytesIO()
+    with _converting(graph):
+        program = graph.trace()
+        program.example_inputs = None
+        torch.export.save(program, file, extra_files=_metadata(graph))
+        module = torch.export.load(io.BytesIO(file.getvalue())).module().requires_grad_(False)
+    return Exported(graph, file.getvalue(), lambda inputs: module(*inputs.values()))
+
+
+def to_onnx(graph: Graph) -> Exported:
+    if (weights := sum(weight.numel() for weight in graph.parameters())) > MOST_ONNX_WEIGHTS:
+        raise InputError(f"one ONNX file cannot hold {weights:,} weights: use --format pt2")
+    with _converting(graph):
+        program = torch.onnx.export(graph.trace(), output_names=graph.output_names, opset_version=OPSET, verbose=False)
+        assert program is not None
+    images = program.model.graph.inputs[0].shape
+    assert images is not None
+    program.rename_axes({str(images[0]): "batch", str(images[2]): "height", str(images[3]): "width"})
+    ClearMetadataAndDocStringPass()(program.model)
+    program.model.metadata_props.update(_metadata(graph))
+    return _in_onnx_runtime(graph, program.model_proto)
+
+
+def quantise(exported: Exported) -> Exported:
+    """Store an ONNX file's weights as int8, with a scale for each channel.
+
+    Activations stay in fp32. Rounding them too would hide gradients from attacks without making the model safer.
+    """
+    model = onnx.load_from_string(exported.content)
+    for tensor in list(model.graph.initializer):
+        name, weight = tensor.name, numpy_helper.to_array(tensor)
+        if weight.dtype != np.float32 or weight.ndim < 2 or weight.size < FEWEST_QUANTISED_WEIGHTS:
+            continue
+        # Channels lie along the first axis in Conv and Gemm, and along the last in MatMul. Take what rounds least.
+        others = [tuple(np.delete(range(weight.ndim), axis)) for axis in (0, -1)]
+        scale = min((np.abs(weight).max(axes, keepdims=True).clip(1e-30) / 127 for axes in others), key=np.mean)
+        tensor.CopyFrom(numpy_helper.from_array((weight / scale).round().astype(np.int8), f"{name}.int8"))
+        model.graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
+        # Runtimes fold these two once, on loading. They would run DequantizeLinear at every call.
+        model.graph.node.insert(0, helper.make_node("Mul", [f"{name}.levels", f"{name}.scale"], [name]))
+        cast = helper.make_node("Cast", [f"{name}.int8"], [f"{name}.levels"], to=onnx.TensorProto.FLOAT)
+        model.graph.node.insert(0, cast)
+    return _in_onnx_runtime(exported.graph, model)
+
+
+def _in_onnx_runtime(graph: Graph, model: onnx.ModelProto) -> Exported:
+    content, options = model.SerializeToString(), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+    def run(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        outputs = session.run(graph.output_names, {name: value.numpy() for name, value in inputs.items()})
+        return dict(zip(graph.output_names, map(torch.from_numpy, outputs), strict=True))
+
+    return Exported(graph, content, run)
+
+
+def _metadata(graph: Graph) -> dict[str, str]:
+    plain: dict[str, Any] = {
+        "robustvit": {"format": FORMAT, "version": __version__, "model": graph.classifier.spec.name},
+        "class_names": graph.classifier.spec.class_names,
+        "image_size": graph.size,
+        "noise_size": graph.noise_size,
+    }
+    return {key: json.dumps(value) for key, value in plain.items()}
+
+
+@contextmanager
+def _converting(graph: Graph) -> Iterator[None]:
+    """Hush the exporters, and keep out their stack traces, which hold this machine's paths."""
+    logging.disable(logging.WARNING)
+    torch.fx.config.do_not_emit_stack_traces = True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Exception as error:  # Any of timm's models may come here, and tracing fails in many ways.
+        raise InputError(f"torch cannot export {graph.classifier.spec.name}: {first_line(error)}") from error
+    finally:
+        logging.disable(logging.NOTSET)
+        torch.fx.config.do_not_emit_stack_traces = False

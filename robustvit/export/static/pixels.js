@@ -1,0 +1,76 @@
+// From a photo to the pixels that a model takes, as robustvit/export/framing.py does it.
+
+// Larger photos are shrunk by the browser first: phones refuse a canvas of 48 megapixels.
+const LONGEST_SIDE = 1280;
+
+/** The ImageData of an image file or a video's frame, upright. */
+export async function decode(source) {
+  const bitmap = await createImageBitmap(source, { colorSpaceConversion: "none" });
+  const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
+  const [width, height] = [bitmap.width, bitmap.height].map((length) => Math.ceil(length * scale));
+  const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
+  context.imageSmoothingQuality = "high";
+  context.drawImage(bitmap, 0, 0, width, height);
+  bitmap.close();
+  return context.getImageData(0, 0, width, height);
+}
+
+/** The square that the model sees. A canvas would resample it differently in each browser, so it is done here. */
+export function frame(image, { side, photos, resolution }) {
+  const { width, height } = image;
+  if (width === resolution && height === resolution) return image;
+  const shorter = Math.min(width, height);
+  const [columns, rows] = [width, height].map((length) => {
+    if (!photos) return taps(length, shorter / side, (side * (length / shorter - 1)) / 2, side);
+    const resized = Math.floor((Math.round((side * 256) / 224) * length) / shorter);
+    return taps(length, length / resized, halfToEven(resized - side), side);
+  });
+  return shrinkAndTurn(shrinkAndTurn(image, columns), rows);
+}
+
+const halfToEven = (number) => (number >> 1) + (number & (number >> 1) & 1);
+
+/** Pillow's bilinear filter: for each of `count` new pixels, the first old one that it reads, and the weights. */
+function taps(length, step, skipped, count) {
+  const reach = Math.max(step, 1);
+  return Array.from({ length: count }, (_, index) => {
+    const centre = (skipped + index + 0.5) * step;
+    const [first, end] = [Math.max(0, Math.round(centre - reach)), Math.min(length, Math.round(centre + reach))];
+    const weights = Array.from({ length: end - first }, (_, at) => 1 - Math.abs(first + at + 0.5 - centre) / reach);
+    const total = weights.reduce((sum, weight) => sum + weight);
+    return { first, weights: weights.map((weight) => weight / total) };
+  });
+}
+
+/** Resample each row, and transpose: twice over, that resamples both ways. */
+function shrinkAndTurn({ data, width, height }, columns) {
+  const turned = new ImageData(height, columns.length);
+  const target = turned.data.fill(255);
+  columns.forEach(({ first, weights }, column) => {
+    for (let row = 0; row < height; row++) {
+      for (let channel = 0; channel < 3; channel++) {
+        let sum = 0;
+        for (let at = 0; at < weights.length; at++) sum += weights[at] * data[4 * (row * width + first + at) + channel];
+        target[4 * (column * height + row) + channel] = Math.round(sum);
+      }
+    }
+  });
+  return turned;
+}
+
+/** RGB planes in [0, 1]. */
+export function planes({ data, width, height }) {
+  const area = width * height;
+  return new Float32Array(3 * area).map((_, index) => data[4 * (index % area) + Math.floor(index / area)] / 255);
+}
+
+/** A square attention map as a glow, from clear where it is weakest to orange where it is strongest. */
+export function glow(map) {
+  const lowest = map.reduce((least, value) => Math.min(least, value));
+  const image = new ImageData(Math.sqrt(map.length), Math.sqrt(map.length));
+  map.forEach((value, index) => {
+    const heat = (value - lowest) / (1 - lowest || 1);
+    image.data.set([255, 60 + 100 * heat, 40, 140 * heat], 4 * index);
+  });
+  return image;
+}
