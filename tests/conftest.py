@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -47,3 +48,11 @@ def browser():
         launched = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
         yield launched
         launched.close()
+
+
+@pytest.fixture(autouse=True)
+def _messages_reach_caplog():
+    """The command line gives the package's logger a handler of its own, which must not outlive a test."""
+    yield
+    logger = logging.getLogger("robustvit")
+    logger.handlers, logger.propagate = [], True

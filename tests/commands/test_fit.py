@@ -1,0 +1,130 @@
+import json
+import math
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from robustvit.commands import VERBS, main
+from robustvit.config.bundle import BUNDLE
+from robustvit.config.settings import Settings
+from robustvit.models.checkpoint import read_checkpoint
+from tests import tiny
+
+EXPERIMENTS = sorted(path.name for path in (BUNDLE / "experiments").glob("*.yaml"))
+SMOKE = ["--config", "configs/smoke.yaml"]
+POCKET = ["fit", "--config", "experiments/cifar10_pocket.yaml", *SMOKE, "--wandb.mode=disabled"]
+SAMPLES = {
+    "cifar10": "cifar10",
+    "cifar100": "cifar100",
+    "tiny_imagenet": "tiny-imagenet-200",
+    "imagenet": "imagenet",
+    "imagenette": "imagenette",
+}
+
+
+@pytest.fixture
+def root_flags(request, tmp_path):
+    """--data.root for a set's real sample images, or nothing where there are none."""
+
+    def flags(name):
+        try:
+            root = request.getfixturevalue("real_data") / "samples" / SAMPLES[name]
+        except pytest.skip.Exception:
+            return []
+        if name == "imagenette":
+            # No sample of it is at hand, so ImageNet's photos take its layout.
+            photos = iter(sorted(root.with_name("imagenet").rglob("*.JPEG")))
+            root = tmp_path / "imagenette"
+            for part in ("train", "train", "train", "val"):
+                for wnid in ("n01440764", "n02102040", "n02979186"):
+                    (root / part / wnid).mkdir(parents=True, exist_ok=True)
+                    shutil.copy(next(photos), root / part / wnid)
+        return [f"--data.root={root}"]
+
+    return flags
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_runs(name, root_flags, tmp_path, capsys):
+    experiment, run = f"experiments/{name}", tmp_path / "run"
+    root = root_flags(Settings([experiment]).values["data"]["name"])
+    main(["fit", "--config", experiment, *SMOKE, *root, "--wandb.mode=disabled", "--out", str(run)])
+
+    assert {"config.yaml", "metrics.csv", "last.ckpt", "best.ckpt"} <= {path.name for path in run.iterdir()}
+    assert [math.isfinite(loss) for loss in tiny.metrics(run, "train/loss")] == [True, True]
+    assert (read_checkpoint(run / "best.ckpt").spec.reit is not None) == name.endswith("reit.yaml")
+    assert ("generated stand-ins" in capsys.readouterr().err) == (not root)
+    # The papers' models make large checkpoints.
+    shutil.rmtree(run)
+
+
+def test_without_out_each_run_gets_its_own_folder_and_shows_progress(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    main(POCKET)
+    main(POCKET)
+    assert len(list(tmp_path.glob("runs/*/best.ckpt"))) == 2
+    assert re.search(r"step 2/2, epoch 1: clean [\d.]+%, robust [\d.]+%, [\d:]+ left", capsys.readouterr().err)
+
+
+def test_resuming_needs_no_config(tmp_path):
+    main([*POCKET, "--out", str(tmp_path)])
+    main(["fit", "--out", str(tmp_path), "--ckpt_path=last", "--trainer.max_epochs=2"])
+    assert read_checkpoint(tmp_path / "last.ckpt").step == 4
+
+
+def test_wandb_records_offline_what_the_csv_holds(tmp_path, monkeypatch):
+    pytest.importorskip("wandb")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    main([*POCKET[:-1], "--out", str(tmp_path)])
+    (log,) = tmp_path.glob("wandb/offline-run-*/run-*.wandb")
+    for column in ("train/loss", "val/robust_loss"):
+        assert column.encode() in log.read_bytes()
+        assert all(json.dumps(value).encode() in log.read_bytes() for value in tiny.metrics(tmp_path, column))
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--objective.step=3"], "unknown key objective.step"),
+        (["--objective.eps=8"], "write 8/255"),
+        (["--config", "gone.yaml"], "no config file gone.yaml"),
+        (["--data.root", "gone"], "gone"),
+        (["--data.name=folder", "--data.root=empty"], "empty"),
+        (["--model.name=resnet18", "--model.arguments={}", "--reit=true"], "resnet18 has none"),
+        (["--model.pretrained=gone.pth"], "gone.pth does not exist"),
+        (["--ckpt_path=last"], "needs --out"),
+        (["--ckpt_path=last", "--out=empty"], "holds no run"),
+        (["--ckpt_path=file"], "file is damaged"),
+        (["--out=file"], "file is a file"),
+        (["--trainer.devices=3", "--trainer.accelerator=cpu"], "3 devices cannot share"),
+        (["--trainer.max_time=soon"], "trainer cannot start"),
+        (["--out"], "--out needs a value"),
+        (["extra.yaml"], "--config extra.yaml"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, flags, reason):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file").write_text("text")
+    with pytest.raises(SystemExit, match="2"):
+        main([*POCKET, *flags])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert reason in line
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["empty", "file"]
+
+
+def test_help_lists_the_chosen_objectives_keys(capsys):
+    main(["fit", "--objective=trades", "--help"])
+    text = capsys.readouterr().out
+    assert all(flag in text for flag in ("--objective.beta", "--reit.intensity", "--data.root", "--ckpt_path"))
+
+
+def test_top_level_help_imports_no_torch():
+    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "robustvit"], capture_output=True, text=True)
+    assert all(verb in result.stdout for verb in VERBS)
+    assert "robustvit.commands" in result.stderr
+    assert "torch" not in result.stderr

@@ -1,0 +1,141 @@
+import pytest
+import yaml
+
+from robustvit.config.files import read_yaml
+from robustvit.config.settings import Settings, split_flags
+from robustvit.specs.errors import InputError
+from robustvit.training.config import read_config
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return name
+
+    return write
+
+
+def resolved(*files, flags=""):
+    return read_config(Settings(files, split_flags(flags.split()))).resolved
+
+
+def test_the_cards_experiment_is_the_papers_recipe():
+    config = resolved("experiments/cifar10_vits_reit.yaml")
+    assert config["objective"] == {"class_path": "pgd", "eps": 8 / 255, "norm": "linf", "steps": 10, "step_size": None}
+    assert config["optimizer"] == {"name": "sgd", "lr": 0.1, "momentum": 0.9, "weight_decay": 1e-4}
+    assert (config["schedule"]["milestones"], config["schedule"]["warmup"]) == ([0.5, 0.75], 0)
+    assert (config["trainer"]["max_epochs"], config["data"]["batch_size"], config["clip"]) == (40, 128, {"max_norm": 1})
+    assert (config["model"]["patch_size"], config["model"]["pretrained"], config["reit"]["intensity"]) == (4, True, 0.1)
+
+
+def test_a_resolved_config_reads_back_as_itself(write):
+    config = resolved("experiments/cifar10_mobilevitxxs_smart_plus.yaml", flags="--reit=true --ard_prm.warmup=1/5")
+    assert resolved(write("config.yaml", yaml.safe_dump(config))) == config
+
+
+def test_includes_are_relative_depth_first_and_read_once(write):
+    write("parts/base.yaml", "include: [../top.yaml]\noptimizer: {lr: 1, momentum: 0.1}")
+    write("parts/first.yaml", "include: base.yaml\noptimizer: {lr: 2}")
+    write("parts/second.yaml", "include: [base.yaml, configs/modifiers/clip.yaml]\noptimizer: {momentum: 0.3}")
+    config = resolved(write("top.yaml", "include: [parts/first.yaml, parts/second.yaml]"))
+    assert (config["optimizer"]["lr"], config["optimizer"]["momentum"], config["clip"]) == (2, 0.3, {"max_norm": 1})
+
+
+def test_the_working_directory_comes_before_the_bundle(write):
+    assert resolved(write("configs/smoke.yaml", "data: {batch_size: 77}"))["data"]["batch_size"] == 77
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "objective: {class_path: trades, eps: 4/255}",
+        "objective:\n  eps: 4 / 255\n  class_path: TRADES",
+        "objective: {class_path: robustvit.strategies.TRADES, init_args: {eps: '4/255'}}",
+        "objective: trades\nobjective.eps: 0.01568627450980392",
+        b"\xef\xbb\xbfobjective:\r\n  class_path: trades\r\n  eps: 4/255\r\n",
+        "objective: {class_path: trades, eps: 4/255}  # \u03b5".encode("utf-16"),
+    ],
+)
+def test_spellings_of_one_objective_agree(write, spelling):
+    assert resolved(write("a.yaml", spelling)) == resolved(flags="--objective.eps 4/255 --objective=trades")
+
+
+def test_naming_an_objective_drops_the_last_ones_arguments():
+    objective = resolved("experiments/cifar10_vits_pgd.yaml", flags="--objective=smart+")["objective"]
+    assert (objective["steps"], objective["eps"]) == (3, 2 / 255)
+
+
+@pytest.mark.parametrize("word", ["null", "None", "false"])
+def test_a_strategy_is_switched_off_from_a_shell_or_an_agent(word):
+    assert resolved("experiments/cifar10_vits_reit.yaml", flags=f"--reit={word}")["reit"] is None
+
+
+def test_values_are_read_by_their_keys_type(write, tmp_path):
+    flags = "--data.root=007 --reit.pair=False --model.arguments.drop_rate=1e-2 --trainer.devices=[0,1]"
+    config = resolved("experiments/cifar10_pocket.yaml", write("a.yaml", "optimizer: {lr: 1e-4}"), flags=flags)
+    assert (config["data"]["root"], config["optimizer"]["lr"]) == (str(tmp_path / "007"), 1e-4)
+    assert (config["reit"]["pair"], config["trainer"]["devices"]) == (False, [0, 1])
+    assert config["model"]["arguments"].items() >= {"drop_rate": 0.01, "depth": 3}.items()
+
+
+@pytest.mark.parametrize(("text", "expected"), [("1", 1), ("1.0", 1.0), ("0.5", 0.5)])
+def test_a_batch_limit_keeps_a_count_apart_from_a_share(text, expected):
+    limit = resolved(flags=f"--trainer.limit_train_batches={text}")["trainer"]["limit_train_batches"]
+    assert (limit, type(limit)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("optimiser: {lr: 1}", "unknown key optimiser: did you mean optimizer?"),
+        ("reit: {intensty: 1}", "unknown key reit.intensty: did you mean reit.intensity?"),
+        ("objective: {class_path: nat, steps: 3}", "unknown key objective.steps"),
+        ("objective: {eps: 8}", "write 8/255"),
+        ("objective: {step_size: 2}", "step_size"),
+        ("objective: {norm: l2}", "no default eps"),
+        ("objective: pdg", "unknown objective 'pdg'"),
+        ("objective: os.system", "not a subclass"),
+        ("objective: {steps: 2.5}", "objective.steps must be int, not 2.5"),
+        ("optimizer: {name: lion}", "sgd, adam, adamw"),
+        ("optimizer: {lr: .nan}", "optimizer.lr"),
+        ("schedule: {milestones: [20, 30]}", "a fraction of the run"),
+        ("model: resnet18", "model holds keys, such as model.name"),
+        ("clip: 1.0", "such as clip.max_norm"),
+        ("seed_everything: -1", "seed_everything"),
+        ("format: 2", "has format 2"),
+        ("data: {batch_size: 1}\ndata: {size: 8}", "line 2: data appears twice"),
+        ("data:\n\tsize: 8", "line 2"),
+        ("data: !!python/object/apply:os.getcwd []", "line 1"),
+        ("- a list", "key: value"),
+        ("include: gone.yaml", "includes gone.yaml, which does not exist"),
+        (b"# caf\xe9", "UTF-8"),
+    ],
+)
+def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(write, text, reason):
+    with pytest.raises(InputError) as refusal:
+        resolved("configs/smoke.yaml", write("bad.yaml", text))
+    assert "bad.yaml" in str(refusal.value)
+    assert reason in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("a: " + "[" * 5000 + "]" * 5000, "nested more than 32"),
+        ("a: &a [*a]", "nested more than 32"),
+        ("k0: &k0 [1]\n" + "".join(f"k{i + 1}: &k{i + 1} [{f'*k{i},' * 9}]\n" for i in range(20)), "100,000 values"),
+        ("#" * 1_000_001, "too large"),
+    ],
+    ids=["deep", "circular", "aliases", "long"],
+)
+def test_files_past_the_limits_are_refused(write, tmp_path, text, reason):
+    with pytest.raises(InputError, match=reason):
+        read_yaml(tmp_path / write("big.yaml", text))
