@@ -2,14 +2,13 @@
 
 import platform
 import time
-from importlib.metadata import distributions
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import torch
 
-from robustvit import __version__
-
-_LIBRARIES = ("torch", "torchvision", "lightning", "timm", "torchattacks", "pyautoattack", "nvidia-dali-cuda120")
+from robustvit.evaluation.api import library_versions
 
 
 def default_device() -> torch.device:
@@ -17,15 +16,17 @@ def default_device() -> torch.device:
 
 
 def describe() -> dict[str, Any]:
-    installed = {package.name.replace("_", "-"): package.version for package in distributions()}
-    versions = {name: installed[name] for name in _LIBRARIES if name in installed}
+    versions = {"python": platform.python_version(), **library_versions()}
+    for name in ("torchvision", "lightning", "nvidia-dali-cuda120"):
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
     return {
         "hardware": {
             "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
             "cpu": torch.cpu.get_capabilities().get("cpu_name") or platform.machine(),
             "threads": torch.get_num_threads(),
         },
-        "versions": {"robustvit": __version__, "python": platform.python_version(), **versions},
+        "versions": versions,
     }
 
 

@@ -8,11 +8,14 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+# How the name of a scratch folder starts. A kill can leave one behind.
+PARTIAL = ".partial-"
+
 
 @contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a scratch path. What is written there replaces `target` in one step, or not at all."""
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as folder:
         scratch = Path(folder, target.name)
         yield scratch
         with scratch.open("rb+") as written:

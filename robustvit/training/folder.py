@@ -1,7 +1,7 @@
 """A run's folder: claiming it, and finding the checkpoint to go on from."""
 
-import logging
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +12,7 @@ from filelock import FileLock, Timeout
 
 from robustvit.models.checkpoint import BEST, LAST, Header, find_checkpoint, read_checkpoint
 from robustvit.specs.errors import InputError
-from robustvit.specs.files import write_text
-
-log = logging.getLogger(__name__)
+from robustvit.specs.files import PARTIAL, write_text
 
 CONFIG, METRICS = "config.yaml", "metrics.csv"
 # What may change on a resume: where and how fast a run goes, and for how long, but not what it computes.
@@ -69,6 +67,8 @@ def claim(out: Path, resume: Path | None, resolved_config: dict[str, Any]) -> It
         raise InputError(f"another run is writing to {out}") from None
     with lock:
         require_free(out, resume)
+        for leftover in out.glob(f"{PARTIAL}*"):
+            shutil.rmtree(leftover)
         write_text(out / CONFIG, yaml.safe_dump(resolved_config, sort_keys=False, allow_unicode=True))
         yield
 

@@ -8,7 +8,7 @@ from lightning import Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.errors import InputError
 from robustvit.strategies.unfreeze import Unfreeze
 from robustvit.training.config import FitConfig
 from robustvit.training.options import TrainerConfig
@@ -20,8 +20,7 @@ def build_trainer(config: FitConfig) -> Trainer:
     arguments: dict[str, Any] = vars(options) | {
         "precision": choose_precision(options),
         "callbacks": list(options.callbacks or []),
-        # cuDNN's search for the fastest kernels pays, as all batches but the last have one shape.
-        "benchmark": not options.deterministic if options.benchmark is None else options.benchmark,
+        "benchmark": bool(options.benchmark),
         "logger": False,
         "enable_progress_bar": False,
         "enable_checkpointing": False,
@@ -38,7 +37,7 @@ def build_trainer(config: FitConfig) -> Trainer:
         if trainer.world_size > 1 and any(isinstance(modifier, Unfreeze) for modifier in config.modifiers):
             trainer = Trainer(**arguments | {"strategy": "ddp_find_unused_parameters_true"})
     except (MisconfigurationException, ValueError, TypeError) as error:
-        raise InputError(f"the trainer cannot start: {' '.join(str(error).split()) or first_line(error)}") from error
+        raise InputError(f"the trainer cannot start: {' '.join(str(error).split())}") from error
     return trainer
 
 

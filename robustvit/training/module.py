@@ -87,6 +87,9 @@ class RobustModule(LightningModule):
         batches = self.trainer.estimated_stepping_batches * self.trainer.accumulate_grad_batches
         if speed.compile or (speed.compile is None and self.attacker.repays_compiling(images, batches)):
             log.info("Compiling the attack, which can take a minute or two (--speed.compile=false skips it)")
+            # cuDNN's search for its fastest kernels also takes up to a minute.
+            if self.config.trainer.benchmark is None and not self.config.trainer.deterministic:
+                torch.backends.cudnn.benchmark = True
             self.attacker.compile(self.parts_to_compile(self.attacker.network), images, labels)
         if speed.cuda_graphs and self.attacker.can_record:
             log.info("Recording the attack as a CUDA graph (--speed.cuda_graphs=false skips it)")

@@ -34,9 +34,13 @@ class OptimizerConfig:
 
     def build(self, parameters: Iterable[nn.Parameter], fused: bool) -> torch.optim.Optimizer:
         shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused or None}
-        if self.name == "sgd":
-            return torch.optim.SGD(parameters, momentum=self.momentum, **shared)
-        return (torch.optim.Adam if self.name == "adam" else torch.optim.AdamW)(parameters, **shared)
+        if self.name != "sgd":
+            return (torch.optim.Adam if self.name == "adam" else torch.optim.AdamW)(parameters, **shared)
+        optimizer = torch.optim.SGD(parameters, momentum=self.momentum, **shared)
+        # Fused SGD makes its buffers only on the first step, and then fails on a layer that thaws later.
+        for weight in optimizer.param_groups[0]["params"] if self.momentum else ():
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return optimizer
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class TrainerConfig:
         max_time: Stop after DD:HH:MM:SS.
         precision: auto is mixed precision where the hardware has it, and fp32 elsewhere.
         strategy: auto and ddp both give DDP on more than one device.
+        benchmark: Let cuDNN search for its fastest kernels. Default: in a run that compiles its attack.
         logger: false switches W&B off. metrics.csv is always written.
         callbacks: More Lightning callbacks, each with a class_path and init_args. Strategies have keys of their own.
     """

@@ -1,5 +1,6 @@
 import copy
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from robustvit.specs.errors import InputError
 from robustvit.strategies import PGD
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.strategies.schedule import Schedule
+from robustvit.training.options import OptimizerConfig
 from tests import tiny
 
 
@@ -48,6 +50,21 @@ def test_groups_thaw_from_back_to_front(tmp_path, epochs, steps_per_group):
     tiny.train(tmp_path, extra=[watch], objective="nat", unfreeze=True, trainer__max_epochs=epochs)
     thawing = [{"head"}, {"norm", "blocks.1"}, {"blocks.0"}, {"cls_token", "pos_embed", "patch_embed"}]
     assert watch.seen == [set().union(*thawing[: 1 + step // steps_per_group]) for step in range(3 * epochs)]
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "adamw"])
+def test_a_fused_optimiser_takes_a_late_layer_as_torchs_plain_one_does(name):
+    fused, plain = ([torch.ones(3, requires_grad=True) for _ in range(2)] for _ in range(2))
+    optimizers = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+    for weights, optimizer in (
+        (fused, OptimizerConfig(name, lr=0.1, weight_decay=0.1).build(fused, fused=True)),
+        (plain, optimizers[name](plain, lr=0.1, weight_decay=0.1)),
+    ):
+        for thawed in (1, 2, 2):
+            optimizer.zero_grad()
+            sum(weight.square().sum() for weight in weights[:thawed]).backward()
+            optimizer.step()
+    torch.testing.assert_close(fused, plain)
 
 
 def test_a_frozen_groups_batchnorm_stays_fixed_across_validation(tmp_path):
