@@ -3,10 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The interpreter for gpu-check. Give another one where the packages are installed already.
 RUN ?= $(BIN)/python
-GPU_CHECK ?= runs/gpu-check-$(shell date +%Y%m%d-%H%M%S)
-GPU_CHECK := $(GPU_CHECK)
+export OUT_DIR := $(or $(OUT_DIR),runs/gpu-check-$(shell date +%Y%m%d-%H%M%S))
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check gpu-tests bench-attack bench-train bench-loader bench-reit
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -28,11 +27,21 @@ lint: $(VENV)/installed
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
+# The first two take no times, so they share the GPU.
 gpu-check: $(if $(filter $(BIN)/python,$(RUN)),$(VENV)/installed)
 	$(RUN) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "gpu-check needs a CUDA device")'
+	$(MAKE) --jobs=2 gpu-tests bench-attack
+	$(MAKE) bench-train bench-loader bench-reit
+
+gpu-tests:
 	OMP_NUM_THREADS=2 $(RUN) -m pytest -m gpu --numprocesses=6 --dist=worksteal
-	$(RUN) -m robustvit bench train --jobs=5 --out $(GPU_CHECK)/train
-	$(RUN) -m robustvit bench loader --out $(GPU_CHECK)/loader
-	$(RUN) -m robustvit bench reit --out $(GPU_CHECK)/reit
-	$(RUN) -m robustvit fit --config configs/demo.yaml --objective.eps=0.1 --wandb.mode=disabled --out $(GPU_CHECK)/model
-	$(RUN) -m robustvit bench attack --checkpoints='[$(GPU_CHECK)/model]' --out $(GPU_CHECK)/attack
+
+bench-attack:
+	$(RUN) -m robustvit fit --config configs/demo.yaml --objective.eps=0.1 --wandb.mode=disabled --out $(OUT_DIR)/model
+	$(RUN) -m robustvit bench attack --checkpoints='[$(OUT_DIR)/model]' --out $(OUT_DIR)/attack
+
+bench-train:
+	$(RUN) -m robustvit bench train --jobs=5 --out $(OUT_DIR)/train
+
+bench-loader bench-reit:
+	$(RUN) -m robustvit bench $(@:bench-%=%) --out $(OUT_DIR)/$(@:bench-%=%)
