@@ -34,7 +34,7 @@ class Graph(nn.Module):
             return chosen
 
         with torch.no_grad(), tokens_chosen_by(classifier, measure):
-            classifier(torch.zeros(1, 3, self.size, self.size))
+            classifier(classifier.mean.new_zeros(1, 3, self.size, self.size))
         self.eval()
 
     @property

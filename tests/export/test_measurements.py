@@ -1,0 +1,104 @@
+"""The self-check and the on-device test, with the graph itself standing in for a file."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torchattacks
+
+from robustvit.attacks.ball import magnitude
+from robustvit.data.catalogue import open_test_set
+from robustvit.export.check import check
+from robustvit.export.formats import Exported
+from robustvit.export.graph import Graph
+from robustvit.export.on_device import on_device_test, top_three_overlap
+from robustvit.export.trial import Attacker, Trial
+from robustvit.models.reit import add_reit
+from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError
+from robustvit.specs.threat import ThreatModel
+
+EPS = 24 / 255
+
+
+def digits(samples=40, norm="linf", eps=EPS, device="cpu", names="0123456789"):
+    threat = ThreatModel(norm, eps, 8)
+    return Trial.of(open_test_set(DataSpec("digits")), list(names), samples, threat, torch.device(device))
+
+
+def as_file(model, spoil=lambda answer: answer):
+    graph = Graph(model)
+    return Exported(graph, b"file", lambda inputs: spoil(graph(**inputs)))
+
+
+def test_the_check_scores_each_form_on_the_same_images(digit_model):
+    trial, backwards = digits(), as_file(digit_model, lambda answer: {"logits": -answer["logits"]})
+    figures = check({"fp32": as_file(digit_model), "int8": backwards}, trial)
+    clean = (digit_model(trial.images.read(range(40), 8)).argmax(1).numpy() == trial.images.labels).mean()
+    assert figures["fp32"].accuracies == figures["checkpoint"].accuracies
+    assert figures["fp32"].accuracies[0] == pytest.approx(clean)
+    assert figures["fp32"].accuracies[1] < clean - 0.2
+    assert figures["int8"].accuracies == [0, 0]
+    assert figures["fp32"].gap < 1e-5 < 1 < figures["int8"].gap
+
+
+@pytest.mark.parametrize("error", [0.01, float("nan")])
+def test_the_check_refuses_wrong_logits(digit_model, error):
+    with pytest.raises(InputError, match="its logits are off"):
+        check({"fp32": as_file(digit_model, lambda answer: {"logits": answer["logits"] + error})}, digits(2))
+
+
+def test_the_check_refuses_a_file_that_ignores_its_noise(digit_model):
+    graph = Graph(add_reit(copy.deepcopy(digit_model)))
+    frozen = Exported(graph, b"", lambda inputs: graph(inputs["images"], torch.ones_like(inputs["noise"])))
+    with pytest.raises(InputError, match="tokens differ"):
+        check({"fp32": frozen}, digits(2))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 8 / 255), ("linf", 0.1), ("l2", 0.5)])
+@pytest.mark.parametrize("steps", [1, 5])
+def test_attacked_images_are_8_bit_and_use_their_budget_but_no_more(digit_model, norm, eps, steps, device):
+    trial = digits(8, norm, eps, device)
+    images, labels = next(trial.batches(""))
+    attacked = Attacker(Graph(digit_model), trial)(images, labels, steps)
+    assert torch.equal(attacked, attacked.mul(255).round().clamp(0, 255) / 255)
+    assert 0.7 * eps < magnitude(attacked - images, norm).max() <= eps + 1e-6
+
+
+def test_the_on_device_test_follows_the_paper_for_two_unlike_models(digit_model):
+    other = copy.deepcopy(digit_model)
+    for weight in other.parameters():
+        weight.add_(0.03 * torch.randn_like(weight))
+    models, trial = [digit_model, other], digits()
+    test = on_device_test([as_file(model) for model in models], trial, examples=20)
+
+    images, labels = trial.images.read(range(40), 8), torch.from_numpy(trial.images.labels)
+    right = [model(images).argmax(1) == labels for model in models]
+    images, labels = images[right[0] & right[1]], labels[right[0] & right[1]]
+    assert 20 < test.kept == len(labels) < right[0].sum()
+    assert [example.label for example in test.examples] == labels[:20].tolist()
+    for index, model in enumerate(models):
+        attacked = torchattacks.FGSM(model, EPS)(images, labels)
+        torch.testing.assert_close(torch.stack([each.attacked["FGSM"][index] for each in test.examples]), attacked[:20])
+        before, after = (model(batch).argsort(descending=True)[:, :3].tolist() for batch in (images, attacked))
+        overlap = np.mean([len(set(first) & set(second)) / 3 for first, second in zip(before, after, strict=True)])
+        assert test.overlap["FGSM"][index] == pytest.approx(overlap)
+        assert test.accuracy["FGSM"][index] == pytest.approx(np.mean(np.array(after)[:, 0] == labels.numpy()))
+        assert test.accuracy["PGD-5"][index] < 0.8
+
+
+def test_no_score_is_given_when_no_image_is_kept(digit_model):
+    test = on_device_test([as_file(digit_model, lambda answer: {"logits": -answer["logits"]})], digits(4), 4)
+    assert (test.kept, test.accuracy, test.examples) == (0, {}, [])
+
+
+def test_two_classes_always_overlap():
+    assert top_three_overlap(torch.tensor([0.0, 1]), torch.tensor([1.0, 0])) == 1
+
+
+def test_classes_are_matched_by_name():
+    assert digits(names="9876543210").images.labels.tolist() == (9 - digits().images.labels).tolist()
+    with pytest.raises(InputError, match="class 9 is not one of the model's"):
+        digits(names="012345678")
