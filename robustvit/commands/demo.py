@@ -1,6 +1,7 @@
 """robustvit demo"""
 
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -18,7 +19,7 @@ from robustvit.training.run import fit
 
 EPS = 0.1
 _PGD = {"class_path": "pgd", "eps": EPS, "steps": 5}
-RUNS = {
+RUNS: dict[str, dict[str, Any]] = {
     "nat": {"objective": {"class_path": "nat", "eps": EPS}},
     "pgd": {"objective": _PGD},
     "pgd-reit": {"objective": _PGD, "reit": True},

@@ -18,7 +18,7 @@ class Parser(ArgumentParser):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{"allow_abbrev": False, **kwargs})
 
-    def parse_args(self, args: Any = None, *more: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def parse_args(self, args: Any = None, *more: Any, **kwargs: Any) -> Any:
         return super().parse_args([_python_none_as_null(word) for word in args or []], *more, **kwargs)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:

@@ -32,7 +32,7 @@ class Attacker:
         self.device = classifier.mean.device
         # Autocast would convert these again in each of the attack's passes.
         multiplying = [layer for layer in classifier.modules() if bf16 and isinstance(layer, nn.Linear | nn.Conv2d)]
-        self._originals = [weight for layer in multiplying for weight in layer.parameters(recurse=False)]
+        self._originals: list[Tensor] = [weight for layer in multiplying for weight in layer.parameters(recurse=False)]
         cast = {weight: weight.detach().bfloat16() for weight in self._originals}
         self._casts = [cast[weight] for weight in self._originals]
         self.network = frozen_twin(classifier, lambda weight: cast.get(weight, weight.detach()))

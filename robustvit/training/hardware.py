@@ -35,7 +35,9 @@ def build_trainer(config: FitConfig) -> Trainer:
     try:
         trainer = Trainer(**arguments)
         if trainer.world_size > 1 and any(isinstance(modifier, Unfreeze) for modifier in config.modifiers):
-            trainer = Trainer(**arguments | {"strategy": "ddp_find_unused_parameters_true"})
+            # Frozen layers get no gradients, which DDP would otherwise wait for.
+            arguments["strategy"] = "ddp_find_unused_parameters_true"
+            trainer = Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"the trainer cannot start: {' '.join(str(error).split())}") from error
     return trainer

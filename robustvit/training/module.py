@@ -125,7 +125,7 @@ class SwinModule(RobustModule):
 class MobileViTModule(RobustModule):
     def setup(self, stage: str) -> None:
         # Its convolutions are bound by memory traffic, and the fast kernels want channels last.
-        self.classifier.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.classifier.backbone.to(memory_format=torch.channels_last)
 
 
 _MODULES: dict[Family, type[RobustModule]] = {
