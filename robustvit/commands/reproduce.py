@@ -6,13 +6,14 @@ from pathlib import Path
 from robustvit.config.parser import Parser
 from robustvit.data.known import squash
 from robustvit.reporting.formats import print_table, write_table
+from robustvit.reporting.tables import ScaleName
 from robustvit.reproduction.collect import collect
 from robustvit.reproduction.images import describe, images_needed, is_downloaded, require_images
 from robustvit.reproduction.jobs import Job
-from robustvit.reproduction.layouts import ScaleName, read_layout, read_scale, table_names
+from robustvit.reproduction.layouts import read_layout, read_scale, table_names
 from robustvit.reproduction.plan import PlannedRows, Planner, in_order
 from robustvit.reproduction.tracking import log_tables
-from robustvit.reproduction.work import sound_figures, work_through
+from robustvit.reproduction.work import require_no_failures, sound_figures, work_through
 from robustvit.specs.errors import InputError, require_range
 from robustvit.training.options import WandbConfig
 
@@ -46,8 +47,8 @@ def reproduce(
     out: str = "runs/reproduce",
     model: str | None = None,
     method: str | None = None,
-    data: Data = Data(),  # noqa: B008 (frozen)
-    wandb: WandbConfig = WandbConfig(),  # noqa: B008
+    data: Data = Data(),
+    wandb: WandbConfig = WandbConfig(),  # noqa: B008 (frozen)
 ) -> None:
     """Run whatever is not yet done of the jobs behind the papers' tables and figures, and show those.
 
@@ -76,7 +77,6 @@ def reproduce(
 
     if not planner.stand_ins:
         require_images([job for job in in_order(pending) if sound_figures(job) is None], data.root)
-    print(f"{len(jobs) - len(pending)} of {len(jobs)} jobs at {scale} scale are already done in {folder}", flush=True)
     failures = work_through(list(jobs.values()), folder)
     if index is None:
         home = folder / "tables"
@@ -87,9 +87,7 @@ def reproduce(
             print_table(collect(table.name, layouts[table.name], chosen[table.name], planner, home))
         log_tables(tables, wandb, home)
         print(f"\nMarkdown, CSV and LaTeX are in {home}. For a page to share: robustvit report {folder}")
-    if failures:
-        first, cause = next(iter(failures.items()))
-        raise InputError(f"{len(failures)} jobs failed, which the same command tries again. {first}: {cause}")
+    require_no_failures(failures)
 
 
 def _filtered(tables: dict[str, PlannedRows], filters: dict[str, str | None]) -> dict[str, PlannedRows]:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from robustvit.specs.errors import InputError, first_line
 
+METRICS = "metrics.csv"
 Curves = dict[str, list[tuple[int, float]]]
 
 
 def read_curves(run: Path) -> Curves:
     """For each metric, its last finite value in each epoch. Epochs count from 1."""
-    path = run / "metrics.csv"
+    path = run / METRICS
     values: dict[str, dict[int, float]] = {}
     try:
         # A run that is under way can have half of a last line.

@@ -12,6 +12,7 @@ from robustvit.specs.errors import InputError
 
 FORMAT = 1
 SUFFIX = ".table.json"
+ScaleName = Literal["paper", "pocket", "smoke"]
 Unit = Literal["percent", "number", "count"]
 
 
@@ -59,13 +60,19 @@ class Row:
 
 @dataclass(frozen=True)
 class Chart:
-    """Each series is a list of (x, y). Bars have names for x."""
+    """Each series is a list of (x, y). Bars have names for x. `intervals` go with a series' points."""
 
     title: str
     kind: Literal["lines", "bars", "points"]
     x_label: str
     y_label: str
     series: dict[str, list[tuple[float | str, float]]]
+    intervals: dict[str, list[Interval]] = field(default_factory=dict)
+
+    def add(self, name: str, x: float | str, y: Measured) -> None:
+        self.series.setdefault(name, []).append((x, y.value))
+        if y.interval:
+            self.intervals.setdefault(name, []).append(y.interval)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 from robustvit.reporting.curves import read_curves
-from robustvit.reporting.tables import Cell, Chart, Row, Table
+from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
 from robustvit.reproduction.jobs import Figures
 from robustvit.reproduction.layouts import Layout, Panel
 from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner
+from robustvit.reproduction.stand_ins import STAND_INS
 from robustvit.reproduction.work import sound_figures
 
 _KEY = "Accuracies and errors are in per cent, with a 95% interval in brackets."
-_STAND_INS = "The images are generated stand-ins."
 
 
 def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, home: Path) -> Table:
@@ -23,9 +23,9 @@ def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, h
         Row(labels, {column: _cell(cell, figures, home) for column, cell in cells.items()})
         for labels, cells in planned.items()
     ]
-    notes = [planner.scale.note, *([_STAND_INS] if planner.stand_ins else []), *layout.notes]
+    notes = [planner.scale.note, *[STAND_INS] * planner.stand_ins, *layout.notes]
     notes += [_KEY] if any(column.unit == "percent" for column in layout.columns) else []
-    warnings = Counter(warning for folder in figures for warning in jobs[folder].warnings())
+    warnings = Counter(warning for folder in figures for warning in jobs[folder].warnings() if warning != STAND_INS)
     notes += [f"Warning from {count} of {len(figures)} evaluations: {warning}" for warning, count in warnings.items()]
     if len(figures) < len(jobs):
         notes.append(f"Empty cells were not measured: robustvit reproduce {name} --scale {planner.scale.name}")
@@ -52,15 +52,14 @@ def _cell(planned: PlannedCell, figures: dict[Path, Figures], home: Path) -> Cel
 
 
 def _chart(panel: Panel, rows: list[Row], planned: PlannedRows) -> Chart:
-    series: dict[str, list[tuple[float | str, float]]] = {}
+    chart = Chart(panel.title, "bars" if panel.bars else "lines", "" if panel.bars else "Epoch", panel.y_label, {})
     for row, (labels, cells) in zip(rows, planned.items(), strict=True):
         _, model, method = labels
         if not panel.matches(labels):
             continue
         if panel.bars and (ours := row.cells[panel.bars].ours):
-            series.setdefault(model, []).append((method, ours.value))
+            chart.add(model, method, ours)
         if panel.curve and any(cell.ours for cell in row.cells.values()):
-            points = read_curves(next(iter(cells.values())).jobs[0].folder).get(panel.curve, [])
-            factor = 100 if panel.curve.endswith("accuracy") else 1
-            series |= {method: [(epoch, factor * value) for epoch, value in points]} if points else {}
-    return Chart(panel.title, "bars" if panel.bars else "lines", "" if panel.bars else "Epoch", panel.y_label, series)
+            for epoch, value in read_curves(next(iter(cells.values())).jobs[0].folder).get(panel.curve, []):
+                chart.add(method, epoch, Measured(100 * value if panel.curve.endswith("accuracy") else value))
+    return chart

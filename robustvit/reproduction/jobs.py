@@ -16,7 +16,8 @@ from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.job import evaluate_into
 from robustvit.models.build import build, timm_spec
 from robustvit.models.checkpoint import BEST, LAST, read_checkpoint
-from robustvit.reporting.curves import read_curves
+from robustvit.reporting.curves import METRICS, read_curves
+from robustvit.reporting.survey import SUITE
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.stand_ins import shifted_stand_ins
 from robustvit.results.report import Report
@@ -30,7 +31,7 @@ from robustvit.training.folder import CONFIG
 from robustvit.training.run import fit
 
 FORMAT = 1
-FINISHED, SUITE = "finished.json", "suite.yaml"
+FINISHED = "finished.json"
 Figures = dict[str, Measured]
 
 
@@ -105,7 +106,7 @@ class Training(Job):
             return None
         curves = read_curves(self.folder)
         if sorted(curves) != metrics:
-            raise InputError(f"{self.folder / 'metrics.csv'} is damaged: it has lost metrics")
+            raise InputError(f"{self.folder / METRICS} is damaged: it has lost metrics")
         threat = self._threat()
         figures = {}
         for name, points in curves.items():
@@ -149,11 +150,12 @@ class Evaluation(Job):
         self.folder.mkdir(parents=True, exist_ok=True)
         write_text(self.folder / SUITE, yaml.safe_dump(self.suite, sort_keys=False))
         name, part = self.images[-1]
+        options: dict[str, Any] = self.options | {"eps": Fraction(self.options["eps"])}
         root = self.root
         if self.stand_ins and part != "test":
             root = str(shifted_stand_ins(self.folder / "stand-ins", part))
         evaluate_into(
-            self.after and self.after.folder / BEST,
+            self.after.folder / BEST if self.after else None,
             self.folder,
             model=ModelChoice(None if self.after else self.model),
             # Tiny-ImageNet's own stand-ins serve as the clean images of the corrupted ones.
@@ -161,7 +163,7 @@ class Evaluation(Job):
             shifted_root=root,
             suite=str(self.folder / SUITE),
             batch_size=self.batch_size,
-            **self.options | {"eps": Fraction(self.options["eps"])},
+            **options,
         )
 
     def figures(self) -> Figures | None:
@@ -208,7 +210,7 @@ def _error_figures(report: Report) -> Figures:
             for name, summary in report.summary.items()
             if summary["clean_error"] is not None
         }
-    figures = {}
+    figures: Figures = {}
     for name, (clean, error) in pairs.items():
         figures |= {f"{name} clean": clean, f"{name} error": error, f"{name} difference": error.minus(clean)}
     return figures

@@ -10,11 +10,10 @@ from pydantic import BaseModel, BeforeValidator
 
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.files import read_with_includes
-from robustvit.reporting.tables import Unit
+from robustvit.reporting.tables import ScaleName, Unit
 from robustvit.specs.errors import InputError
 
 CONFIGS = BUNDLE / "configs"
-ScaleName = Literal["paper", "pocket", "smoke"]
 Labels = tuple[str, str, str]
 Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 

@@ -33,6 +33,7 @@ def work_through(jobs: Sequence[Job], folder: Path) -> dict[Path, str]:
     failures: dict[Path, str] = {}
     locks, waiting = folder / ".locks", False
     locks.mkdir(parents=True, exist_ok=True)
+    log.info("%d of %d jobs are already done in %s", sum(bool(sound_figures(job)) for job in jobs), len(jobs), folder)
     while pending := [job for job in jobs if job.folder not in failures and sound_figures(job) is None]:
         held = 0
         for number, job in enumerate(pending, 1):
@@ -48,6 +49,12 @@ def work_through(jobs: Sequence[Job], folder: Path) -> dict[Path, str]:
             time.sleep(SECONDS_BETWEEN_LOOKS)
         waiting = held == len(pending)
     return failures
+
+
+def require_no_failures(failures: dict[Path, str]) -> None:
+    if failures:
+        first, cause = next(iter(failures.items()))
+        raise InputError(f"{len(failures)} of the jobs failed, and the same command tries them again. {first}: {cause}")
 
 
 def _finish(job: Job, locks: Path, failures: dict[Path, str], position: str, needed: bool = False) -> None:

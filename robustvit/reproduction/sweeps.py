@@ -1,0 +1,100 @@
+"""A sweep's trials as jobs, and their results as a table."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from robustvit.config.settings import Settings
+from robustvit.data.catalogue import open_dataset
+from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table, Unit
+from robustvit.reproduction.jobs import Training, fingerprint
+from robustvit.reproduction.searches import Metric, Search
+from robustvit.reproduction.stand_ins import STAND_INS
+from robustvit.reproduction.work import sound_figures
+from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError
+from robustvit.specs.fraction import Fraction
+from robustvit.training.config import read_config
+
+Trials = list[tuple[dict[str, Any], Training]]
+_KEY = "The figures are of each trial's last epoch, on images held out from training. Robust is under PGD-10."
+_SHOWN = ("val/clean_accuracy", "val/robust_accuracy")
+
+
+def plan_trials(search: Search, more: list[tuple[str, str]], folder: Path) -> Trials:
+    """Each distinct trial with its training. `more` are flags for `fit`. A bad value or missing data is refused."""
+    if swept := [key for key, _ in more if key in search.each_parameter()]:
+        raise InputError(f"--{swept[0]} is what the sweep varies: change its values in the file")
+    given = [*search.fit_flags(), *more]
+    trials, images = {}, set()
+    for values in search.trials():
+        # As an agent does, so that a value means the same here and there.
+        pairs = [*given, *((key, str(value)) for key, value in values.items())]
+        settings = Settings([file for key, file in pairs if key == "config"], [p for p in pairs if p[0] != "config"])
+        config = read_config(settings)
+        if config.trainer.devices not in ("auto", 1):
+            raise InputError("each trial runs on one device: for more, start the same sweep once on each")
+        name = f"trial-{fingerprint({key: value for key, value in config.resolved.items() if key != 'wandb'})}"
+        title = "train with " + " ".join(f"--{key}={value}" for key, value in values.items())
+        job = Training(folder=folder / name, title=title, settings=settings.values, local={"trainer.devices": 1})
+        trials[name] = values, job
+        if sound_figures(job) is None:
+            images.add(config.data)
+    for spec in {(spec.name, spec.root): spec for spec in images}.values():
+        open_dataset(spec)
+    return list(trials.values())
+
+
+def sweep_table(name: str, search: Search, trials: Trials) -> Table:
+    keys = [key for key in trials[0][0] if len({str(values[key]) for values, _ in trials}) > 1] or [*trials[0][0]]
+    columns = list(dict.fromkeys([search.metric.name, *_SHOWN]))
+    rows, stand_ins = [], False
+    for values, job in sorted(trials, key=lambda trial: _number(str(trial[0][keys[0]])) or 0):
+        figures, data = sound_figures(job) or {}, job.settings.get("data") or {}
+        labels = [f"{values[key]:g}" if isinstance(values[key], float) else str(values[key]) for key in keys]
+        cells = {column: Cell(figures.get(column), sources=(job.folder.name,)) for column in columns}
+        rows.append(Row((data.get("name", DataSpec.name), *labels), cells))
+        stand_ins |= bool(data.get("stand_ins") and not data.get("root"))
+    units: dict[str, Unit] = {column: "percent" if column.endswith("accuracy") else "number" for column in columns}
+    table = Table(name, f"Sweep {name}", None, ("data", *keys), units, rows)
+    # Trials compete, and share a line of the plot, only within one threat model.
+    groups = [[row for row in block if row.cells[columns[0]].ours] for block in table.blocks()]
+    groups = [group for group in groups if group]
+    winners = [_winner(table, group, search.metric) for group in groups]
+    charts = [_chart(table, groups, position, columns[0]) for position in range(1, len(table.labels)) if groups]
+    return replace(table, notes=[_KEY, *[STAND_INS] * stand_ins, *winners], charts=charts)
+
+
+def _score(row: Row, metric: str) -> Measured:
+    ours = row.cells[metric].ours
+    assert ours is not None
+    return ours
+
+
+def _winner(table: Table, rows: list[Row], metric: Metric) -> str:
+    best = (max if metric.goal == "maximize" else min)(rows, key=lambda row: _score(row, metric.name).value)
+    values = ", ".join(f"{key}={label}" for key, label in zip(table.labels[1:], best.labels[1:], strict=True))
+    return f"Best on {_setting(best, metric.name)}: {values}, in {best.cells[metric.name].sources[0]}"
+
+
+def _setting(row: Row, metric: str) -> str:
+    return ", ".join(filter(None, (row.labels[0], _score(row, metric).threat)))
+
+
+def _chart(table: Table, groups: list[list[Row]], position: int, metric: str) -> Chart:
+    key, rows = table.labels[position], [row for group in groups for row in group]
+    numbers = [number for row in rows if (number := _number(row.labels[position])) is not None]
+    numeric, y_label = len(numbers) == len(rows), metric + " (%)" * metric.endswith("accuracy")
+    chart = Chart(
+        f"Against {key}", "bars" if not numeric else "lines" if len(table.labels) == 2 else "points", key, y_label, {}
+    )
+    for at, row in enumerate(rows):
+        chart.add(_setting(row, metric), numbers[at] if numeric else row.labels[position], _score(row, metric))
+    return chart
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(Fraction(text))
+    except InputError:
+        return None
