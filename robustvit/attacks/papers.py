@@ -50,6 +50,7 @@ def paper_attack(
             attack = torchattacks.CW(on_cpu, c=1e-4, steps=steps, lr=0.01)
         case "autoattack":
             shared: dict[str, Any] = {"model": module, "eps": eps, "seed": new_seed()}
+            classes = min(classes, 10)  # The library's default: nine rivals.
             # The targeted DLR loss reads the four largest logits.
             targeted = [torchattacks.APGDT(**shared, steps=steps, n_classes=classes)] if classes >= 4 else []
             fab = torchattacks.FAB(**shared, steps=steps, multi_targeted=True, n_classes=classes)

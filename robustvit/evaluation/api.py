@@ -1,5 +1,6 @@
 """Evaluating any model on tensors."""
 
+import sys
 from importlib.metadata import version
 from itertools import chain
 from typing import Any
@@ -71,7 +72,7 @@ def evaluate(
 
         parts, adversarial = [], torch.empty_like(images)
         for number, chunk in enumerate(chunks(len(images), images[0].numel())):
-            meter.set_description(f"Images {chunk.start + 1} to {chunk.stop} of {len(images)}")
+            meter.set_description_str(f"Images {chunk.start + 1} to {chunk.stop} of {len(images)}", refresh=False)
             span_of = slice(chunk.start, chunk.stop)
             part, worst = measure(subject, protocol, images[span_of], labels[span_of], list(map(str, chunk)), number)
             adversarial[span_of] = worst
@@ -88,8 +89,9 @@ def examine(model: nn.Module, images: Tensor, protocol: Protocol, meter: tqdm) -
 
 
 def pass_meter() -> tqdm:
-    """Counts passes on a terminal. An attack's length is not known ahead, so there is no bar."""
-    return tqdm(unit=" passes", unit_scale=True, leave=False, disable=None, delay=1)
+    """Counts passes, and in a log only now and then. An attack's length is not known ahead, so there is no bar."""
+    seconds = 1 if sys.stderr.isatty() else 60
+    return tqdm(unit=" passes", unit_scale=True, leave=False, delay=seconds, mininterval=seconds, miniters=1)
 
 
 def library_versions() -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Checks for masked gradients (Athalye et al. 2018, Carlini et al. 2019), and what the user is told of each."""
 
+from collections import Counter
 from dataclasses import replace
 from math import sqrt
 
@@ -40,12 +41,14 @@ MASKING = {"no gradient", "wrong gradient", "one step", "huge eps", "black box",
 
 PROBE_IMAGES = 16
 SEARCH_IMAGES, SEARCH_QUERIES = 8, 100
+# A sign counts once this many of those images show it.
+TELLING_COUNTS = {"one step": 5, "huge eps": 5, "transfer": 5, "black box": 2}
 # exp(-margin) is zero in fp32 from about here.
 SATURATING_MARGIN = 100
 # The measured change of the margin over the predicted one. Curvature alone keeps its median inside this range.
 HONEST_SLOPE = (0.05, 4.0)
 # One attack beats another if it gains this much more margin.
-CLEAR_WIN = 0.05
+CLEAR_WIN = 0.02
 
 
 def inspect_outputs(arena: Arena) -> set[str]:
@@ -81,11 +84,18 @@ def inspect_gradients(model: Model, arena: Arena) -> set[str]:
 
 
 def challenge_survivors(arena: Arena) -> set[str]:
-    """Try, on the few survivors nearest to breaking, what cannot work if the gradient attacks did their job."""
+    """Try, on a few survivors, what cannot work if the gradient attacks did their job."""
     survivors = (arena.open & (arena.margins < 0)).nonzero().squeeze(1)
-    index = survivors[arena.margins[survivors].argsort(descending=True)][: min(SEARCH_IMAGES, arena.subject.batch_size)]
-    if not len(index):
-        return set()
+    # Spread from the nearest to breaking to the furthest, since masking hides how near an image is.
+    ranked = survivors[arena.margins[survivors].argsort(descending=True)]
+    index = ranked[:: max(1, len(ranked) // SEARCH_IMAGES)][:SEARCH_IMAGES]
+    batches = index.split(arena.subject.batch_size) if len(index) else ()
+    counts = sum((_challenge(arena, batch) for batch in batches), Counter[str]())
+    return {name for name, count in counts.items() if count >= TELLING_COUNTS[name]}
+
+
+def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
+    """On how many of these images each sign shows."""
     images, labels, threat = arena.images[index], arena.labels[index], arena.threat
     model = with_fixed_noise(arena.subject)
 
@@ -100,21 +110,20 @@ def challenge_survivors(arena: Arena) -> set[str]:
         found, _ = climb(source, images, labels, ball, start=images, steps=10, batch_size=count, first_step=first_step)
         return reached(found)
 
-    def beats(challenger: Tensor, holder: Tensor) -> float:
-        return _share(challenger - holder > CLEAR_WIN * (holder - clean).abs() + 1e-3 * clean.abs())
+    def wins(challenger: Tensor, holder: Tensor) -> int:
+        return int((challenger - holder > CLEAR_WIN * (holder - clean).abs() + 1e-3 * clean.abs()).sum())
 
     clean, direct = reached(images), climbed(model)
     repaint = replace(threat, eps=0.5 if threat.norm == "linf" else 0.5 * sqrt(images[0].numel()))
     searched = square_search(model, images, labels, threat, SEARCH_QUERIES, stop_early=False)
-    signs = {
-        "one step": beats(plain_steps(1, threat.eps), plain_steps(10, threat.eps / 4)) > 0.5,
-        "huge eps": _share(climbed(model, repaint, first_step=0.5) <= 0) > 0.5,
-        "black box": beats(reached(searched), torch.maximum(reached(arena.worst[index]), direct)) > 0.2,
-        "transfer": arena.subject.can_differentiate(inner_network, images)
-        and beats(climbed(arena.subject.through(inner_network)), direct) > 0.5,
-    }
+    counts = Counter[str]()
+    counts["one step"] = wins(plain_steps(1, threat.eps), plain_steps(10, threat.eps / 4))
+    counts["huge eps"] = int((climbed(model, repaint, first_step=0.5) <= 0).sum())
+    counts["black box"] = wins(reached(searched), torch.maximum(reached(arena.worst[index]), direct))
+    if arena.subject.can_differentiate(inner_network, images):
+        counts["transfer"] = wins(climbed(arena.subject.through(inner_network)), direct)
     arena.offer("black-box", searched, index)
-    return {name for name, seen in signs.items() if seen}
+    return counts
 
 
 def _share(flags: Tensor) -> float:

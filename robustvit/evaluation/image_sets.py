@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -12,8 +13,14 @@ import numpy as np
 from robustvit.data import corruptions, shift
 from robustvit.data.catalogue import TestSet
 from robustvit.data.images import FileImages, ImageSet, read_class_folders
-from robustvit.data.known import KnownSet, known_set
+from robustvit.data.known import KNOWN_SETS, KnownSet, known_set, squash
 from robustvit.specs.errors import InputError
+
+
+def is_shifted_folder(folder: Path) -> bool:
+    """Whether `folder` bears the published name of a corrupted or shifted set."""
+    names = [f"{known.title}-C" for known in KNOWN_SETS] + [*chain(*shift.FOLDER_NAMES.values())]
+    return squash(folder.absolute().name) in map(squash, names)
 
 
 class NamedSet(NamedTuple):

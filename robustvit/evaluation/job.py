@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from robustvit.attacks.randomness import seeded
 from robustvit.data.catalogue import open_test_set
@@ -19,7 +18,7 @@ from robustvit.data.images import FileImages
 from robustvit.data.known import known_set
 from robustvit.evaluation.api import examine, library_versions, pass_meter
 from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
-from robustvit.evaluation.image_sets import ImageSets, match_classes
+from robustvit.evaluation.image_sets import ImageSets, is_shifted_folder, match_classes
 from robustvit.evaluation.measure import Protocol, chunks, measure
 from robustvit.evaluation.subject import Subject, borrowed, choose_device
 from robustvit.evaluation.suites import read_suite
@@ -83,12 +82,15 @@ def evaluate_into(
     model_names = network.class_names if network else None
 
     spec, split = opened.data(data)
+    root = shifted_root or spec.root
+    if not plan.attacks and data.root and is_shifted_folder(Path(data.root)):
+        # The clean set is then the checkpoint's, or lies beside that folder.
+        spec = opened.data(replace(data, root=None if checkpoint else str(Path(data.root).absolute().parent)))[0]
     test = open_test_set(spec, split)
     size = test.images.side or (network.image_size if network else test.native_size)
     threat = opened.threat(norm, eps, attack_resolution, size)
     size = threat.resolution or size
     protocol = Protocol(plan, threat, seed, repeats, batch_size, tuple(map(float, curve)))
-    root = shifted_root or spec.root
     sets = ImageSets(plan.images, known_set(spec.name), test, Path(root) if root else None, samples, seed)
     if spec.stand_ins and spec.root is None and spec.name != "digits":
         sets.warnings.append("The images are generated stand-ins, so the figures mean nothing.")
@@ -96,6 +98,7 @@ def evaluate_into(
     with borrowed(opened.model, place), pass_meter() as meter:
         first = test.images.read(range(min(PICTURED_IMAGES, len(test.images))), size)
         subject = examine(opened.model, first.to(place), protocol, meter)
+        examination = subject.passes
         images_hash, total = _survey(sets, model_names, subject.outputs)
         source = opened.source | {"data": spec.name, "root": spec.root, "images_sha256": images_hash}
         request = {"model": [source[key] for key in ("model", "weights_sha256", "reit")], "images": images_hash}
@@ -110,6 +113,7 @@ def evaluate_into(
                 return read_report(folder)
             _measure_sets(store, subject, protocol, sets, model_names, total)
             report = summarise(store.parts(), plan.name, plan.version, threat if plan.attacks else None, seed)
+            report.passes += examination
             report.warnings = sets.warnings + report.warnings
             report.summary = sets.summary({name: each["error"] for name, each in report.sets.items()})
             report.source = source | {"resolution": size, "batch_size": batch_size, "device": str(place)}
@@ -147,6 +151,9 @@ def _measure_sets(
             done += len(chunk)
             if store.has_part(number):
                 continue
+            subject.meter.set_description_str(
+                f"Images {done - len(chunk) + 1:,} to {done:,} of {total:,}", refresh=False
+            )
             images = found.images.read(chunk, size)
             labels = torch.from_numpy(classes.index[found.images.labels[chunk]])
             part, worst = measure(subject, protocol, images, labels, [found.images.ids[row] for row in chunk], number)
@@ -157,8 +164,6 @@ def _measure_sets(
                     examples = _examples(subject.model, images.to(subject.device), worst, part.rows, classes.names)
                 save_examples(store.folder, examples, f"Suite {protocol.suite.name}, {protocol.threat}")
             store.save_part(number, part)
-            with tqdm.external_write_mode():
-                log.info("%s of %s images done", f"{done:,}", f"{total:,}")
 
 
 def _examples(model: nn.Module, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:

@@ -1,7 +1,7 @@
 """Any model, made into a function from images to fp32 logits that counts its passes, and handed back untouched."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ class Subject:
         passes: Forward plus backward passes so far, counting each image once in each.
     """
 
-    def __init__(self, model: nn.Module, images: Tensor, batch_size: int, meter: tqdm | None = None) -> None:
+    def __init__(self, model: nn.Module, images: Tensor, batch_size: int, meter: tqdm) -> None:
         self.model, self.batch_size, self.meter, self.device = model, batch_size, meter, images.device
         self.passes, self.probabilities = 0, False
         self.keep: Sequence[int] | None = None
@@ -96,8 +96,7 @@ class Subject:
 
     def _count(self, batch: Tensor) -> None:
         self.passes += len(batch)
-        if self.meter is not None:
-            self.meter.update(len(batch))
+        self.meter.update(len(batch))
 
 
 def _as_logits(output: Any, count: int) -> Tensor:
@@ -137,6 +136,12 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return device
 
 
+def _set_training(model: nn.Module, training: bool) -> None:
+    # A module from torch.export has one mode, and refuses the call.
+    with suppress(NotImplementedError):
+        model.train(training)
+
+
 @contextmanager
 def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Hold `model` on `device`, frozen, in eval mode and in true fp32. Afterwards it is exactly as it was."""
@@ -155,9 +160,11 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
                 parameter.grad, parameter.requires_grad = None, False
             for module, name, buffer in buffers:
                 setattr(module, name, buffer.clone())
-            model.to(device, torch.float32).eval()
+            _set_training(model.to(device, torch.float32), False)
             yield
         finally:
+            # Some layers do work in `train()`, such as taking a merged adapter out of their weights.
+            _set_training(model, modes[0][1])
             for module, training in modes:
                 module.training = training
             for parameter, data, grad, requires_grad in parameters:

@@ -56,6 +56,13 @@ def test_any_number_of_logits_and_any_shape_of_image(classes, shape):
     assert report.robust_accuracy < 1
 
 
+def test_an_exported_module_is_evaluated_like_its_source(digits):
+    model, images, labels = digits
+    exported = torch.export.export(model, (images,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]).module()
+    report = robustvit.evaluate(exported, images, labels, 0.05)
+    assert (report.attacks, report.warnings) == (robustvit.evaluate(*digits, 0.05).attacks, [])
+
+
 def test_a_single_sigmoid_output_is_pointed_out():
     report = robustvit.evaluate(nn.Sequential(small_cnn(1), nn.Sigmoid()), torch.rand(4, 3, 6, 6), [0, 1, 0, 1])
     assert ADVICE["one-sided"] in report.warnings

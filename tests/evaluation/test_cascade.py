@@ -77,6 +77,7 @@ def test_random_search_takes_over_where_the_model_cannot_be_opened(digits, bare,
     model, images, labels = digits
     sealed = wrap(nn.Identity(), lambda _, x: torch.from_numpy(without_gradients(model, x).numpy()))
     report = robustvit.evaluate(sealed, images, labels, EPS)
+    assert {ADVICE["huge eps"], ADVICE["black box"]} < set(report.warnings)
     assert report.attacks["transfer"] > bare.robust_accuracy + 0.2
     assert report.robust_accuracy <= bare.robust_accuracy + 0.03
 
@@ -88,6 +89,25 @@ def test_a_gradient_that_is_true_but_leads_nowhere_is_caught_by_the_survivors(di
     report = robustvit.evaluate(rippled, images, labels, EPS)
     assert ADVICE["escalated"] in report.warnings
     assert report.robust_accuracy <= bare.robust_accuracy + 0.01
+
+
+def test_a_gradient_that_is_true_at_the_clean_image_alone_is_caught_by_one_step(digits, bare, wrap):
+    model, images, labels = digits
+
+    def turning(model, x):
+        clean = ((x * 16 - (x * 16).round()).abs() < 0.04).flatten(1).all(1)
+        return model(torch.where(clean[:, None, None, None], x, 2 * x.detach() - x))
+
+    report = robustvit.evaluate(wrap(model, turning), images, labels, EPS)
+    assert ADVICE["one step"] in report.warnings
+    assert report.robust_accuracy <= bare.robust_accuracy + 0.01
+
+
+def test_an_attack_that_is_still_gaining_doubles_its_steps_and_then_says_so(digits, tmp_path):
+    rounds = "[{name: crawl, loss: margin, steps: 2, start: worst, first_step: 0.15}]"
+    attack = f"{{method: cascade, queries: 1, rounds: {rounds}, random_rounds: {rounds}}}"
+    (tmp_path / "slow.yaml").write_text(f"{{format: 1, name: slow, version: 1, attacks: [{attack}]}}")
+    assert ADVICE["not converged"] in robustvit.evaluate(*digits, 0.15, str(tmp_path / "slow.yaml")).warnings
 
 
 @pytest.mark.parametrize("name", NOISY)

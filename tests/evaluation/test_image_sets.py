@@ -67,7 +67,7 @@ def write_cifar(root, name, corruptions=CORRUPTIONS):
     return folder
 
 
-@pytest.mark.parametrize(("name", "classes", "root"), [("cifar10", 10, ""), ("cifar100", 100, "cifar100")])
+@pytest.mark.parametrize(("name", "classes", "root"), [("cifar10", 10, "CIFAR-10-C"), ("cifar100", 100, "cifar100")])
 def test_cifar_c_gives_each_severity_and_the_plain_mean_of_fifteen(tmp_path, evaluate, name, classes, root):
     write_cifar(tmp_path, name)
     report = evaluate(classes, name, "corruptions", tmp_path / root)

@@ -72,7 +72,7 @@ def test_adaptive_finds_a_steep_rival_that_is_not_among_the_nine_likeliest():
     ],
 )
 def test_every_suite_stays_in_the_ball_and_above_the_closed_form(suite, norm, eps, classes):
-    model, images, labels = linear_case(classes, 24, (3, 6, 6))
+    model, images, labels = linear_case(classes, 24, (1, 6, 18))
     report = robustvit.evaluate(model, images, labels, eps, suite, norm=norm)
     survives = model(report.adversarial).argmax(1) == labels
     expected = exactly_robust(model, images, labels, norm, eps)
