@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from robustvit.config.parser import Parser
 from robustvit.data.images import image_header, open_image
 from robustvit.export.framing import Framing, as_picture
+from robustvit.export.labels import readable
 from robustvit.models.attention_maps import has_attention_map, logits_and_attention_map
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.specs.errors import InputError
@@ -42,6 +43,7 @@ def predict(images: list[str], checkpoint: str, attention: str | None = None) ->
             pass
     pictures = _picture_paths(Path(attention).expanduser(), paths) if attention else []
 
+    names = readable(stored.spec.class_names)
     for number, path in enumerate(paths):
         image = frame(open_image(path))
         if pictures:
@@ -51,9 +53,7 @@ def predict(images: list[str], checkpoint: str, attention: str | None = None) ->
         else:
             logits = model(image)
         shares, classes = logits[0].softmax(0).topk(min(3, logits.shape[1]))
-        guesses = (
-            f"{stored.spec.class_names[index]} {share:.1%}" for index, share in zip(classes, shares, strict=True)
-        )
+        guesses = (f"{names[index]} {share:.1%}" for index, share in zip(classes, shares, strict=True))
         print(path, *guesses, sep="\t", flush=True)
 
 
@@ -70,9 +70,9 @@ def _picture_paths(folder: Path, images: list[Path]) -> list[Path]:
 
 
 def _picture(image: Tensor, heat: Tensor) -> Image.Image:
-    """What the model saw, and beside it the app's glow: clear where attention is weakest, orange where strongest."""
+    """What the model saw, and beside it the app's glow: blue where attention is weakest, orange where strongest."""
     seen = F.interpolate(image, PICTURE_SIDE, mode="nearest-exact")[0]
     heat = F.interpolate(heat[None], PICTURE_SIDE, mode="bilinear")[0]
     heat = (heat - heat.min()) / (1 - heat.min()).clamp_min(1e-6)
-    colour = torch.cat([255 + 0 * heat, 60 + 100 * heat, 40 + 0 * heat]) / 255
-    return as_picture(torch.cat([seen, seen.lerp(colour, 0.55 * heat)], dim=2))
+    cold, hot = torch.tensor([[10, 20, 90], [255, 150, 30]]).view(2, 3, 1, 1) / 255
+    return as_picture(torch.cat([seen, seen.lerp(cold.lerp(hot, heat), 0.45)], dim=2))

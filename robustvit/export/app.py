@@ -16,6 +16,7 @@ from torch import Tensor
 
 from robustvit.export.formats import FORMAT, Exported
 from robustvit.export.framing import Framing, as_picture
+from robustvit.export.labels import readable
 from robustvit.export.on_device import OnDevice
 from robustvit.specs.threat import ThreatModel
 
@@ -40,7 +41,7 @@ def write_app(
     files |= {f"icon-{side}.png": _png(_icon(side)) for side in (192, 512)}
     app = {
         "format": FORMAT,
-        "class_names": entries[0].exported.graph.classifier.spec.class_names,
+        "class_names": readable(entries[0].exported.graph.classifier.spec.class_names),
         "models": [_add_model(files, entry, f"model-{number}.onnx") for number, entry in enumerate(entries, 1)],
     }
     files["app.json"] = json.dumps(app | {"gallery": _add_gallery(files, test, threat)}, indent=1).encode()

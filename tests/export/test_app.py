@@ -103,7 +103,7 @@ def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(p
         phone.choose(example)
         agrees(phone, open_image(phone.folder / example))
         assert phone.page.locator("dl").first.locator("dt").all_inner_texts() == ["Decode", "Resize", "Model", "Draw"]
-        assert np.ptp(phone.canvas(".heat")[..., 3]) > 100
+        assert np.ptp(phone.canvas(".heat")[..., 0]) > 200
 
         phone.page.tap("#open-camera")
         expect(phone.page.locator("#shutter")).to_be_enabled()

@@ -107,7 +107,7 @@ def test_predict_prints_the_top_three_and_saves_a_map_for_each_image(runs, digit
     for number, path in enumerate(paths, 1):
         seen, glowing = np.split(np.asarray(Image.open(tmp_path / f"maps/{number}-digit 1-attention.png")), 2, axis=1)
         assert np.array_equal(seen[::48, ::48], Image.open(path))
-        assert 0 < (seen != glowing).any(2).mean() < 1
+        assert np.ptp(glowing[..., 0] - 0.55 * seen[..., 0]) > 100
     assert "already exists" in refusal(capsys, *words)
 
 

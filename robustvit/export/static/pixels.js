@@ -64,13 +64,13 @@ export function planes({ data, width, height }) {
   return new Float32Array(3 * area).map((_, index) => data[4 * (index % area) + Math.floor(index / area)] / 255);
 }
 
-/** A square attention map as a glow, from clear where it is weakest to orange where it is strongest. */
+/** A square attention map as a glow, from blue where it is weakest to orange where it is strongest. */
 export function glow(map) {
   const lowest = map.reduce((least, value) => Math.min(least, value));
   const image = new ImageData(Math.sqrt(map.length), Math.sqrt(map.length));
   map.forEach((value, index) => {
     const heat = (value - lowest) / (1 - lowest || 1);
-    image.data.set([255, 60 + 100 * heat, 40, 140 * heat], 4 * index);
+    image.data.set([10 + 245 * heat, 20 + 130 * heat, 90 - 60 * heat, 115], 4 * index);
   });
   return image;
 }
