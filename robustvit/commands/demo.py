@@ -10,6 +10,7 @@ from robustvit.config.bundle import BUNDLE
 from robustvit.config.parser import call_with_flags
 from robustvit.config.settings import Settings
 from robustvit.evaluation.job import evaluate_into
+from robustvit.reporting.page import write_page
 from robustvit.results.pictures import EXAMPLES_PICTURE
 from robustvit.results.report import Report
 from robustvit.specs.files import fresh_folder
@@ -45,7 +46,8 @@ def demo(out: str | None = None) -> None:
         trained = fit(read_config(Settings([BUNDLE / "configs/demo.yaml"], overrides.items())), folder / name)
         reports[name] = [evaluate_into(trained, trained / suite, suite=suite) for suite in ("quick", "adaptive")]
     Console().print(_table(reports))
-    print(f"Clean and attacked images: {folder}/{{{','.join(RUNS)}}}/adaptive/{EXAMPLES_PICTURE}")
+    print(f"Clean and attacked images: {folder / 'pgd' / 'adaptive' / EXAMPLES_PICTURE}")
+    print(f"The whole report, for a browser: {write_page(folder)}")
 
 
 def _table(reports: dict[str, list[Report]]) -> Table:

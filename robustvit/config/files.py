@@ -39,8 +39,10 @@ def parse_yaml(source: str | bytes, origin: str) -> Any:
         _check_size(yaml.compose(source, _Loader), origin)
         return yaml.load(source, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: {error.problem}") from error
+        mark = error.problem_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        unseen = " (it has no-break spaces, which YAML reads as text)" if mark and "\xa0" in str(mark.buffer) else ""
+        raise InputError(f"{origin}{line}: {error.problem}{unseen}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{origin} is not YAML in UTF-8: {first_line(error)}") from error
     except RecursionError:
@@ -60,13 +62,15 @@ def _check_size(root: yaml.Node | None, origin: str) -> None:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """A file's top-level mapping. An empty file gives an empty one."""
+    """A file's top-level mapping."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config file")
     content = parse_yaml(path.read_bytes(), str(path))
-    if not isinstance(content, dict | None):
+    if content is None:
+        raise InputError(f"{path} is empty")
+    if not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` lines, not a {type(content).__name__}")
-    return content or {}
+    return content
 
 
 def read_with_includes(paths: list[Path]) -> list[tuple[Path, dict[str, Any]]]:

@@ -113,6 +113,8 @@ def test_a_batch_limit_keeps_a_count_apart_from_a_share(text, expected):
         ("data: {batch_size: 1}\ndata: {size: 8}", "line 2: data appears twice"),
         ("data:\n\tsize: 8", "line 2"),
         ("data: !!python/object/apply:os.getcwd []", "line 1"),
+        ("", "is empty"),
+        ("data:\n  name:\xa0digits\n  size: 8", "no-break spaces"),
         ("- a list", "key: value"),
         ("include: gone.yaml", "includes gone.yaml, which does not exist"),
         (b"# caf\xe9", "UTF-8"),

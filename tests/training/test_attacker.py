@@ -3,13 +3,17 @@ import copy
 import pytest
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import LambdaCallback
+from torch.nn.utils import parameters_to_vector
 
+import robustvit
 from robustvit.attacks.divergence import kl_from
 from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.specs.model import ReitSpec
 from robustvit.strategies import FGSM, PGD, TRADES, Objective, SMARTPlus
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.training.attacker import Attacker
+from robustvit.training.module import RobustModule
 from tests import tiny
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -46,6 +50,26 @@ def test_the_compiled_attack_equals_the_plain_one_and_compiles_once(device):
             torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
             for batch in ((images, labels), (images[:3], labels[:3])):
                 assert share_that_differs(seeded(compiled, *batch), seeded(plain, *batch)) < 0.002
+
+
+@pytest.mark.parametrize(("family", "compiled"), [("vit", True), ("swin", False), ("mobilevit", False)])
+def test_a_fast_run_updates_the_weights_as_a_plain_one_does(tmp_path, monkeypatch, family, compiled):
+    """Batches of 4, 4 and 3. Without the family's module there is no shortcut and no channels-last."""
+    settings = dict.fromkeys(["reit", "unfreeze", "ard_prm"], True) | {"objective__steps": 2, "optimizer__name": "sgd"}
+    settings |= {"data": {"batch_size": 4, "train_images": 11}, "trainer__limit_val_batches": 0}
+    start = tiny.train(tmp_path / "start", family, **settings | {"optimizer__lr": 0, "trainer__max_steps": 1})
+
+    forbid_recompiling = LambdaCallback(on_train_batch_end=lambda *_: torch.compiler.set_stance("fail_on_recompile"))
+    with torch._inductor.config.patch(fallback_random=True), torch.compiler.set_stance("default"):
+        fast = tiny.train(tmp_path / "fast", family, extra=[forbid_recompiling], speed__compile=compiled, **settings)
+    monkeypatch.setattr("robustvit.training.run.wrap", RobustModule)
+    plain = tiny.train(tmp_path / "plain", family, speed__compile=False, **settings)
+
+    start, fast, plain = (
+        parameters_to_vector(weight.contiguous() for weight in robustvit.load(run).parameters())
+        for run in (start, fast, plain)
+    )
+    assert (fast - plain).norm() < 0.01 * (plain - start).norm()
 
 
 def test_without_a_compiler_the_run_goes_on(tmp_path, caplog):
