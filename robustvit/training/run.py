@@ -1,5 +1,6 @@
 """One training run, from a config to a folder of checkpoints."""
 
+import copy
 import logging
 import sys
 import warnings
@@ -68,7 +69,7 @@ def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, 
 
     seed_everything(config.seed_everything, verbose=False)
     classifier = build(spec)
-    _require_runnable(classifier, dataset.size)
+    _require_runnable(classifier, dataset.size, config.data.batch_size // trainer.world_size)
     for modifier in config.modifiers:
         modifier.check(classifier, config.objective)
     if checkpoint is None:
@@ -97,16 +98,17 @@ def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, 
     return out
 
 
-def _require_runnable(classifier: Classifier, size: int) -> None:
+@torch.no_grad()
+def _require_runnable(classifier: Classifier, size: int, device_batch: int) -> None:
+    spec = classifier.spec
     try:
-        with torch.no_grad():
-            classifier.eval()(torch.zeros(2, 3, size, size))
+        # A copy, as a pass in training mode changes BatchNorm's statistics.
+        copy.deepcopy(classifier)(torch.zeros(min(device_batch, 2), 3, size, size))
     except (RuntimeError, AssertionError, ValueError) as error:
-        spec = classifier.spec
         raise InputError(
-            f"{spec.name} cannot take {spec.image_size} px images ({first_line(error)}): set --model.image_size"
+            f"{spec.name} cannot train on batches of {device_batch} at {spec.image_size} px ({first_line(error)}): "
+            "change --model.image_size or --data.batch_size"
         ) from error
-    classifier.train()
 
 
 def _loggers(config: FitConfig, out: Path, first_step: int, cleanup: ExitStack) -> list[Logger]:

@@ -94,6 +94,7 @@ def test_wandb_records_offline_what_the_csv_holds(tmp_path, monkeypatch):
         (["--data.root", "gone"], "gone"),
         (["--data.name=folder", "--data.root=empty"], "empty"),
         (["--model.name=resnet18", "--model.arguments={}", "--reit=true"], "resnet18 has none"),
+        (["--model.name=mobilevit_xxs", "--model.arguments={}", "--data.batch_size=1"], "batches of 1 at 32 px"),
         (["--model.pretrained=gone.pth"], "gone.pth does not exist"),
         (["--ckpt_path=last"], "needs --out"),
         (["--ckpt_path=last", "--out=empty"], "holds no run"),
