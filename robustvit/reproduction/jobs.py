@@ -55,6 +55,10 @@ class Job(ABC):
     after: "Training | None" = None
     images: tuple[Images, ...] = ()
 
+    @property
+    def needs(self) -> list["Training"]:
+        return [self.after] if self.after else []
+
     @abstractmethod
     def run(self) -> None:
         """Do the work, or go on with it."""

@@ -42,6 +42,7 @@ class Rule(Patterns, frozen=True):
         config: Files under configs/, without their suffix. {model} stands for the row's model.
         set: Dotted overrides, as for `fit`.
         job: What yields the cell's figure.
+        compared: For on_device, the methods whose models take the test together.
         trained: False evaluates the model's published weights.
         suite, eps, repeats, reit: As for `evaluate`.
         read: The figure's name among the job's. {method} stands for the row's method.
@@ -49,7 +50,8 @@ class Rule(Patterns, frozen=True):
 
     config: Names = []
     set: dict[str, Any] = {}
-    job: Literal["evaluation", "training", "parameters"] = "evaluation"
+    job: Literal["evaluation", "training", "parameters", "on_device"] = "evaluation"
+    compared: Names = []
     trained: bool = True
     suite: str = ""
     eps: str = "8/255"

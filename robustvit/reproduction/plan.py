@@ -5,12 +5,13 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from robustvit.config.files import read_yaml
 from robustvit.config.settings import Settings
 from robustvit.reproduction.jobs import Evaluation, Images, Job, ParameterCount, Training, fingerprint
 from robustvit.reproduction.layouts import CONFIGS, Column, Labels, Layout, Rule, Scale
+from robustvit.reproduction.on_device import OnDeviceTest
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Planner:
         model = _settings(rules, labels)["model"]["name"]
         if last.job == "parameters":
             return ParameterCount(folder=self.folder / "parameters" / model, title=f"count {title}", model=model), read
+        if last.job == "on_device":
+            return self._on_device(layout, labels, last.compared), read
 
         trained = last.trained or not self.scale.published_weights
         rules += [rule for rule in self.scale.rules if rule.matches(labels)]
@@ -82,6 +85,19 @@ class Planner:
             stand_ins=self.stand_ins,
             batch_size=self.scale.batch_size,
         ), read
+
+    def _on_device(self, layout: Layout, labels: Labels, methods: list[str]) -> OnDeviceTest:
+        column = Column(name="", job="training")
+        trainings = {method: cast(Training, self._job(layout, (*labels[:2], method), column)[0]) for method in methods}
+        names = [training.folder.name for training in trainings.values()]
+        return OnDeviceTest(
+            folder=trainings[methods[-1]].folder / f"on-device-{fingerprint(names, self.scale.samples)}",
+            title=f"export and attack {labels[0]} {labels[1]} {' and '.join(methods)}",
+            images=(Images(labels[0], "test"),),
+            trainings=trainings,
+            samples=self.scale.samples,
+            root=self.root,
+        )
 
     def _start(self, labels: Labels) -> Training | None:
         rules = [rule for rule in self.scale.starts if rule.matches(labels)]
@@ -134,8 +150,8 @@ def in_order(jobs: Iterable[Job]) -> list[Job]:
     found: dict[Path, Job] = {}
 
     def add(job: Job) -> None:
-        if job.after:
-            add(job.after)
+        for training in job.needs:
+            add(training)
         found.setdefault(job.folder, job)
 
     for job in jobs:

@@ -63,8 +63,8 @@ def _finish(job: Job, locks: Path, failures: dict[Path, str], position: str, nee
     with FileLock(locks / fingerprint(job.folder.parts[-2:]), timeout=0):
         if _is_finished(job, needed):
             return
-        if job.after:
-            _finish(job.after, locks, failures, position, needed=True)
+        for training in job.needs:
+            _finish(training, locks, failures, position, needed=True)
         log.info("%s %s", position, job.title)
         try:
             job.run()

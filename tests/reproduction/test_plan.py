@@ -155,7 +155,7 @@ def test_each_published_cell_has_the_job_that_its_labels_name(name):
 
 def test_those_are_all_the_published_cells():
     assert sum(PUBLISHED.values()) == 1059
-    assert set(NAMES) - set(PUBLISHED) == {f"lightweight-figure{number}" for number in (5, 7, 10, 12)}
+    assert set(NAMES) - set(PUBLISHED) == {f"lightweight-figure{number}" for number in (5, 7, 10, 12, 13)}
 
 
 def test_each_attacked_row_is_also_measured_adaptively():
@@ -181,7 +181,7 @@ def test_tables_share_their_jobs():
     assert new_in("reit-table4", "reit-table1") == {Training: 4, Evaluation: 14}
     assert new_in("reit-table5", "reit-table1") == {Evaluation: 4}
     assert new_in("lightweight-figure10", "lightweight-table8") == {Training: 1}
-    for name in ("lightweight-table9", "lightweight-figure5", "lightweight-figure7"):
+    for name in ("lightweight-table9", "lightweight-figure5", "lightweight-figure7", "lightweight-figure13"):
         assert not new_in(name, "lightweight-table5")[Training]
 
 
