@@ -94,16 +94,21 @@ def _word(table: Table, column: str, cell: Cell) -> Worded:
 
 
 def print_table(table: Table) -> None:
-    console = Console()
+    # A log file has no edge to fold at.
+    console = Console() if Console().is_terminal else Console(width=1000)
     console.print(Text(f"\n{table.heading}", "bold"))
     for block in worded_blocks(table):
-        grid = rich.table.Table(title=Text(block.caption), box=box.SIMPLE_HEAD, title_justify="left", show_lines=True)
-        for name in (*block.labels, *block.columns):
-            grid.add_column(Text(name), justify="right" if name in block.columns else "left", overflow="fold")
-        for labels, cells in block.rows:
-            grid.add_row(*map(Text, labels), *(Text("\n".join(cell.parts)) for cell in cells))
-        # A log file has no edge to fold at.
-        (console if console.is_terminal else Console(width=1000)).print(grid)
+        widest = max([12, *(len(part) for _, cells in block.rows for cell in cells for part in cell.parts)])
+        room = console.width - max(sum(len(label) + 3 for label in labels) for labels, _ in block.rows)
+        across = max(1, room // (widest + 3))
+        # Columns that do not fit go into a further table, so that no number is ever folded.
+        for shown in (slice(first, first + across) for first in range(0, len(block.columns), across)):
+            grid = rich.table.Table(title=Text(block.caption), box=box.HORIZONTALS, show_edge=False, show_lines=True)
+            for name in (*block.labels, *block.columns[shown]):
+                grid.add_column(Text(name), justify="right" if name in block.columns else "left", overflow="fold")
+            for labels, cells in block.rows:
+                grid.add_row(*map(Text, labels), *(Text("\n".join(cell.parts)) for cell in cells[shown]))
+            console.print(grid, "")
     for note in table.notes:
         console.print(Text(note), soft_wrap=True)
 

@@ -92,6 +92,11 @@ def _scale(place: Path) -> str | None:
     return next((name for name in homes if name in get_args(ScaleName)), None)
 
 
+def validation_threat(config: dict[str, Any]) -> ThreatModel:
+    """That of the robust figures in a run's metrics, from its resolved config."""
+    return ThreatModel(config["objective"]["norm"], config["objective"]["eps"], config["data"]["size"])
+
+
 def _read_run(folder: Path, path: Path) -> Run:
     config = read_yaml(folder / path / CONFIG)
     objective, reit = config["objective"], config["reit"]
@@ -105,8 +110,7 @@ def _read_run(folder: Path, path: Path) -> Run:
     # A job's folder is named by a hash, which tells a reader nothing.
     if hashed := re.search(r"-([0-9a-f]{4})[0-9a-f]{6}$", name):
         name = f"{' '.join(method)} ({hashed[1]})"
-    threat = str(ThreatModel(objective["norm"], objective["eps"], config["data"]["size"]))
-    place = folder / path
+    place, threat = folder / path, str(validation_threat(config))
     return Run(path, name, _scale(place), config["data"]["name"], threat, recipe, reit, read_curves(place))
 
 

@@ -70,7 +70,7 @@ class Chart:
     intervals: dict[str, list[Interval]] = field(default_factory=dict)
 
     def add(self, name: str, x: float | str, y: Measured) -> None:
-        self.series.setdefault(name, []).append((x, y.value))
+        self.series.setdefault(name, []).append((x if isinstance(x, str) else float(x), y.value))
         if y.interval:
             self.intervals.setdefault(name, []).append(y.interval)
 

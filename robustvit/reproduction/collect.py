@@ -29,6 +29,8 @@ def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, h
     notes += [f"Warning from {count} of {len(figures)} evaluations: {warning}" for warning, count in warnings.items()]
     if len(figures) < len(jobs):
         notes.append(f"Empty cells were not measured: robustvit reproduce {name} --scale {planner.scale.name}")
+    elif not all(cell.ours for row in rows for cell in row.cells.values()):
+        notes.append("An empty cell had no image to count, as when a model gets none right.")
     charts = [_chart(panel, rows, planned) for panel in layout.panels]
     return Table(
         name,

@@ -4,6 +4,7 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import stdev
 from typing import Any, NamedTuple
@@ -17,15 +18,14 @@ from robustvit.evaluation.job import evaluate_into
 from robustvit.models.build import build, timm_spec
 from robustvit.models.checkpoint import BEST, LAST, read_checkpoint
 from robustvit.reporting.curves import METRICS, read_curves
-from robustvit.reporting.survey import SUITE
+from robustvit.reporting.survey import SUITE, validation_threat
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.stand_ins import shifted_stand_ins
 from robustvit.results.report import Report
-from robustvit.results.store import REPORT, read_report
+from robustvit.results.store import REPORT, Store, read_report
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import write_text
 from robustvit.specs.fraction import Fraction
-from robustvit.specs.threat import ThreatModel
 from robustvit.training.config import read_config
 from robustvit.training.folder import CONFIG
 from robustvit.training.run import fit
@@ -67,6 +67,9 @@ class Job(ABC):
     def figures(self) -> Figures | None:
         """The results by name, or None if the job is not finished. A damaged result raises InputError."""
 
+    def check_files(self) -> None:  # noqa: B027 (a job need have none)
+        """Raise InputError unless what the job goes on from, or once finished what it hands on, can be read."""
+
     def warnings(self) -> list[str]:
         return []
 
@@ -105,38 +108,33 @@ class Training(Job):
         self._finish(metrics=sorted(read_curves(self.folder)))
 
     def figures(self) -> Figures | None:
-        """Each metric's last value, and as `highest NAME` and `lowest NAME`, its extremes over the epochs."""
+        """The validation metrics of the last epoch."""
         if (metrics := self._finished("metrics")) is None:
             return None
-        curves = read_curves(self.folder)
-        if sorted(curves) != metrics:
+        last = {name: points[-1][1] for name, points in read_curves(self.folder).items()}
+        if sorted(last) != metrics:
             raise InputError(f"{self.folder / METRICS} is damaged: it has lost metrics")
-        threat = self._threat()
-        figures = {}
-        for name, points in curves.items():
-            values, attacked = [value for _, value in points], threat if "robust" in name else None
-            images = int(curves["val/images"][-1][1]) if name.startswith("val/") else None
-            for prefix, value in {"": values[-1], "highest ": max(values), "lowest ": min(values)}.items():
-                figures[prefix + name] = (
-                    Measured.share(value, images, attacked)
-                    if images and name.endswith("accuracy")
-                    else Measured(value, None, images, attacked)
-                )
+        try:
+            threat = _validation_threat((self.folder / CONFIG).read_bytes())
+        except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
+            raise InputError(f"{self.folder / CONFIG} is missing or damaged") from error
+        figures, images = {}, int(last.get("val/images", 0))
+        for condition, attacked in {"val/clean": None, "val/robust": threat}.items():
+            if (name := f"{condition}_accuracy") in last:
+                figures[name] = Measured.share(last[name], images, attacked)
+            if (name := f"{condition}_loss") in last:
+                figures[name] = Measured(last[name], None, images, attacked)
         return figures
 
-    def check_checkpoints(self) -> None:
-        """Raise InputError unless the checkpoint to go on from, or once finished the one to hand on, can be read."""
+    def check_files(self) -> None:
         finished = (self.folder / FINISHED).exists()
         if finished or (self.folder / LAST).exists():
             read_checkpoint(self.folder / (BEST if finished else LAST))
 
-    def _threat(self) -> str:
-        try:
-            config = yaml.safe_load((self.folder / CONFIG).read_bytes())
-            objective = config["objective"]
-            return str(ThreatModel(objective["norm"], objective["eps"], config["data"]["size"]))
-        except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
-            raise InputError(f"{self.folder / CONFIG} is missing or damaged") from error
+
+@cache
+def _validation_threat(config: bytes) -> str:
+    return str(validation_threat(yaml.safe_load(config)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,6 +176,10 @@ class Evaluation(Job):
             return _attack_figures(report) if report.threat else _error_figures(report)
         except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
             raise InputError(f"{self.folder / REPORT} is damaged") from error
+
+    def check_files(self) -> None:
+        for _ in Store(self.folder).parts():
+            pass
 
     def warnings(self) -> list[str]:
         return read_report(self.folder).warnings

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from robustvit.reproduction.jobs import Figures, Job, Training, fingerprint
+from robustvit.reproduction.jobs import Figures, Job, fingerprint
 from robustvit.specs.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,8 @@ def work_through(jobs: Sequence[Job], folder: Path) -> dict[Path, str]:
     failures: dict[Path, str] = {}
     locks, waiting = folder / ".locks", False
     locks.mkdir(parents=True, exist_ok=True)
-    log.info("%d of %d jobs are already done in %s", sum(bool(sound_figures(job)) for job in jobs), len(jobs), folder)
+    done = sum(sound_figures(job) is not None for job in jobs)
+    log.info("%d of %d jobs are already done in %s", done, len(jobs), folder)
     while pending := [job for job in jobs if job.folder not in failures and sound_figures(job) is None]:
         held = 0
         for number, job in enumerate(pending, 1):
@@ -79,8 +80,8 @@ def _is_finished(job: Job, needed: bool) -> bool:
     """A damaged job is set aside, to start afresh. A finished training's checkpoint matters only if it is `needed`."""
     try:
         finished = job.figures() is not None
-        if isinstance(job, Training) and (needed or not finished):
-            job.check_checkpoints()
+        if needed or not finished:
+            job.check_files()
     except InputError as error:
         _refuse_newer(error)
         aside = Path(tempfile.mkdtemp(prefix=".damaged-", dir=job.folder.parent))
