@@ -6,6 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from robustvit.config.bundle import BUNDLE
+from robustvit.config.settings import Settings
 from robustvit.evaluation.choices import DataChoice
 from robustvit.evaluation.job import evaluate_into
 from robustvit.models.checkpoint import find_checkpoint
@@ -15,7 +17,7 @@ from robustvit.specs.threat import Norm
 
 
 def run(
-    checkpoints: list[str],
+    checkpoints: list[str] | None = None,
     data: DataChoice = DataChoice(),  # noqa: B008 (frozen)
     samples: int = 500,
     eps: Fraction | None = None,
@@ -29,6 +31,7 @@ def run(
 
     Args:
         checkpoints: Checkpoints or run folders, such as [runs/a,runs/b]. Each makes one case.
+            Default: a small ViT, trained here with PGD on the bundled digits.
         samples: Test images for each.
         eps: Default: each checkpoint's.
         norm: Default: each checkpoint's.
@@ -37,10 +40,26 @@ def run(
         device: cpu, cuda or cuda:N. Default: a GPU if there is one.
         cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model.
     """
-    paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints]
+    paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [_digits_run(Path(cache, "digits"))]]
     shared: dict[str, Any] = {"data": data, "samples": samples, "eps": eps, "norm": norm, "seed": seed}
     shared |= {"batch_size": batch_size, "device": device}
     return [_compare(path, shared, Path(cache)) for path in paths]
+
+
+def _digits_run(folder: Path) -> str:
+    """A run that is kept beside its verdicts, and so trained only once."""
+    # Imported here, as Lightning is slow to load and given checkpoints do not need it.
+    from robustvit.training.config import read_config
+    from robustvit.training.run import fit
+
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        settings = Settings(
+            [BUNDLE / "configs/demo.yaml"], [("objective", {"class_path": "pgd", "eps": 0.1, "steps": 5})]
+        )
+        with TemporaryDirectory(dir=folder.parent) as scratch:
+            fit(read_config(settings), Path(scratch, "run")).rename(folder)
+    return str(folder)
 
 
 def _compare(checkpoint: Path, shared: dict[str, Any], cache: Path) -> dict[str, Any]:

@@ -153,10 +153,12 @@ def _quietly(model: nn.Module, images: Tensor) -> Any:
 
 def _search(arena: Arena, queries: int) -> None:
     subject, index = arena.subject, arena.open.nonzero().squeeze(1)
-    if len(index):
-        model: Model = lambda images: subject.draw(images)[0]  # noqa: E731
-        model = with_fixed_noise(model) if subject.random else model
-        found = square_search(
-            model, arena.images[index], arena.labels[index], arena.threat, queries, not subject.random
-        )
-        arena.offer("black-box", found, index)
+    if not len(index):
+        return
+
+    def drawn(images: Tensor) -> Tensor:
+        return subject.draw(images)[0]
+
+    model = with_fixed_noise(drawn) if subject.random else drawn
+    found = square_search(model, arena.images[index], arena.labels[index], arena.threat, queries, not subject.random)
+    arena.offer("black-box", found, index)

@@ -164,6 +164,7 @@ def _measure_sets(
                     examples = _examples(subject.model, images.to(subject.device), worst, part.rows, classes.names)
                 save_examples(store.folder, examples, f"Suite {protocol.suite.name}, {protocol.threat}")
             store.save_part(number, part)
+            del images, worst  # Or they would stay in memory all through the next chunk.
 
 
 def _examples(model: nn.Module, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:

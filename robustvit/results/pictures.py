@@ -82,3 +82,4 @@ def save_curve(folder: Path, report: Report) -> None:
 def _save(figure: Figure, path: Path) -> None:
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=110)
+    figure.clear()
