@@ -5,4 +5,4 @@ objective: {class_path: fgsm, eps: 8/255}
 clip: {max_norm: 1.0}
 optimizer: {name: adamw, lr: 2e-3, weight_decay: 0.05}
 schedule: {name: cosine, warmup: 0.1}
-trainer: {max_epochs: 20, check_val_every_n_epoch: 2}
+trainer: {max_epochs: 30, check_val_every_n_epoch: 3}
