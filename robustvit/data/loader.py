@@ -67,7 +67,8 @@ class ImageLoader:
         self.backend = choose_backend(backend, images, size, self.device)
         self._steps = step_sizes(len(images), batch_size, world_size)
         self._epoch = self._first_batch = 0
-        views, workers = Views(size, crop=augment, flip=augment and flip), workers or default_workers()
+        self.views = views = Views(size, crop=augment, flip=augment and flip)
+        workers = workers or default_workers()
         self._source: Backend
         if self.backend == "dali":
             from robustvit.data.dali_backend import DaliBackend

@@ -10,6 +10,7 @@ from timm.models import PretrainedCfg
 from torch import nn
 
 from robustvit.models.classifier import Classifier
+from robustvit.models.conv_stem import add_conv_stem
 from robustvit.models.reit import graft
 from robustvit.specs.errors import InputError, first_line, require_range
 from robustvit.specs.model import ChannelOrder, ModelSpec, ReitSpec
@@ -30,6 +31,7 @@ class ModelConfig:
         patch_size: Side of a patch, for models with a patch embedding.
         window_size: Side of an attention window, for Swin.
         dropped_strides: Run this many of the first stride-2 convolutions at stride 1, for MobileViT on small images.
+        conv_stem: For ViT and DeiT: 3 x 3 convolutions in place of the patch projection. They start at random.
         channel_order: The order that the weights expect. Images are always handed over as RGB.
         arguments: More arguments for timm.create_model, such as depth or drop_path_rate.
     """
@@ -40,6 +42,7 @@ class ModelConfig:
     patch_size: int | None = None
     window_size: int | None = None
     dropped_strides: int = 0
+    conv_stem: bool = False
     channel_order: ChannelOrder = "rgb"
     arguments: dict[str, Any] = field(default_factory=dict)
 
@@ -72,6 +75,7 @@ class ModelConfig:
             arguments=sizes | self.arguments,
             channel_order=self.channel_order,
             dropped_strides=self.dropped_strides,
+            conv_stem=self.conv_stem,
             reit=reit,
         )
 
@@ -98,6 +102,8 @@ def build(spec: ModelSpec) -> Classifier:
     except (TypeError, ValueError, AssertionError, RuntimeError) as error:
         raise InputError(f"timm cannot build {spec.name} with {spec.arguments}: {first_line(error)}") from error
     _drop_strides(backbone, spec)
+    if spec.conv_stem:
+        add_conv_stem(backbone)
     if spec.reit is not None:
         graft(backbone, spec.reit)
     return Classifier(backbone, spec)

@@ -11,6 +11,7 @@ from robustvit.models import checkpoint
 from robustvit.models.build import build, timm_defaults, timm_spec
 from robustvit.models.classifier import Classifier
 from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.model import ModelSpec
 
 _PATCH_KERNEL = "patch_embed.proj.weight"
 
@@ -38,7 +39,20 @@ def load_pretrained(classifier: Classifier, source: bool | str) -> None:
     if not same_shape or class_names not in (None, spec.class_names):
         weights = weights | {key: fresh[key] for key in head}
 
-    # timm resizes the position tables. Told that the head fits, it loads strictly.
+    if _shapes(weights) != _shapes(fresh):
+        fitted = _fitted(weights, spec, "timm's weights" if source is True else f"the weights in {source}")
+        # All that can be missing now is a convolutional stem, which has no counterpart to load.
+        weights = {key: fitted.get(key, value) for key, value in fresh.items()}
+    classifier.backbone.load_state_dict(weights)
+
+
+def _shapes(weights: dict[str, Tensor]) -> dict[str, Any]:
+    return {key: getattr(value, "shape", None) for key, value in weights.items()}
+
+
+def _fitted(weights: dict[str, Tensor], spec: ModelSpec, origin: str) -> dict[str, Tensor]:
+    """The weights of timm's model at the spec's sizes. timm resizes the position tables."""
+    # Told that the head fits, timm loads strictly.
     classes = len(spec.class_names)
     overlay = {"state_dict": weights, "num_classes": classes, "label_offset": 0}
     try:
@@ -46,12 +60,11 @@ def load_pretrained(classifier: Classifier, source: bool | str) -> None:
             spec.name, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=classes, **spec.arguments
         ).state_dict()
     except (RuntimeError, AttributeError, KeyError, ValueError, AssertionError) as error:
-        origin = "timm's weights" if source is True else f"the weights in {source}"
         detail = " ".join(str(error).split())[:200]
         raise InputError(f"{origin} do not fit {spec.name} with {spec.arguments}: {detail}") from error
-    if _PATCH_KERNEL in weights and weights[_PATCH_KERNEL].shape[-1] % fresh[_PATCH_KERNEL].shape[-1] == 0:
-        fitted[_PATCH_KERNEL] = shrink_kernel(weights[_PATCH_KERNEL], fresh[_PATCH_KERNEL].shape[-1])
-    classifier.backbone.load_state_dict(fitted)
+    if _PATCH_KERNEL in weights and weights[_PATCH_KERNEL].shape[-1] % fitted[_PATCH_KERNEL].shape[-1] == 0:
+        fitted[_PATCH_KERNEL] = shrink_kernel(weights[_PATCH_KERNEL], fitted[_PATCH_KERNEL].shape[-1])
+    return fitted
 
 
 def shrink_kernel(kernel: Tensor, side: int) -> Tensor:

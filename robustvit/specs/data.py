@@ -22,6 +22,8 @@ class DataSpec:
         train_images: Train on a seeded sample of this many images. Default: all.
         split_seed: Seeds the held-out images, and the test split of a folder that has none.
         stand_ins: Without a root, use generated images and download nothing. For smoke tests.
+        extra: An .npz of more training images: `image`, uint8 (N, side, side, 3), and `label`.
+        extra_share: Their share of each batch. An epoch is still one pass over the set's own images.
     """
 
     name: str = "digits"
@@ -35,6 +37,8 @@ class DataSpec:
     train_images: int | None = None
     split_seed: int = 0
     stand_ins: bool = False
+    extra: str | None = None
+    extra_share: float = 0.7
 
     def __post_init__(self) -> None:
         if self.backend not in ("auto", "dali", "torch"):
@@ -44,4 +48,5 @@ class DataSpec:
         require_range("data.workers", self.workers, 1, 1024)
         require_range("data.validation_images", self.validation_images, 1, 1000)
         require_range("data.train_images", self.train_images, 1)
+        require_range("data.extra_share", self.extra_share, 0, 0.99)
         require_range("data.split_seed", self.split_seed, 0, 2**32 - 1)

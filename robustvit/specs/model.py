@@ -54,6 +54,7 @@ class ModelSpec:
     channel_order: ChannelOrder = "rgb"
     # MobileViT alone: how many of its first stride-2 convolutions run at stride 1, for small images.
     dropped_strides: int = 0
+    conv_stem: bool = False
     reit: ReitSpec | None = None
 
     def to_plain(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from robustvit.models.attention import attention_layers
 from robustvit.models.classifier import Classifier
 from robustvit.specs.errors import InputError, require_range
-from robustvit.strategies.modifier import Modifier, run_fraction
+from robustvit.strategies.modifier import Modifier, require_attack, run_fraction
 from robustvit.strategies.objective import Objective
 
 # For a model with no patch embedding. MobileViT's first attention block sees its input as 16 x 16 patches.
@@ -40,8 +40,7 @@ class ArdPrm(Modifier):
         require_range("ard_prm.warmup", self.warmup, 0.001, 1)
 
     def check(self, classifier: Classifier, objective: Objective) -> None:
-        if not objective.attack_steps:
-            raise InputError(f"ard_prm weakens the training attack, and {type(objective).__name__} has none")
+        require_attack("ard_prm", objective)
         if self.ard and not attention_layers(classifier):
             raise InputError(f"ARD needs attention layers, and {classifier.spec.name} has none: set ard_prm.ard=false")
 

@@ -1,8 +1,12 @@
 """Strategies that work beside any objective."""
 
+from collections.abc import Callable
+
 from lightning import Callback, Trainer
+from torch import Tensor
 
 from robustvit.models.classifier import Classifier
+from robustvit.specs.errors import InputError
 from robustvit.strategies.objective import Objective
 
 
@@ -14,6 +18,14 @@ class Modifier(Callback):
 
     def shape_attack(self, attacked_network: Classifier, objective: Objective) -> None:
         """Change the training attack. Called once, before compilation, which would ignore later hooks."""
+
+    def before_loss(self, trainer: Trainer, classifier: Classifier, loss: Callable[[], Tensor]) -> None:
+        """Act between the attack and the pass that is trained on. `loss` computes the batch's loss."""
+
+
+def require_attack(key: str, objective: Objective) -> None:
+    if not objective.attack_steps:
+        raise InputError(f"{key} weakens the training attack, and {type(objective).__name__} has none")
 
 
 def run_fraction(trainer: Trainer) -> float:

@@ -24,7 +24,9 @@ class Objective(Callback):
 
     eps: float | None = None
     norm: Norm = "linf"
-    # Set by a modifier, to edit the attack's point before each step.
+    # Modifiers set these three: the share of eps in use, the labels' smoothing, and an edit before each attack step.
+    strength: float = field(default=1.0, init=False, repr=False)
+    label_smoothing: float = field(default=0.0, init=False, repr=False)
     before_step: Callable[[Tensor, Tensor], Tensor] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -36,7 +38,8 @@ class Objective(Callback):
 
     @property
     def threat(self) -> ThreatModel:
-        return ThreatModel.of(self.norm, self.eps)
+        """The training attack's ball, as it is now."""
+        return ThreatModel.of(self.norm, self.eps and self.eps * self.strength)
 
     @property
     def attack_steps(self) -> int:
@@ -49,7 +52,11 @@ class Objective(Callback):
 
     def loss(self, model: Model, images: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
         """The batch's loss, a scalar. `model` is the network in training mode."""
-        return F.cross_entropy(model(attacked), labels)
+        return self.cross_entropy(model(attacked), labels)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The mean over the batch, with the run's label smoothing."""
+        return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
 
     def ascend(self, model: Model, images: Tensor, target: Tensor, **settings: Any) -> Tensor:
         """`robustvit.attacks.pgd.ascend` within this objective's threat model, as the run's modifiers shape it."""

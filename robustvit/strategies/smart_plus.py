@@ -6,7 +6,6 @@ from typing import Any, Literal
 import torch
 from lightning import Trainer
 from torch import Tensor
-from torch.nn import functional as F
 
 from robustvit.attacks.ball import project
 from robustvit.attacks.divergence import symmetric_kl
@@ -75,7 +74,7 @@ class SMARTPlus(Objective):
             taught = self.teacher(images)
         clean = model(images)
         smoothness, proximity = symmetric_kl(model(attacked), clean), symmetric_kl(clean, taught)
-        return F.cross_entropy(clean, labels) + self.lambda_s * smoothness.mean() + self.mu * proximity.mean()
+        return self.cross_entropy(clean, labels) + self.lambda_s * smoothness.mean() + self.mu * proximity.mean()
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.teacher = frozen_twin(pl_module.classifier, lambda weight: weight.detach().clone())

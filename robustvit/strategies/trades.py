@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from robustvit.attacks.divergence import kl_from
 from robustvit.attacks.pgd import Model
@@ -37,4 +36,4 @@ class TRADES(PGD):
 
     def loss(self, model: Model, images: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
         clean = model(images)
-        return F.cross_entropy(clean, labels) + self.beta * kl_from(model(attacked), clean).mean()
+        return self.cross_entropy(clean, labels) + self.beta * kl_from(model(attacked), clean).mean()

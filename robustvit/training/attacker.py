@@ -23,7 +23,7 @@ class Attacker:
     """Runs an objective's `perturb` on a frozen twin of the network in training.
 
     Compilation and the CUDA graph are made for one batch shape. Other shapes, such as an epoch's short last batch,
-    take the plain path, so nothing is ever compiled or recorded twice.
+    take the plain path. So nothing is compiled twice, and only a change of eps is recorded anew.
     """
 
     def __init__(self, classifier: Classifier, objective: Objective, bf16: bool = False) -> None:
@@ -40,9 +40,12 @@ class Attacker:
         self.compiled = False
         self._fast_shape: torch.Size | None = None
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
+        self._recorded_threat = objective.threat
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
         if images.shape == self._fast_shape:
+            if self._replay and self.objective.threat != self._recorded_threat:
+                self.record(images, labels)
             return (self._replay or self._attack)(images, labels)
         with self._uncompiled():
             return self._attack(images, labels)
@@ -71,6 +74,7 @@ class Attacker:
 
     def record(self, images: Tensor, labels: Tensor) -> None:
         """Record the whole attack as a CUDA graph. Launching its thousands of kernels takes longer than they run."""
+        self._replay, self._recorded_threat = None, self.objective.threat
         images, labels, graph = images.clone(), labels.clone(), torch.cuda.CUDAGraph()
         side_stream = torch.cuda.Stream(self.device)
         side_stream.wait_stream(torch.cuda.current_stream(self.device))

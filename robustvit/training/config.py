@@ -4,7 +4,7 @@ import inspect
 import os
 import pkgutil
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,11 @@ from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.model import ReitSpec
 from robustvit.strategies import Objective
 from robustvit.strategies.ard_prm import ArdPrm
+from robustvit.strategies.awp import Awp
 from robustvit.strategies.clip import Clip
+from robustvit.strategies.ema import Ema
+from robustvit.strategies.eps_warmup import EpsWarmup
+from robustvit.strategies.label_smoothing import LabelSmoothing
 from robustvit.strategies.modifier import Modifier
 from robustvit.strategies.reit import ReitRandomisation
 from robustvit.strategies.schedule import Schedule
@@ -30,6 +34,9 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "pgd": strategies.PGD,
     "trades": strategies.TRADES,
     "smart_plus": strategies.SMARTPlus,
+    "mart": strategies.MART,
+    "apgd": strategies.APGD,
+    "n_fgsm": strategies.NFGSM,
 }
 SECTIONS: dict[str, type] = {
     "model": ModelConfig,
@@ -41,7 +48,16 @@ SECTIONS: dict[str, type] = {
     "wandb": WandbConfig,
 }
 # Off unless a file or a flag mentions them.
-SWITCHES: dict[str, type] = {"reit": ReitSpec, "clip": Clip, "unfreeze": Unfreeze, "ard_prm": ArdPrm}
+SWITCHES: dict[str, type] = {
+    "reit": ReitSpec,
+    "clip": Clip,
+    "unfreeze": Unfreeze,
+    "ard_prm": ArdPrm,
+    "ema": Ema,
+    "awp": Awp,
+    "eps_warmup": EpsWarmup,
+    "label_smoothing": LabelSmoothing,
+}
 
 
 @dataclass(frozen=True)
@@ -89,10 +105,10 @@ def read_config(settings: Settings) -> FitConfig:
         else:
             built[name] = resolved[name] = None
 
-    if built["data"].root is not None:
-        # So that the checkpoint can be evaluated, and the run resumed, from any folder.
-        resolved["data"]["root"] = os.path.abspath(Path(built["data"].root).expanduser())  # noqa: PTH100
-        built["data"] = replace(built["data"], root=resolved["data"]["root"])
+    # Absolute, so that the checkpoint can be evaluated, and the run resumed, from any folder.
+    paths = {key: resolved["data"][key] for key in ("root", "extra") if resolved["data"][key] is not None}
+    resolved["data"] |= {key: os.path.abspath(Path(path).expanduser()) for key, path in paths.items()}  # noqa: PTH100
+    built["data"] = DataSpec(**resolved["data"])
     modifiers = [built.pop(name) for name, kind in SWITCHES.items() if issubclass(kind, Modifier)]
     modifiers.append(built["reit"] and ReitRandomisation())
     return FitConfig(seed_everything=seed, modifiers=list(filter(None, modifiers)), resolved=resolved, **built)

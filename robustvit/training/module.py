@@ -1,6 +1,7 @@
 """The LightningModules: one training step, and a thin subclass for each model family."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,10 @@ class RobustModule(LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         assert self.attacker is not None
         images, labels = batch
-        loss = self.objective.loss(self.classifier, images, self.attacker(images, labels), labels)
+        batch_loss = partial(self.objective.loss, self.classifier, images, self.attacker(images, labels), labels)
+        for modifier in self.config.modifiers:
+            modifier.before_loss(self.trainer, self.classifier, batch_loss)
+        loss = batch_loss()
         self.epoch_loss.update(loss.detach().expand(len(labels)))
         self.log("train/loss", loss)
         # Made on the device: a Python number would be copied there, which waits for the GPU.

@@ -61,6 +61,7 @@ def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, 
             f"{trainer.world_size} devices cannot share batches of {config.data.batch_size} (data.batch_size is the "
             f"total) and {len(dataset.validation)} validation images"
         )
+    data = ImageDataModule(config.data, dataset, config.seed_everything)
     spec = config.model.spec(dataset.class_names, dataset.size, config.reit)
     threat = replace(config.objective.threat, resolution=dataset.size)
     header = Header(spec, threat, config.data, dataset.split, config.resolved)
@@ -87,7 +88,6 @@ def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, 
         trainer.strategy.checkpoint_io = CheckpointWriter(header)
         trainer.callbacks += [*_callbacks(config, trainer, out), *extra]  # type: ignore[attr-defined]
 
-        data = ImageDataModule(config.data, dataset, config.seed_everything)
         log.info(dataset.note)
         log.info(
             f"Training {spec.name} ({sum(weight.numel() for weight in classifier.parameters()):,} parameters) with "

@@ -48,12 +48,13 @@ def assert_ranks_agree(folder):
 
 def test_two_ranks_end_equal_count_23_of_23_and_resume_after_one_is_told_to_stop(tmp_path):
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
-    finish(start(unbroken, **EVERYTHING, **DDP))
+    settings = EVERYTHING | DDP | tiny.recipes(tmp_path)
+    finish(start(unbroken, **settings))
     assert_ranks_agree(unbroken)
 
-    finish(start(broken, witness={"sigterm_at": 3}, **EVERYTHING, **DDP), expected=128 + signal.SIGTERM)
+    finish(start(broken, witness={"sigterm_at": 3}, **settings), expected=128 + signal.SIGTERM)
     assert read_checkpoint(broken / "run/last.ckpt").step == 4
-    finish(start(broken, "--ckpt_path=last", **EVERYTHING, **DDP))
+    finish(start(broken, "--ckpt_path=last", **settings))
     assert_ranks_agree(broken)
     torch.testing.assert_close(*(torch.load(folder / "rank0.pt") for folder in (broken, unbroken)), rtol=0, atol=0)
 

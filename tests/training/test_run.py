@@ -65,11 +65,18 @@ def test_fit_equals_a_plain_training_loop(tmp_path):
         pytest.param("swin", 4, EVERYTHING, id="in a later epoch"),
         pytest.param("cnn", 3, {"objective": "smart_plus", "unfreeze__finish_by": 1}, id="with frozen BatchNorm"),
         pytest.param("vit", 2, {"objective": "nat", "trainer__accumulate_grad_batches": 2}, id="when accumulating"),
+        *(
+            pytest.param("vit", step, {"objective": name, "unfreeze": True, "recipes": True}, id=name)
+            for step, name in enumerate(["mart", "apgd", "n_fgsm"], 2)
+        ),
+        pytest.param("vit", 4, {"objective": "apgd", "recipes": True} | ON_GPU, id="apgd, GPU", marks=pytest.mark.gpu),
         pytest.param("vit", 4, EVERYTHING | ON_GPU, id="on a GPU", marks=pytest.mark.gpu),
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, family, step, settings):
     settings = {"trainer__max_epochs": 3, "data__size": 16, **settings}
+    if settings.pop("recipes", False):
+        settings |= tiny.recipes(tmp_path)
     unbroken, broken = tiny.train(tmp_path / "unbroken", family, **settings), tmp_path / "broken"
     with pytest.raises(SystemExit, match="143"):
         tiny.train(broken, family, extra=[stop_after(step)], **settings)
