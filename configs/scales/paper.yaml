@@ -1,1 +1,1 @@
-note: "Paper scale: the printed models and recipes, on all test images."
+note: "Paper scale: the printed models and recipes, with our choices where a paper prints none, on all test images."

@@ -10,4 +10,5 @@ rules:
       model.arguments: {embed_dim: 8, depth: 1, num_heads: 2, mlp_ratio: 1}
       data: {size: 8, batch_size: 4, train_images: 8, validation_images: 2, backend: torch, workers: 1}
       trainer: {max_epochs: 1, precision: 32-true, logger: false, enable_progress_bar: false}
+      optimizer.lr: 0.01
       speed: {compile: false, cuda_graphs: false}

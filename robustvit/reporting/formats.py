@@ -115,7 +115,7 @@ def print_table(table: Table) -> None:
 
 def markdown(table: Table) -> str:
     def text(plain: str) -> str:
-        return re.sub(r"[\\`*<>|&$~]|\B_|_\B|\](?=[(\[])", r"\\\g<0>", " ".join(plain.split()))
+        return re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", " ".join(plain.split()))
 
     lines = [f"# {text(table.heading)}"]
     for block in worded_blocks(table):
@@ -133,7 +133,11 @@ def latex(table: Table) -> str:
         return "".join(_LATEX.get(character, character) for character in " ".join(plain.split()))
 
     def stacked(top: str, bottom: str) -> str:
-        return rf"\shortstack[r]{{{top}\strut\\\scriptsize {bottom}}}" if bottom else top
+        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{top}\\\scriptsize {bottom}\end{{tabular}}" if bottom else top
+
+    def heading(column: str) -> str:
+        name, bracket, rest = text(column).partition(" (")
+        return stacked(name, bracket.strip() + rest)
 
     lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {' '.join(note.split())}" for note in table.notes)]
     for block in worded_blocks(table):
@@ -145,11 +149,11 @@ def latex(table: Table) -> str:
         for first in range(0, len(grid), 16):
             lines += [
                 r"\begin{table}[htbp]\centering\small",
-                rf"\caption{{{text(table.heading)}. {text(block.caption)}}}",
+                rf"\caption{{{text(table.heading)}. {text(block.caption)}}}\smallskip",
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{{'l' * len(block.labels)}{'r' * len(block.columns)}}}\toprule",
-                " & ".join(map(text, [*block.labels, *block.columns])) + r" \\\midrule",
-                *(" & ".join(line) + r" \\" for line in grid[first : first + 16]),
+                " & ".join([*map(text, block.labels), *map(heading, block.columns)]) + r" \\\midrule",
+                *(" & ".join(line) + r" \\\addlinespace[3pt]" for line in grid[first : first + 16]),
                 r"\bottomrule\end{tabular}}",
                 r"\end{table}",
             ]

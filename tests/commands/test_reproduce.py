@@ -4,10 +4,14 @@ import shutil
 import statistics
 
 import pytest
+import timm
 
 from robustvit.commands import main
+from robustvit.config.settings import Settings
 from robustvit.reporting.tables import read_table
 from robustvit.reproduction.layouts import table_names
+from robustvit.reproduction.stand_ins import shifted_stand_ins
+from tests.reproduction.sections import parsed_once
 
 SMALL = ["reit-table3", "--scale=smoke", "--wandb.mode=disabled"]
 
@@ -18,6 +22,7 @@ def _offline_and_without_pictures():
         patch.setattr("robustvit.data.sources.download", lambda *_: pytest.fail("a download was started"))
         # They take longer than the jobs do, and the evaluator's tests cover them.
         patch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+        patch.setattr(Settings, "build", parsed_once)
         yield
 
 
@@ -86,6 +91,31 @@ def test_both_papers_run_at_smoke_scale_with_one_command(tmp_path, capsys):
     ]
     threats = [{row.cells["FGSM"].ours.threat for row in rows} for rows in tables["reit-table2"].blocks()]
     assert threats == [{"L-inf 8/255 at 8 px"}, {"L-inf 4/255 at 8 px"}]
+
+
+def test_the_imagenet_rows_take_published_weights_and_each_set_s_own_clean_error(tmp_path, monkeypatch):
+    fetched = []
+
+    def from_hub(name):
+        fetched.append(name)
+        return timm.create_model(name).state_dict()
+
+    monkeypatch.setattr("robustvit.models.pretrained._from_hub", from_hub)
+    words = ["lightweight-figure12", "--scale=pocket", "--data.name=imagenet", "--model=mobilevit_xxs"]
+    words += [f"--data.root={shifted_stand_ins(tmp_path / 'data', 'shift')}", "--wandb.mode=disabled"]
+    reproduce(tmp_path, *words)
+    assert (fetched, list(tmp_path.rglob("*.ckpt"))) == (["mobilevit_xxs.cvnets_in1k"], [])
+
+    (path,) = tmp_path.rglob("report.json")
+    errors = {"clean": 0.1, "ImageNet-R": 0.5, "ImageNet-R/clean": 0.05, "ImageNet-Sketch": 0.7}
+    errors |= {"ImageNet-A": 0.9, "ImageNet-A/clean": 0.2}
+    report = json.loads(path.read_text())
+    report["sets"] = {name: {"samples": 100, "error": errors[name]} for name in report["sets"]}
+    path.write_text(json.dumps(report))
+    reproduce(tmp_path, *words)
+    rows = read_table(tmp_path / "pocket/tables/lightweight-figure12.table.json").rows
+    found = [[round(cell.ours.value) for cell in row.cells.values()] for row in rows if row.cells["Error"].ours]
+    assert found == [[5, 50, 45], [10, 70, 60], [20, 90, 70]]
 
 
 @pytest.fixture(scope="module")

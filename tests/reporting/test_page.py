@@ -1,6 +1,7 @@
 import json
 import shlex
 import shutil
+from unittest import mock
 
 import pytest
 
@@ -28,7 +29,8 @@ def folder(tmp_path_factory):
     shared = {"suite": "quick", "device": "cpu"}
     evaluate_into(odd, odd / "quick", samples=2, reit={"pair": False}, seed=3, **shared)
     evaluate_into(plain, plain / "quick", samples=20, curve=[Fraction("2/255")], **shared)
-    evaluate_into(plain, plain / "weak", samples=20, eps=Fraction("1/255"), **shared)
+    with mock.patch("robustvit.evaluation.job.save_examples"):
+        evaluate_into(plain, plain / "weak", samples=20, eps=Fraction("1/255"), **shared)
     cell = Cell(Measured(12.5), 10.0, ("../plain/quick",))
     write_table(
         made / "tables", Table("t", ODD, "pocket", ("data", ODD), {ODD: "percent"}, [Row((ODD, ODD), {ODD: cell})])
@@ -72,6 +74,7 @@ def test_the_page_in_a_browser(folder, browser, capsys, tmp_path):
 def test_the_commands_give_the_same_results_again(folder, tmp_path, monkeypatch):
     found = survey(folder)
     monkeypatch.chdir(folder)
+    monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
     for number, each in enumerate(each for path, each in found.evaluations.items() if path.name == "quick"):
         main([*shlex.split(each.command)[1:], f"--out={tmp_path / str(number)}", "--device=cpu"])
         for name in ("request.json", "images.jsonl"):

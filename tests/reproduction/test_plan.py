@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from robustvit.reproduction.jobs import Evaluation, ParameterCount, Training
 from robustvit.reproduction.layouts import read_layout, read_scale, table_names
 from robustvit.reproduction.plan import Planner, in_order
 from robustvit.training.config import read_config
+from tests.reproduction.sections import parsed_once
 
 NAMES = table_names(["reit", "lightweight"])
 PUBLISHED = {f"reit-table{number}": count for number, count in {1: 672, 2: 110, 3: 24, 4: 36, 5: 80}.items()} | {
@@ -37,19 +39,12 @@ ATTACKS = {
 
 @pytest.fixture(scope="module", autouse=True)
 def _each_section_is_parsed_once():
-    """Hundreds of runs share a few dozen sections."""
-    build_section, built = Settings.build, {}
-
-    def remembered(settings, section, kind):
-        if (key := (kind, repr(settings.values.get(section)))) not in built:
-            built[key] = build_section(settings, section, kind)
-        return built[key]
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Settings, "build", remembered)
+        patch.setattr(Settings, "build", parsed_once)
         yield
 
 
+@cache
 def plan(name, scale="paper", root=None):
     return Planner(read_scale(scale), Path("out"), root).plan(read_layout(name))
 
