@@ -10,7 +10,7 @@ from typing import Any, get_args
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.files import read_yaml
 from robustvit.reporting.curves import METRICS, Curves, read_curves
-from robustvit.reporting.tables import SUFFIX, Measured, ScaleName, Table, read_table
+from robustvit.reporting.tables import SUFFIX, Measured, ScaleName, Table, read_table, reading_order
 from robustvit.results.report import Report
 from robustvit.results.store import REPORT, read_report
 from robustvit.specs.errors import InputError
@@ -67,7 +67,8 @@ def survey(folder: Path) -> Survey:
     files = []
     for place, children, names in os.walk(folder):
         children[:] = sorted(child for child in children if not child.startswith(".") and child != "wandb")
-        files += [Path(place, name) for name in sorted(names) if name in (METRICS, REPORT) or name.endswith(SUFFIX)]
+        wanted = [name for name in names if name in (METRICS, REPORT) or name.endswith(SUFFIX)]
+        files += [Path(place, name) for name in sorted(wanted, key=reading_order)]
     found = Survey()
     # Evaluations last, as they look for their runs.
     for file in sorted(files, key=lambda file: file.name == REPORT):

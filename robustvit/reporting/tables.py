@@ -115,6 +115,11 @@ class Table:
         return [rows for _, rows in groups]
 
 
+def reading_order(name: str) -> tuple[bool, bool, int, str]:
+    """A sort key: ReiT before Lightweight, tables before figures, and 9 before 10."""
+    return "figure" in name, not name.startswith("reit"), len(name), name
+
+
 _STORED = TypeAdapter(Table)
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.files import read_with_includes
-from robustvit.reporting.tables import ScaleName, Unit
+from robustvit.reporting.tables import ScaleName, Unit, reading_order
 from robustvit.specs.errors import InputError
 
 CONFIGS = BUNDLE / "configs"
@@ -143,7 +143,7 @@ def table_names(asked: list[str]) -> list[str]:
     ['reit-table4', 'reit-table1', 'reit-table2']
     """
     files = (path.stem for path in (CONFIGS / "tables").glob("*.yaml"))
-    known = sorted(files, key=lambda name: ("figure" in name, not name.startswith("reit"), len(name), name))
+    known = sorted(files, key=reading_order)
     names = []
     for word in asked:
         found = [name for name in known if word.lower().replace("_", "-") in (name, name.partition("-")[0])]
