@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import threading
+from contextlib import contextmanager
 from dataclasses import asdict
 
 import numpy as np
@@ -76,16 +77,30 @@ class Phone:
         return pixels.reshape(round((len(pixels) / 4) ** 0.5), -1, 4)
 
 
-@pytest.fixture
-def phone(browser, app, tmp_path):
-    folder = shutil.copytree(app, tmp_path / "app")
-    with preview_server(tmp_path) as server, browser.new_context(**PHONE) as context:
+@contextmanager
+def visiting(browser, app, site):
+    folder = shutil.copytree(app, site / "app")
+    with preview_server(site) as server, browser.new_context(**PHONE) as context:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         phone = Phone(context, folder, server)
         yield phone
         server.shutdown()
     assert phone.errors == []
     assert all(request.method == "GET" and request.url.startswith(phone.address) for request in phone.requests)
+
+
+@pytest.fixture
+def phone(browser, app, tmp_path):
+    with visiting(browser, app, tmp_path) as phone:
+        yield phone
+
+
+@pytest.fixture(scope="module")
+def opened(browser, app, tmp_path_factory):
+    """Shared by the tests that break nothing, as each start compiles the runtime."""
+    with visiting(browser, app, tmp_path_factory.mktemp("shared")) as phone:
+        phone.open()
+        yield phone
 
 
 @pytest.fixture
@@ -137,8 +152,8 @@ def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(p
     expect(phone.page.locator("#fault")).to_be_hidden()
 
 
-def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(phone, agrees):
-    phone.open()
+def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(opened, agrees):
+    phone = opened
     phone.tap("#examples label:last-child")
     phone.tap("#variants label:last-child")
     example = phone.gallery()[-1]
@@ -156,12 +171,13 @@ def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(phone, a
     expect(phone.page.locator("dl").first).to_have_text(re.compile(r"Model, median of 20\s*\d+\.\d ms"))
 
 
-def test_reit_draws_fresh_normal_noise_at_each_call_and_in_each_session(phone):
-    seen = []
+def test_reit_draws_fresh_normal_noise_at_each_call_and_in_each_session(opened):
+    phone, seen = opened, []
     as_picture(torch.rand(3, 8, 8)).save(phone.folder / "unsure.png")
-    for _ in range(2):
-        phone.open()
-        for _ in range(2):
+    for session in range(2):
+        if session:
+            phone.open()
+        for _call in range(2):
             phone.choose("unsure.png")
             seen.append([str(phone.answer(panel)) for panel in (0, 1)])
     assert [len(set(answers)) for answers in zip(*seen, strict=True)] == [1, 4]
@@ -169,8 +185,8 @@ def test_reit_draws_fresh_normal_noise_at_each_call_and_in_each_session(phone):
     assert [noise.mean(), noise.std(), (abs(noise) < 1).mean()] == pytest.approx([0, 1, 0.683], abs=0.04)
 
 
-def test_photos_are_framed_as_in_python_even_if_huge_or_turned(phone):
-    phone.open()
+def test_photos_are_framed_as_in_python_even_if_huge_or_turned(opened):
+    phone = opened
     turned = Image.Exif()
     turned[0x0112] = 6
     as_picture(torch.rand(3, 6, 8)).resize((8000, 6000), Image.NEAREST).save(phone.folder / "huge.jpg", exif=turned)

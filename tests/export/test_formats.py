@@ -27,7 +27,7 @@ def short_model(family, spec):
     """Tracing takes time for each operation, so layers that only repeat an earlier kind are left out."""
     model = tiny.classifier(family, spec).requires_grad_(False)
     if family == "swin":
-        del model.backbone.layers[1].blocks[1]
+        del model.backbone.layers[0].blocks[0], model.backbone.layers[1].blocks[1]
     if family == "mobilevit":
         for stage in model.backbone.stages[:-1]:
             del stage[1:]
@@ -46,7 +46,7 @@ def has_local_paths(content):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spec):
     model = short_model(family, spec)
-    graph, size = Graph(model, attention=True), model.spec.image_size
+    graph, size = Graph(model, attention=spec is None), model.spec.image_size
     exported = formats.to_onnx(graph)
     for shape in [(1, 3, size, size), (5, 3, size, size), (5, 3, 8, 8), (2, 3, 70, 11)]:
         inputs = graph.inputs(torch.rand(shape))

@@ -91,11 +91,10 @@ async function openCamera() {
 }
 
 async function keepOffline() {
-  const workers = navigator.serviceWorker;
-  // A newer export has replaced this one.
-  if (workers.controller) workers.oncontrollerchange = () => location.reload();
-  const { active, installing, waiting } = await workers.register("offline.js");
-  const worker = active ?? installing ?? waiting;
+  const registration = await navigator.serviceWorker.register("offline.js");
+  const worker = registration.active ?? registration.installing ?? registration.waiting;
+  // Look for a newer export now, and not when the browser next thinks of it.
+  if (registration.active) registration.update().catch(console.warn);
   while (worker.state !== "activated") {
     if (worker.state === "redundant") throw new Error("the files could not be stored");
     await new Promise((resolve) => (worker.onstatechange = resolve));
@@ -119,6 +118,8 @@ async function start() {
   keepOffline().then(() => loadingFault || ($("#status").textContent = "Works offline"), console.warn);
 }
 
+// A newer export can take over at any moment, even while the models are still loading.
+if (navigator.serviceWorker?.controller) navigator.serviceWorker.oncontrollerchange = () => location.reload();
 $("#retry").onclick = () => location.reload();
 $("#choose").onclick = () => $("#file").click();
 $("#file").onchange = ({ target }) => {
