@@ -14,11 +14,13 @@ from robustvit.reporting.page import write_page
 from robustvit.results.pictures import EXAMPLES_PICTURE
 from robustvit.results.report import Report
 from robustvit.specs.files import fresh_folder
+from robustvit.specs.fraction import Fraction
 from robustvit.training.config import read_config
 from robustvit.training.folder import require_free
 from robustvit.training.run import fit
 
 EPS = 0.1
+CURVE = [Fraction(eps) for eps in (0.05, 0.15, 0.2)]
 _PGD = {"class_path": "pgd", "eps": EPS, "steps": 5}
 RUNS: dict[str, dict[str, Any]] = {
     "nat": {"objective": {"class_path": "nat", "eps": EPS}},
@@ -44,7 +46,8 @@ def demo(out: str | None = None) -> None:
     reports = {}
     for name, overrides in RUNS.items():
         trained = fit(read_config(Settings([BUNDLE / "configs/demo.yaml"], overrides.items())), folder / name)
-        reports[name] = [evaluate_into(trained, trained / suite, suite=suite) for suite in ("quick", "adaptive")]
+        quick = evaluate_into(trained, trained / "quick", suite="quick", curve=CURVE)
+        reports[name] = [quick, evaluate_into(trained, trained / "adaptive", suite="adaptive")]
     Console().print(_table(reports))
     print(f"Clean and attacked images: {folder / 'pgd' / 'adaptive' / EXAMPLES_PICTURE}")
     print(f"The whole report, for a browser: {write_page(folder)}")
