@@ -36,12 +36,8 @@ gpu-check: $(if $(filter $(BIN)/python,$(RUN)),$(VENV)/installed)
 gpu-tests:
 	OMP_NUM_THREADS=2 $(RUN) -m pytest -m gpu --numprocesses=6 --dist=worksteal
 
-bench-attack:
-	$(RUN) -m robustvit fit --config configs/demo.yaml --objective.eps=0.1 --wandb.mode=disabled --out $(OUT_DIR)/model
-	$(RUN) -m robustvit bench attack --checkpoints='[$(OUT_DIR)/model]' --out $(OUT_DIR)/attack
-
 bench-train:
 	$(RUN) -m robustvit bench train --jobs=5 --out $(OUT_DIR)/train
 
-bench-loader bench-reit:
+bench-attack bench-loader bench-reit:
 	$(RUN) -m robustvit bench $(@:bench-%=%) --out $(OUT_DIR)/$(@:bench-%=%)

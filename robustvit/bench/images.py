@@ -29,7 +29,7 @@ RANDOM_PIXELS = CifarChoice()
 
 
 @contextmanager
-def cifar10_root(root: str | None, train_images: int = CIFAR_TRAIN) -> Iterator[tuple[str, str]]:
+def cifar10_root(root: str | None, train_images: int) -> Iterator[tuple[str, str]]:
     """A root to read, and its label. Without a user's, random pixels in CIFAR-10's layout: speed ignores content."""
     if root is not None:
         yield root, "CIFAR-10"

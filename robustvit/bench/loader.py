@@ -34,7 +34,7 @@ def run(
     """
     require_range("images", images, 1, CIFAR_TEST)
     backends = ["torchvision", "torch", *(["dali"] if find_spec("nvidia") and find_spec("nvidia.dali") else [])]
-    with cifar10_root(data.root) as (root, label):
+    with cifar10_root(data.root, 5 * images + 2000) as (root, label):
         parts = dict.fromkeys(("train", "test"), images)
         heats: list[dict[str, Contestant]] = [
             {name: partial(_load, backend=name, root=root, part=part, count=images) for name in backends}
@@ -50,6 +50,7 @@ def run(
         {
             "name": f"loader {part} {backend}",
             "ratio": timing["torchvision"].median / timing[backend].median,
+            "part": part,
             "ours": timing[backend].summary(count),
             "baseline": timing["torchvision"].summary(count),
             "extrapolated_epoch_seconds": {

@@ -50,7 +50,7 @@ class Rule(Patterns, frozen=True):
 
     config: Names = []
     set: dict[str, Any] = {}
-    job: Literal["evaluation", "training", "parameters", "on_device"] = "evaluation"
+    job: Literal["evaluation", "training", "parameters", "on_device", "loaders"] = "evaluation"
     compared: Names = []
     trained: bool = True
     suite: str = ""

@@ -11,6 +11,7 @@ from robustvit.config.files import read_yaml
 from robustvit.config.settings import Settings
 from robustvit.reproduction.jobs import Evaluation, Images, Job, ParameterCount, Training, fingerprint
 from robustvit.reproduction.layouts import CONFIGS, Column, Labels, Layout, Rule, Scale
+from robustvit.reproduction.loader_timing import LoaderTiming
 from robustvit.reproduction.on_device import OnDeviceTest
 
 
@@ -54,6 +55,9 @@ class Planner:
         rules = [rule for rule in (*layout.rules, column) if rule.matches(labels, column.name)]
         last = Rule.model_construct(**{key: getattr(rule, key) for rule in rules for key in rule.model_fields_set})
         read, title = last.read.format(method=labels[2]), " ".join(filter(None, labels))
+        if last.job == "loaders":
+            folder, samples = self.folder / "loaders", self.scale.samples
+            return LoaderTiming(folder=folder, title="time the loaders", samples=samples, root=self.root), read
         model = _settings(rules, labels)["model"]["name"]
         if last.job == "parameters":
             return ParameterCount(folder=self.folder / "parameters" / model, title=f"count {title}", model=model), read

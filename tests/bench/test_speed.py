@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 
-from robustvit.bench import loader, reit, train, turns
-from robustvit.bench.turns import Plan, Timing, race
+from robustvit.bench.turns import Plan, race
 from robustvit.bench.workload import Workload
 from robustvit.commands import main
 from robustvit.specs.errors import InputError
+from tests.bench.scripted import scripted_race
 
 
 def sign_each_step(clock, path, letter):
@@ -36,27 +36,6 @@ def test_a_contestants_refusal_reaches_the_user():
         race([{"a": refuse}], Plan(1, 1, 1))
 
 
-@pytest.fixture
-def scripted_race(monkeypatch):
-    """Runs every contestant for real, in this process, and reports that ours took 1 s a step and others 3 s."""
-
-    class CountingClock:
-        def __init__(self, plan):
-            self.plan, self.ticks = plan, 0
-
-        def tick(self):
-            self.ticks += 1
-
-    def run_each(heats, plan, jobs=1):
-        for contestant in (contestant for heat in heats for contestant in heat.values()):
-            contestant(clock := CountingClock(plan))
-            assert clock.ticks == plan.total_steps
-        return [{name: Timing([1.0 if name in ("ours", "torch", "dali") else 3.0]) for name in heat} for heat in heats]
-
-    for module in (turns, train, reit, loader):
-        monkeypatch.setattr(module, "race", run_each)
-
-
 SMALL = ["--batch_size=2", "--compile=false"]
 
 
@@ -69,7 +48,8 @@ SMALL = ["--batch_size=2", "--compile=false"]
     ],
     ids=["train", "reit", "loader"],
 )
-def test_each_benchmark_runs_both_sides_and_writes_their_ratio(scripted_race, tmp_path, arguments, names):
+def test_each_benchmark_runs_both_sides_and_writes_their_ratio(monkeypatch, tmp_path, arguments, names):
+    monkeypatch.setattr(f"robustvit.bench.{arguments[0]}.race", scripted_race)
     main(["bench", *arguments, "--rounds=1", f"--out={tmp_path}"])
     cases = json.loads((tmp_path / "bench.json").read_text())
     assert names <= {case["name"] for case in cases}

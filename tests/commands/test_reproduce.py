@@ -11,6 +11,7 @@ from robustvit.config.settings import Settings
 from robustvit.reporting.tables import read_table
 from robustvit.reproduction.layouts import table_names
 from robustvit.reproduction.stand_ins import shifted_stand_ins
+from tests.bench.scripted import scripted_race
 from tests.reproduction.sections import parsed_once
 
 SMALL = ["reit-table3", "--scale=smoke", "--wandb.mode=disabled"]
@@ -22,6 +23,7 @@ def _offline_and_without_pictures():
         patch.setattr("robustvit.data.sources.download", lambda *_: pytest.fail("a download was started"))
         # They take longer than the jobs do, and the evaluator's tests cover them.
         patch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+        patch.setattr("robustvit.bench.loader.race", scripted_race)
         patch.setattr(Settings, "build", parsed_once)
         yield
 
@@ -91,6 +93,13 @@ def test_both_papers_run_at_smoke_scale_with_one_command(tmp_path, capsys):
     ]
     threats = [{row.cells["FGSM"].ours.threat for row in rows} for rows in tables["reit-table2"].blocks()]
     assert threats == [{"L-inf 8/255 at 8 px"}, {"L-inf 4/255 at 8 px"}]
+
+
+def test_table_6_scales_each_turn_to_an_epoch(tmp_path):
+    reproduce(tmp_path, "lightweight-table6", "--scale=smoke", "--wandb.mode=disabled")
+    rows = read_table(tmp_path / "smoke/tables/lightweight-table6.table.json").rows
+    found = [[row.cells[name].ours.value for name in ("torchvision", "Its share, %")] for row in rows]
+    assert found == [[3 * images / 2, pytest.approx(100 / 3)] for images in (50_000, 10_000, 60_000)]
 
 
 def test_the_imagenet_rows_take_published_weights_and_each_set_s_own_clean_error(tmp_path, monkeypatch):

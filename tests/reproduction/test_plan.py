@@ -150,7 +150,8 @@ def test_each_published_cell_has_the_job_that_its_labels_name(name):
 
 def test_those_are_all_the_published_cells():
     assert sum(PUBLISHED.values()) == 1059
-    assert set(NAMES) - set(PUBLISHED) == {f"lightweight-figure{number}" for number in (5, 7, 10, 12, 13)}
+    figures = {f"lightweight-figure{number}" for number in (5, 7, 10, 12, 13)}
+    assert set(NAMES) - set(PUBLISHED) == {"lightweight-table6", *figures}
 
 
 def test_each_attacked_row_is_also_measured_adaptively():
