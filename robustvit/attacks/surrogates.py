@@ -39,7 +39,8 @@ def inner_network(model: nn.Module, images: Tensor) -> Tensor:
 
     This skips whatever stands round the network, even a trip through numpy or an output of labels alone.
     """
-    entered, outputs = False, []
+    entered = False
+    outputs: list[Tensor] = []
 
     def enter(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
         nonlocal entered

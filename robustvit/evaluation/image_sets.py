@@ -118,7 +118,7 @@ class Classes(NamedTuple):
 
     keep: list[int] | None
     names: Sequence[str]
-    index: np.ndarray
+    positions: np.ndarray
 
 
 def match_classes(found: NamedSet, model_names: Sequence[str] | None, outputs: int) -> Classes:

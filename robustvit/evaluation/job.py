@@ -101,8 +101,8 @@ def evaluate_into(
         examination = subject.passes
         images_hash, total = _survey(sets, model_names, subject.outputs)
         source = opened.source | {"data": spec.name, "root": spec.root, "images_sha256": images_hash}
-        request = {"model": [source[key] for key in ("model", "weights_sha256", "reit")], "images": images_hash}
-        request |= {"suite": plan.model_dump(), "threat": asdict(threat)}
+        request: dict[str, Any] = {"model": [source[key] for key in ("model", "weights_sha256", "reit")]}
+        request |= {"images": images_hash, "suite": plan.model_dump(), "threat": asdict(threat)}
         request |= {"seed": seed, "repeats": repeats, "curve": protocol.curve}
 
         folder = Path(out).expanduser() if out else fresh_folder("evaluate")
@@ -155,7 +155,7 @@ def _measure_sets(
                 f"Images {done - len(chunk) + 1:,} to {done:,} of {total:,}", refresh=False
             )
             images = found.images.read(chunk, size)
-            labels = torch.from_numpy(classes.index[found.images.labels[chunk]])
+            labels = torch.from_numpy(classes.positions[found.images.labels[chunk]])
             part, worst = measure(subject, protocol, images, labels, [found.images.ids[row] for row in chunk], number)
             for row in part.rows:
                 row.set = found.name

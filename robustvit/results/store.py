@@ -8,12 +8,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
 from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.files import atomic_path, write_text
+from robustvit.specs.files import atomic_path, exclusive, write_text
 from robustvit.specs.threat import ThreatModel
 
 FORMAT = 1
@@ -26,7 +24,8 @@ def read_report(folder: Path) -> Report:
     plain = _read(path)
     try:
         intervals = {key: tuple(plain[key]) for key in ("clean_interval", "robust_interval") if plain[key]}
-        return Report(**plain | intervals | {"threat": plain["threat"] and ThreatModel(**plain["threat"])})
+        plain |= intervals | {"threat": plain["threat"] and ThreatModel(**plain["threat"])}
+        return Report(**plain)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {first_line(error)}") from error
 
@@ -80,12 +79,7 @@ class Store:
 @contextmanager
 def claimed(folder: Path, request: dict[str, Any]) -> Iterator[Store]:
     """Hold `folder` for the evaluation that `request` describes. One that holds another's results is refused."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".evaluate.lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"another evaluation is running in {folder}") from None
-    with lock:
+    with exclusive(folder, "evaluation"):
         store, request = Store(folder), json.loads(json.dumps(request))
         if store.finished or store.has_part(0):
             earlier = _read(folder / REQUEST) if (folder / REQUEST).exists() else {}

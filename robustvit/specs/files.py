@@ -3,10 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from robustvit.specs.errors import InputError
 
 # How the name of a scratch folder starts. A kill can leave one behind.
 PARTIAL = ".partial-"
@@ -26,6 +30,15 @@ def atomic_path(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with atomic_path(target) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def exclusive(folder: Path, job: str) -> AbstractContextManager[object]:
+    """Create `folder`, and keep other jobs of this kind out of it. The lock dies with the process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(folder / f".{job}.lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"another {job} is writing to {folder}") from None
 
 
 def fresh_folder(label: str) -> Path:

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from robustvit.models.checkpoint import BEST, LAST, Header, find_checkpoint, read_checkpoint
 from robustvit.specs.errors import InputError
-from robustvit.specs.files import PARTIAL, write_text
+from robustvit.specs.files import PARTIAL, exclusive, write_text
 
 CONFIG, METRICS = "config.yaml", "metrics.csv"
 # What may change on a resume: where and how fast a run goes, and for how long, but not what it computes.
@@ -59,13 +58,8 @@ def require_free(out: Path, resume: Path | None) -> None:
 
 @contextmanager
 def claim(out: Path, resume: Path | None, resolved_config: dict[str, Any]) -> Iterator[None]:
-    """Keep other runs out of the folder, and write the config into it. The lock dies with the process."""
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"another run is writing to {out}") from None
-    with lock:
+    """Keep other runs out of the folder, and write the config into it."""
+    with exclusive(out, "run"):
         require_free(out, resume)
         for leftover in out.glob(f"{PARTIAL}*"):
             shutil.rmtree(leftover)

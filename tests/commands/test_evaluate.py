@@ -117,7 +117,7 @@ def test_no_evaluation_overwrites_another(run, tmp_path, capsys):
     assert read_report(tmp_path) == first
     with claimed(tmp_path / "busy", {}), pytest.raises(SystemExit):
         evaluate(tmp_path / "busy", "--checkpoint", run)
-    assert "another evaluation is running" in capsys.readouterr().err
+    assert "another evaluation is writing" in capsys.readouterr().err
 
 
 def test_a_folder_with_no_split_is_scored_on_its_held_out_images_alone(tmp_path):

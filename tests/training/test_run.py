@@ -121,7 +121,7 @@ def test_no_run_overwrites_another(tmp_path):
         tiny.train(first, objective="nat")
     with pytest.raises(InputError, match="already holds a run"):
         tiny.train(first, resume=first / "best.ckpt", objective="nat")
-    with FileLock(first / ".lock"), pytest.raises(InputError, match="another run is writing"):
+    with FileLock(first / ".run.lock"), pytest.raises(InputError, match="another run is writing"):
         tiny.train(first, resume=first / "last.ckpt", objective="nat")
 
     branch = tiny.train(tmp_path / "branch", resume=first / "last.ckpt", objective="nat", optimizer__lr=1e-3)
