@@ -1,7 +1,8 @@
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
+from huggingface_hub import try_to_load_from_cache
+from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 from robustvit.models.build import ModelConfig, build
@@ -71,6 +72,17 @@ def test_a_missing_or_damaged_file_is_refused(tmp_path, content, reason):
         (tmp_path / "model.pth").write_bytes(content)
     with pytest.raises(InputError, match=reason):
         load_pretrained(target(*VIT), str(tmp_path / "model.pth"))
+
+
+def test_the_hubs_weights_load_under_a_new_head(monkeypatch):
+    stored = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
+    if not isinstance(stored, str):
+        pytest.skip("timm/resnet18.a1_in1k has not been downloaded")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    model = target("resnet18.a1_in1k", {})
+    load_pretrained(model, True)
+    assert torch.equal(model.backbone.layer4[1].conv2.weight, load_file(stored)["layer4.1.conv2.weight"])
+    assert model.backbone.fc.out_features == 10
 
 
 def test_an_unreachable_hub_names_the_ways_out(monkeypatch):
