@@ -6,6 +6,7 @@ from typing import Any
 
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from robustvit.models import attention
 from robustvit.models.classifier import Classifier
@@ -31,6 +32,23 @@ def skip_unread_tokens(vit: Any) -> None:
         attention.open_up(last.attn)
         last.__class__ = _ClassTokenBlock
         last.kept_tokens = vit.num_prefix_tokens
+
+
+class _PatchProduct(nn.Conv2d):
+    """A patch projection as one matrix product. On a CPU, the convolution's input gradient is several times slower."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        rows, columns = self.kernel_size
+        if not images.is_cpu or images.shape[2] % rows or images.shape[3] % columns:
+            return super().forward(images)
+        patches = images.unflatten(3, (-1, columns)).unflatten(2, (-1, rows)).permute(0, 2, 4, 1, 3, 5).flatten(3)
+        return F.linear(patches, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+
+def multiply_patches(model: Any) -> None:
+    projection = model.patch_embed.proj
+    if type(projection) is nn.Conv2d and projection.kernel_size == projection.stride and not any(projection.padding):
+        projection.__class__ = _PatchProduct
 
 
 def fuse_attention(model: nn.Module) -> None:

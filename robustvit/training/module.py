@@ -114,6 +114,7 @@ class ViTModule(RobustModule):
     def __init__(self, classifier: Classifier, config: FitConfig) -> None:
         super().__init__(classifier, config)
         shortcuts.skip_unread_tokens(classifier.backbone)
+        shortcuts.multiply_patches(classifier.backbone)
 
     def parts_to_compile(self, network: Any) -> list[nn.Module]:
         # The blocks are alike, so they share one compilation.
@@ -124,6 +125,7 @@ class SwinModule(RobustModule):
     def __init__(self, classifier: Classifier, config: FitConfig) -> None:
         super().__init__(classifier, config)
         shortcuts.fuse_attention(classifier)
+        shortcuts.multiply_patches(classifier.backbone)
 
 
 class MobileViTModule(RobustModule):

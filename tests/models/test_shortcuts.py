@@ -17,7 +17,13 @@ def logits_and_gradients(model, images):
 
 @pytest.mark.parametrize("reit", [None, ReitSpec()])
 @pytest.mark.parametrize(
-    ("family", "shortcut"), [("vit", shortcuts.skip_unread_tokens), ("swin", shortcuts.fuse_attention)]
+    ("family", "shortcut"),
+    [
+        ("vit", shortcuts.skip_unread_tokens),
+        ("vit", shortcuts.multiply_patches),
+        ("swin", shortcuts.fuse_attention),
+        ("swin", shortcuts.multiply_patches),
+    ],
 )
 def test_a_shortcut_changes_no_logit_and_no_gradient(family, shortcut, reit):
     plain, images = tiny.classifier(family, reit).double(), tiny.batch()[0].double()
