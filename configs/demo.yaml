@@ -8,4 +8,4 @@ data: {name: digits, batch_size: 64, augment: false}
 optimizer: {name: adamw, lr: 3e-3, weight_decay: 0.05}
 schedule: {name: cosine, warmup: 0.1}
 clip: {max_norm: 1.0}
-trainer: {max_epochs: 30, check_val_every_n_epoch: 5, devices: 1}
+trainer: {max_epochs: 15, check_val_every_n_epoch: 5, devices: 1}

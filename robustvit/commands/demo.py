@@ -20,7 +20,7 @@ from robustvit.training.folder import require_free
 from robustvit.training.run import fit
 
 EPS = 0.1
-CURVE = [Fraction(eps) for eps in (0.05, 0.15, 0.2)]
+CURVE = [Fraction(eps) for eps in (0.05, 0.2)]
 _PGD = {"class_path": "pgd", "eps": EPS, "steps": 5}
 RUNS: dict[str, dict[str, Any]] = {
     "nat": {"objective": {"class_path": "nat", "eps": EPS}},
