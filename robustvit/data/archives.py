@@ -15,6 +15,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.files import PARTIAL
 
 PATIENCE_SECONDS = 60
 LARGEST_MEMBER = 2**30
@@ -42,7 +43,7 @@ def download(name: str, url: str, md5: str) -> Path:
 
 
 def _fetch_and_unpack(url: str, md5: str, target: Path) -> None:
-    prefix = f".partial-{target.name}-"
+    prefix = f"{PARTIAL}{target.name}-"
     for left_by_a_kill in target.parent.glob(f"{prefix}*"):
         shutil.rmtree(left_by_a_kill)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as scratch:

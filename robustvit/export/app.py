@@ -18,6 +18,7 @@ from robustvit.export.formats import FORMAT, Exported
 from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
 from robustvit.export.on_device import OnDevice
+from robustvit.specs.files import PARTIAL
 from robustvit.specs.threat import ThreatModel
 
 STATIC = Path(__file__).with_name("static")
@@ -51,7 +52,7 @@ def write_app(
     stored = json.dumps(["./", *(name for name in files if name != WORKER)])
     files[WORKER] = f'const VERSION = "{version}", FILES = {stored};\n'.encode() + files[WORKER]
 
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         for name, content in files.items():
             path = Path(scratch, "app", name)
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """Plain data that rebuilds a network."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from robustvit.specs.errors import InputError, require_range
@@ -56,9 +56,6 @@ class ModelSpec:
     dropped_strides: int = 0
     conv_stem: bool = False
     reit: ReitSpec | None = None
-
-    def to_plain(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
