@@ -6,10 +6,13 @@ does, always fused, and adds two things: a term before the output projection (Re
 
 from typing import Any
 
+import torch
 from timm.layers import Attention
 from timm.models.swin_transformer import WindowAttention
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+SHORT_SEQUENCE = 128
 
 
 class _OpenLayer(nn.Module):
@@ -20,11 +23,18 @@ class _OpenLayer(nn.Module):
     num_heads: int
     # Called with the layer and its queries. What it returns is added to the attention output.
     addend: nn.Module | None
+    # Compile short sequences as plain products and a softmax, which on a CPU beat the fused kernel.
+    spelt_out = False
 
     def attend(self, tokens: Tensor, bias: Tensor | None, causal: bool = False, queries: int | None = None) -> Tensor:
-        query, key, value = _heads(self, tokens, queries)
         dropout = self.attn_drop.p if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout, is_causal=causal).transpose(1, 2)
+        is_short = tokens.shape[1] <= SHORT_SEQUENCE and not (causal or dropout)
+        if self.spelt_out and torch.compiler.is_compiling() and is_short:
+            query, key, value = _heads_apart(self, tokens, queries)
+            mixed = (_softmax(query, key, bias) @ value).transpose(1, 2)
+        else:
+            query, key, value = _heads(self, tokens, queries)
+            mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout, is_causal=causal).transpose(1, 2)
         if self.addend is not None:
             mixed = mixed + self.addend(self, query.transpose(1, 2))
         return self.proj_drop(self.proj(mixed.flatten(2)))
@@ -85,10 +95,12 @@ def projection(layer: Any) -> tuple[Tensor, Tensor]:
 def attention_weights(layer: Any, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
     """The softmax that fused attention never stores, as (rows, heads, queries, keys)."""
     query, key, _ = _heads(layer, tokens)
+    return _softmax(query, key, _window_bias(layer, tokens.shape[0], mask) if is_windowed(layer) else None)
+
+
+def _softmax(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
     scores = query @ key.mT * query.shape[-1] ** -0.5
-    if is_windowed(layer):
-        scores = scores + _window_bias(layer, tokens.shape[0], mask)
-    return scores.softmax(-1)
+    return (scores if bias is None else scores + bias).softmax(-1)
 
 
 def _heads(layer: Any, tokens: Tensor, queries: int | None = None) -> tuple[Tensor, ...]:
@@ -96,9 +108,16 @@ def _heads(layer: Any, tokens: Tensor, queries: int | None = None) -> tuple[Tens
     if queries is None:
         parts = layer.qkv(tokens).unflatten(-1, (3, layer.num_heads, -1)).unbind(2)
         return tuple(part.transpose(1, 2) for part in parts)
-    weight, bias = projection(layer)
-    query = project(tokens[:, :queries], weight[:1], bias[:1])
-    return tuple(part.transpose(1, 2) for part in (*query, *project(tokens, weight[1:], bias[1:])))
+    return _heads_apart(layer, tokens, queries)
+
+
+def _heads_apart(layer: Any, tokens: Tensor, queries: int | None) -> tuple[Tensor, ...]:
+    """The same from three products, whose gradients need no stacking."""
+    parts = zip((tokens[:, :queries], tokens, tokens), *projection(layer), strict=True)
+    return tuple(
+        (F.linear(source, weight.flatten(0, 1)).unflatten(-1, bias.shape) + bias).transpose(1, 2)
+        for source, weight, bias in parts
+    )
 
 
 def project(tokens: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:

@@ -1,8 +1,7 @@
 """Running the training attack fast. It takes about nine tenths of a PGD-10 step."""
 
-import logging
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from robustvit.models.classifier import Classifier
 from robustvit.models.shortcuts import frozen_twin
-from robustvit.specs.errors import first_line
 from robustvit.strategies import Objective
-
-log = logging.getLogger(__name__)
+from robustvit.training.compiling import Compiler
 
 # The attack work, in operations, past which compiling repays itself: some five minutes on 2 cores or on one GPU.
 WORTH_COMPILING = {"cpu": 2e13, "cuda": 5e15}
@@ -37,17 +34,17 @@ class Attacker:
         self._casts = [cast[weight] for weight in self._originals]
         self.network = frozen_twin(classifier, lambda weight: cast.get(weight, weight.detach()))
 
-        self.compiled = False
-        self._fast_shape: torch.Size | None = None
+        self.compiler = Compiler(cpu_float32=self.device.type == "cpu" and not bf16)
+        self._recorded_shape: torch.Size | None = None
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
         self._recorded_threat = objective.threat
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
-        if images.shape == self._fast_shape:
-            if self._replay and self.objective.threat != self._recorded_threat:
+        if self._replay and images.shape == self._recorded_shape:
+            if self.objective.threat != self._recorded_threat:
                 self.record(images, labels)
-            return (self._replay or self._attack)(images, labels)
-        with self._uncompiled():
+            return self._replay(images, labels)
+        with self.compiler.only_for(images):
             return self._attack(images, labels)
 
     def repays_compiling(self, images: Tensor, batches: float) -> bool:
@@ -57,20 +54,11 @@ class Attacker:
         work = 2 * counter.get_total_flops() * len(images) * self.objective.attack_steps * batches
         return work > WORTH_COMPILING.get(self.device.type, float("inf"))
 
-    def compile(self, parts: Iterable[nn.Module], images: Tensor, labels: Tensor) -> None:
+    def compile(self, parts: Iterable[nn.Module], images: Tensor, labels: Tensor) -> bool:
         """Compile these parts of `network` for this batch's shape. If that fails, the run goes on uncompiled."""
-        # Earlier runs in this process would count toward the limit on recompilations.
-        torch.compiler.reset()
-        for part in parts:
-            part.compile(dynamic=False)
-        self.compiled = True
-        try:
-            with self._own_randomness():
-                self._attack(images, labels)
-        except torch._dynamo.exc.TorchDynamoException as error:
-            log.warning("Compiling failed, so the run goes on uncompiled: %s", first_line(error))
-        else:
-            self._fast_shape = images.shape
+        self.compiler.compile(parts)
+        with self._own_randomness():
+            return self.compiler.try_out(lambda: self._attack(images, labels), images)
 
     def record(self, images: Tensor, labels: Tensor) -> None:
         """Record the whole attack as a CUDA graph. Launching its thousands of kernels takes longer than they run."""
@@ -92,7 +80,7 @@ class Attacker:
             graph.replay()
             return attacked.clone()
 
-        self._fast_shape, self._replay = images.shape, replay
+        self._recorded_shape, self._replay = images.shape, replay
 
     @property
     def can_record(self) -> bool:
@@ -109,9 +97,6 @@ class Attacker:
     def _precision(self) -> torch.autocast:
         # Never fp16: with no loss scaling, small input gradients would round to zero and stop the attack.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
-
-    def _uncompiled(self) -> AbstractContextManager[None]:
-        return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
 
     def _own_randomness(self) -> AbstractContextManager[None]:
         return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])

@@ -37,6 +37,10 @@ class RobustModule(LightningModule):
     def parts_to_compile(self, network: Classifier) -> list[nn.Module]:
         return [network]
 
+    def trained_parts_to_compile(self) -> list[nn.Module]:
+        """Of the network in training, on a CPU. For most, that second compilation takes longer than it saves."""
+        return []
+
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(images)
 
@@ -54,9 +58,12 @@ class RobustModule(LightningModule):
         assert self.attacker is not None
         images, labels = batch
         batch_loss = partial(self.objective.loss, self.classifier, images, self.attacker(images, labels), labels)
-        for modifier in self.config.modifiers:
-            modifier.before_loss(self.trainer, self.classifier, batch_loss)
-        loss = batch_loss()
+        # Each stage of unfreezing would be compiled anew.
+        thawed = all(weight.requires_grad for weight in self.classifier.parameters())
+        with self.attacker.compiler.for_training(images if thawed else None):
+            for modifier in self.config.modifiers:
+                modifier.before_loss(self.trainer, self.classifier, batch_loss)
+            loss = batch_loss()
         self.epoch_loss.update(loss.detach().expand(len(labels)))
         self.log("train/loss", loss)
         # Made on the device: a Python number would be copied there, which waits for the GPU.
@@ -65,7 +72,9 @@ class RobustModule(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self._seed(1, batch_idx)
-        self.scores.update(self.classifier, *batch)
+        assert self.attacker is not None
+        with self.attacker.compiler.only_for(None):
+            self.scores.update(self.classifier, *batch)
 
     def on_validation_epoch_end(self) -> None:
         figures = {f"val/{name}": value for name, value in self.scores.finish().items()}
@@ -94,7 +103,9 @@ class RobustModule(LightningModule):
             # cuDNN's search for its fastest kernels also takes up to a minute.
             if self.config.trainer.benchmark is None and not self.config.trainer.deterministic:
                 torch.backends.cudnn.benchmark = True
-            self.attacker.compile(self.parts_to_compile(self.attacker.network), images, labels)
+            compiled = self.attacker.compile(self.parts_to_compile(self.attacker.network), images, labels)
+            if compiled and self.attacker.compiler.cpu_float32:
+                self.attacker.compiler.compile(self.trained_parts_to_compile())
         if speed.cuda_graphs and self.attacker.can_record:
             log.info("Recording the attack as a CUDA graph (--speed.cuda_graphs=false skips it)")
             self.attacker.record(images, labels)
@@ -119,6 +130,9 @@ class ViTModule(RobustModule):
     def parts_to_compile(self, network: Any) -> list[nn.Module]:
         # The blocks are alike, so they share one compilation.
         return list(network.backbone.blocks)
+
+    def trained_parts_to_compile(self) -> list[nn.Module]:
+        return self.parts_to_compile(self.classifier)
 
 
 class SwinModule(RobustModule):

@@ -39,7 +39,7 @@ def test_the_compiled_attack_equals_the_plain_one_and_compiles_once(device):
 
     with torch._inductor.config.patch(fallback_random=True):
         compiled.compile(compiled.network.backbone.blocks, images, labels)
-    assert compiled._fast_shape == images.shape
+    assert compiled.compiler.shape == images.shape
     with torch.compiler.set_stance("fail_on_recompile"):
         for probability in (1, 0.5, 0):
             for modifier in modifiers:
@@ -59,7 +59,11 @@ def test_a_fast_run_updates_the_weights_as_a_plain_one_does(tmp_path, monkeypatc
     settings |= {"data": {"batch_size": 4, "train_images": 11}, "trainer__limit_val_batches": 0}
     start = tiny.train(tmp_path / "start", family, **settings | {"optimizer__lr": 0, "trainer__max_steps": 1})
 
-    forbid_recompiling = LambdaCallback(on_train_batch_end=lambda *_: torch.compiler.set_stance("fail_on_recompile"))
+    def set_stance(trainer, *_):
+        # The attack is compiled in the first step, and the training pass in the first with no frozen layer.
+        torch.compiler.set_stance("default" if trainer.global_step == 3 else "fail_on_recompile")
+
+    forbid_recompiling = LambdaCallback(on_train_batch_end=set_stance)
     with torch._inductor.config.patch(fallback_random=True), torch.compiler.set_stance("default"):
         fast = tiny.train(tmp_path / "fast", family, extra=[forbid_recompiling], speed__compile=compiled, **settings)
     monkeypatch.setattr("robustvit.training.run.wrap", RobustModule)

@@ -1,0 +1,60 @@
+"""Compiling parts of a network for one shape of batch."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch._functorch import config as autograd_config
+
+from robustvit.models import cpu_forms
+from robustvit.specs.errors import first_line
+
+log = logging.getLogger(__name__)
+# Of what a block would save for its backward pass. Any less, and matrix products would be computed twice.
+KEPT_ACTIVATIONS = 0.7
+
+
+class Compiler:
+    """Other shapes, such as an epoch's short last batch, run uncompiled, so that nothing is compiled twice."""
+
+    def __init__(self, cpu_float32: bool) -> None:
+        self.cpu_float32 = cpu_float32
+        self.shape: torch.Size | None = None
+        self._used = False
+
+    def compile(self, parts: Iterable[nn.Module]) -> None:
+        """The work itself is done at each part's next call."""
+        self._used = True
+        for part in parts:
+            if self.cpu_float32:
+                cpu_forms.use_cpu_forms(part)
+            part.compile(dynamic=False, options=cpu_forms.OPTIONS if self.cpu_float32 else None)
+
+    def try_out(self, run: Callable[[], object], images: Tensor) -> bool:
+        """Whether `run`, which calls the parts on these images, could be compiled. If not, nothing will be."""
+        # Earlier runs in this process would count toward the limit on recompilations.
+        torch.compiler.reset()
+        try:
+            run()
+        except torch._dynamo.exc.TorchDynamoException as error:
+            log.warning("Compiling failed, so the run goes on uncompiled: %s", first_line(error))
+            return False
+        self.shape = images.shape
+        return True
+
+    @contextmanager
+    def only_for(self, images: Tensor | None) -> Iterator[None]:
+        """Use the compiled code within, if it was made for such a batch."""
+        if self._used and (images is None or images.shape != self.shape):
+            with torch.compiler.set_stance("force_eager"):
+                yield
+        else:
+            yield
+
+    @contextmanager
+    def for_training(self, images: Tensor | None) -> Iterator[None]:
+        """As `only_for`. The backward pass recomputes norms and activations, to offset the compiler's memory."""
+        with self.only_for(images), autograd_config.patch(activation_memory_budget=KEPT_ACTIVATIONS):
+            yield
