@@ -1,4 +1,4 @@
-# MobileViT-XXS on 32 px images. Without its first two strides, its attention layers see 16, 4 and 1 patches.
+# MobileViT-XXS on 32 px images. Without its first two strides, its attention layers see 64, 16 and 4 patches.
 model:
   name: mobilevit_xxs
   pretrained: false
