@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from robustvit.attacks.randomness import seeded
-from robustvit.config.parser import Parser
+from robustvit.config.parser import Special, call_with_flags
 from robustvit.data.catalogue import open_test_set
 from robustvit.data.images import ArrayImages
 from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel, open_model
@@ -38,14 +38,11 @@ SWITCHES = {
 
 
 def run(argv: list[str]) -> None:
-    parser = Parser(prog="robustvit export", description=str(export.__doc__).partition("\n")[0])
     about = "A checkpoint, or the folder of a run. An app takes one or two: the natural model, then the robust one."
-    parser.add_argument("--checkpoint", action="extend", nargs="+", required=True, help=about)
-    for name, meaning in SWITCHES.items():
-        parser.add_argument(f"--{name}", action="store_true", help=meaning)
-    parser.add_function_arguments(export, as_group=False, skip={"checkpoint", *SWITCHES})
+    special: Special = {"--checkpoint": {"action": "extend", "nargs": "+", "required": True, "help": about}}
+    special |= {f"--{name}": {"action": "store_true", "help": meaning} for name, meaning in SWITCHES.items()}
     with seeded(0):
-        export(**vars(parser.instantiate(parser.parse_args(argv))))
+        call_with_flags(export, argv, "export", special)
 
 
 def export(

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from robustvit.config.parser import Parser
+from robustvit.config.parser import call_with_flags
 from robustvit.data.images import image_header, open_image
 from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
@@ -20,10 +20,7 @@ PICTURE_SIDE = 384
 
 
 def run(argv: list[str]) -> None:
-    parser = Parser(prog="robustvit predict", description=str(predict.__doc__).partition("\n")[0])
-    parser.add_argument("images", nargs="+", help="Image files.")
-    parser.add_function_arguments(predict, as_group=False, skip={"images"})
-    predict(**vars(parser.instantiate(parser.parse_args(argv))))
+    call_with_flags(predict, argv, "predict", {"images": {"nargs": "+", "help": "Image files."}})
 
 
 @torch.no_grad()

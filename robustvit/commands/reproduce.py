@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from robustvit.config.parser import Parser
+from robustvit.config.parser import Special, call_with_flags
 from robustvit.data.known import squash
 from robustvit.reporting.formats import print_table, write_table
 from robustvit.reporting.tables import ScaleName
@@ -32,11 +32,11 @@ class Data:
 
 
 def run(argv: list[str]) -> None:
-    parser = Parser(prog="robustvit reproduce", description=str(reproduce.__doc__).partition("\n")[0])
-    parser.add_argument("names", nargs="+", help="Such as reit-table4 or lightweight-figure10. reit is a whole paper.")
-    parser.add_argument("--dry-run", action="store_true", help="List the jobs and their data, and do nothing.")
-    parser.add_function_arguments(reproduce, as_group=False, skip={"names", "dry_run"})
-    reproduce(**vars(parser.instantiate(parser.parse_args(argv))))
+    special: Special = {
+        "names": {"nargs": "+", "help": "Such as reit-table4 or lightweight-figure10. reit is a whole paper."},
+        "--dry-run": {"action": "store_true", "help": "List the jobs and their data, and do nothing."},
+    }
+    call_with_flags(reproduce, argv, "reproduce", special)
 
 
 def reproduce(

@@ -10,6 +10,7 @@ from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
 
 register_type(Fraction, serializer=float, deserializer=Fraction)
+Special = dict[str, dict[str, Any]]
 
 
 class Parser(ArgumentParser):
@@ -32,8 +33,13 @@ def _python_none_as_null(word: str) -> str:
     return word
 
 
-def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str) -> Any:
-    """Run a typed function whose arguments are a verb's flags, and whose docstring is its help."""
+def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str, special: Special | None = None) -> Any:
+    """Run a typed function whose arguments are a verb's flags, and whose docstring is its help.
+
+    Args:
+        special: For positional arguments and switches, which a type cannot describe, what `add_argument` takes.
+    """
     parser = Parser(prog=f"robustvit {verb}", description=(function.__doc__ or "").partition("\n")[0])
-    parser.add_function_arguments(function, as_group=False)
+    added = {parser.add_argument(name, **settings).dest for name, settings in (special or {}).items()}
+    parser.add_function_arguments(function, as_group=False, skip=added)
     return function(**vars(parser.instantiate(parser.parse_args(argv))))

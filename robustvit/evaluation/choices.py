@@ -1,8 +1,6 @@
 """From a user's choice of model and data to the model and the data, with a checkpoint's own as defaults."""
 
 import hashlib
-import pkgutil
-import sys
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from robustvit.attacks.randomness import seeded
+from robustvit.config.user_code import import_users
 from robustvit.data.known import known_set
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
 from robustvit.models.pretrained import timm_classifier
@@ -102,11 +101,8 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
 
 
 def _made_by(factory: str) -> nn.Module:
-    # `python -m robustvit` finds modules in the working directory, and the console script should too.
-    if "" not in sys.path:
-        sys.path.append("")
     try:
-        model = pkgutil.resolve_name(factory)()
+        model = import_users(factory)()
     except Exception as error:  # The user's own code can fail in any way.
         raise InputError(f"model.factory {factory} failed: {type(error).__name__}: {first_line(error)}") from error
     if not isinstance(model, nn.Module):

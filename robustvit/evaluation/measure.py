@@ -10,14 +10,14 @@ from torch import Tensor
 
 from robustvit.attacks.ball import magnitude
 from robustvit.attacks.papers import UNBOUNDED, paper_attack
-from robustvit.attacks.pgd import pgd
+from robustvit.attacks.pgd import Model, pgd
 from robustvit.attacks.randomness import new_seed, seeded, with_own_noise
 from robustvit.attacks.reference import autoattack, qualifier
 from robustvit.evaluation.arena import Arena
 from robustvit.evaluation.cascade import run_cascade
 from robustvit.evaluation.findings import ADVICE, inspect_gradients, inspect_outputs
 from robustvit.evaluation.subject import Subject
-from robustvit.evaluation.suites import Cascade, Paper, Pgd, Reference, Suite
+from robustvit.evaluation.suites import Cascade, Own, Paper, Pgd, Reference, Single, Suite
 from robustvit.results.rows import Part, Row
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.fraction import Fraction
@@ -118,7 +118,7 @@ def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
     return columns
 
 
-def _run_alone(arena: Arena, attack: Pgd | Paper | Reference, covered: Tensor, columns: _Columns) -> None:
+def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns) -> None:
     """Score an attack by itself, and then let its examples compete for the worst case."""
     subject, threat = arena.subject, arena.threat
     name = "AutoAttack" + qualifier(subject.random, subject.classes) if isinstance(attack, Reference) else attack.name
@@ -146,9 +146,7 @@ def _run_alone(arena: Arena, attack: Pgd | Paper | Reference, covered: Tensor, c
         columns.distances[name] = distance.where((correct == 0) & (distance > 0) & (arena.clean > 0), torch.nan)
 
 
-def _examples(
-    subject: Subject, attack: Pgd | Paper | Reference, images: Tensor, labels: Tensor, threat: ThreatModel
-) -> Tensor:
+def _examples(subject: Subject, attack: Single, images: Tensor, labels: Tensor, threat: ThreatModel) -> Tensor:
     def in_batches(run: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         return torch.cat(list(map(run, images.split(subject.batch_size), labels.split(subject.batch_size))))
 
@@ -156,6 +154,8 @@ def _examples(
         draws = attack.draws if subject.random else 1
         return in_batches(lambda batch, truth: pgd(subject, batch, truth, threat, attack.steps, draws))
     model = with_own_noise(subject) if subject.random else subject
+    if isinstance(attack, Own):
+        return in_batches(lambda batch, truth: _own_examples(attack, model, batch, truth, threat))
     if isinstance(attack, Reference):
         return autoattack(
             model, images, labels, threat, random=subject.random, classes=subject.classes, batch_size=subject.batch_size
@@ -165,6 +165,15 @@ def _examples(
     return in_batches(
         lambda batch, truth: paper_attack(model, batch, truth, threat, kind, attack.steps, subject.classes)
     )
+
+
+def _own_examples(attack: Own, model: Model, images: Tensor, labels: Tensor, threat: ThreatModel) -> Tensor:
+    # Copies, as an attack that works in place would move the centre of the ball.
+    with torch.enable_grad():
+        examples = attack.load()(model, images.clone(), labels.clone(), threat)
+    if not isinstance(examples, Tensor) or examples.shape != images.shape:
+        raise InputError(f"the attack {attack.function} must return a tensor of the images' shape")
+    return examples.detach().to(images)
 
 
 def _rows(arena: Arena, columns: _Columns, ids: Sequence[str]) -> list[Row]:

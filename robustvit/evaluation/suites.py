@@ -1,14 +1,16 @@
 """Suites: the protocols, as versioned YAML files in configs/suites."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
 from robustvit.attacks.papers import PaperAttack
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
-from robustvit.specs.errors import InputError
+from robustvit.config.user_code import import_users
+from robustvit.specs.errors import InputError, first_line, require_format
 
 FORMAT = 1
 Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
@@ -73,6 +75,24 @@ class Reference(_Entry, frozen=True):
     method: Literal["autoattack"]
 
 
+class Own(_Entry, frozen=True):
+    """A user's `function`, named as module.name. It maps a model, images, labels and a ThreatModel to images."""
+
+    method: Literal["function"]
+    name: str
+    function: str
+
+    def load(self) -> Callable[..., Any]:
+        try:
+            return import_users(self.function)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"cannot import the attack {self.function}: {first_line(error)}") from error
+
+
+# Each of these is scored by itself.
+Single = Pgd | Paper | Reference | Own
+
+
 class Suite(_Entry, frozen=True):
     """A protocol.
 
@@ -89,7 +109,7 @@ class Suite(_Entry, frozen=True):
     images: Literal["test", "corruptions", "shift"] = "test"
     draws: Count = 20
     correct_only: bool = False
-    attacks: list[Annotated[Cascade | Pgd | Paper | Reference, Field(discriminator="method")]] = []
+    attacks: list[Annotated[Cascade | Single, Field(discriminator="method")]] = []
 
 
 def read_suite(name: str) -> Suite:
@@ -100,8 +120,7 @@ def read_suite(name: str) -> Suite:
         raise InputError(f"there is no suite {name!r}: choose from {', '.join(shipped)}, or give a .yaml file")
     path = find_file(name) if is_file else BUNDLE / "configs" / "suites" / f"{name}.yaml"
     plain = read_yaml(path)
-    if isinstance(plain.get("format"), int) and plain["format"] > FORMAT:
-        raise InputError(f"{path} has suite format {plain['format']}, and this robustvit reads {FORMAT}: upgrade it")
+    require_format(path, plain.get("format", FORMAT), FORMAT)
     try:
         suite = Suite.model_validate(plain)
     except ValidationError as error:
@@ -112,4 +131,7 @@ def read_suite(name: str) -> Suite:
     names = [getattr(attack, "name", attack.method) for attack in suite.attacks]
     if len(set(names)) < len(names):
         raise InputError(f"{path}: two attacks have the same name")
+    for attack in suite.attacks:
+        if isinstance(attack, Own) and not callable(attack.load()):
+            raise InputError(f"{path}: {attack.function} is not a function")
     return suite

@@ -12,7 +12,7 @@ from robustvit import __version__
 from robustvit.models.build import build
 from robustvit.models.classifier import Classifier
 from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.files import atomic_path
 from robustvit.specs.model import ModelSpec
 from robustvit.specs.threat import ThreatModel
@@ -73,8 +73,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     plain = stored.get(_HEADER_KEY) if isinstance(stored, dict) else None
     if not isinstance(plain, dict):
         raise InputError(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
-    if plain.get("format") != FORMAT:
-        raise InputError(f"{path} has format {plain.get('format')}, and this robustvit reads {FORMAT}: upgrade it")
+    require_format(path, plain.get("format"), FORMAT)
     try:
         return Checkpoint(
             spec=ModelSpec.from_plain(plain["spec"]),

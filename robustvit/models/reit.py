@@ -1,7 +1,7 @@
 """ReiT, random entangled attention (Gong et al., CVPR 2024), grafted onto timm's models."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
@@ -148,26 +148,23 @@ def set_reit_mode(model: nn.Module, mode: Mode) -> None:
             module.mode = mode
 
 
-@contextmanager
-def reit_mode(model: nn.Module, mode: Mode) -> Iterator[None]:
+def reit_mode(model: nn.Module, mode: Mode) -> AbstractContextManager[None]:
     """Switch every ReiT layer to `mode` for a while. A model without ReiT is unaffected."""
-    before = {module: module.mode for module in model.modules() if isinstance(module, RandomTerm)}
-    set_reit_mode(model, mode)
-    try:
-        yield
-    finally:
-        for module, previous in before.items():
-            module.mode = previous
+    return _for_a_while(model, "mode", mode)
+
+
+def tokens_chosen_by(model: nn.Module, chooser: Chooser) -> AbstractContextManager[None]:
+    """Take II-ReSA's tokens from `chooser` for a while, and none from the global generator."""
+    return _for_a_while(model, "chooser", chooser)
 
 
 @contextmanager
-def tokens_chosen_by(model: nn.Module, chooser: Chooser) -> Iterator[None]:
-    """Take II-ReSA's tokens from `chooser` for a while, and none from the global generator."""
-    before = {module: module.chooser for module in model.modules() if isinstance(module, RandomTerm)}
-    for module in before:
-        module.chooser = chooser
+def _for_a_while(model: nn.Module, attribute: str, value: Any) -> Iterator[None]:
+    before = {term: getattr(term, attribute) for term in model.modules() if isinstance(term, RandomTerm)}
+    for term in before:
+        setattr(term, attribute, value)
     try:
         yield
     finally:
-        for module, previous in before.items():
-            module.chooser = previous
+        for term, previous in before.items():
+            setattr(term, attribute, previous)

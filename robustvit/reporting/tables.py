@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import TypeAdapter, ValidationError
 
 from robustvit.results.report import Interval, wilson_interval
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, require_format
 
 FORMAT = 1
 SUFFIX = ".table.json"
@@ -115,9 +115,9 @@ class Table:
         return [rows for _, rows in groups]
 
 
-def reading_order(name: str) -> tuple[bool, bool, int, str]:
-    """A sort key: ReiT before Lightweight, tables before figures, and 9 before 10."""
-    return "figure" in name, not name.startswith("reit"), len(name), name
+def reading_order(name: str) -> tuple[bool, bool, bool, int, str]:
+    """A sort key: ReiT before Lightweight, tables before figures, our own studies last, and 9 before 10."""
+    return name.startswith("study"), "figure" in name, not name.startswith("reit"), len(name), name
 
 
 _STORED = TypeAdapter(Table)
@@ -131,8 +131,7 @@ def read_table(path: Path) -> Table:
     try:
         return _STORED.validate_json(path.read_bytes())
     except ValidationError as error:
-        if versions := [fault["input"] for fault in error.errors() if fault["loc"] == ("format",)]:
-            raise InputError(
-                f"{path} has format {versions[0]}, and this robustvit reads {FORMAT}: upgrade it"
-            ) from None
+        for fault in error.errors():
+            if fault["loc"] == ("format",):
+                require_format(path, fault["input"], FORMAT)
         raise InputError(f"{path} is damaged, or was not written by robustvit") from error

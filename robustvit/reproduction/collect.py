@@ -2,15 +2,21 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from robustvit.reporting.curves import read_curves
 from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
-from robustvit.reproduction.jobs import Figures
+from robustvit.reproduction.jobs import Evaluation, Figures
 from robustvit.reproduction.layouts import Layout, Panel
 from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner
 from robustvit.reproduction.stand_ins import STAND_INS
 from robustvit.reproduction.work import sound_figures
+from robustvit.results.seeds import mean_and_interval
+from robustvit.specs.errors import InputError
 
 _KEY = "Accuracies and errors are in per cent, with a 95% interval in brackets."
 
@@ -20,10 +26,10 @@ def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, h
     jobs = {job.folder: job for cells in planned.values() for cell in cells.values() for job in cell.jobs}
     figures = {folder: found for folder, job in jobs.items() if (found := sound_figures(job))}
     rows = [
-        Row(labels, {column: _cell(cell, figures, home) for column, cell in cells.items()})
+        Row(labels, {column: _cell(cell, len(layout.seeds), figures, home) for column, cell in cells.items()})
         for labels, cells in planned.items()
     ]
-    notes = [planner.scale.note, *[STAND_INS] * planner.stand_ins, *layout.notes]
+    notes = [layout.adapted(planner.scale).note, *[STAND_INS] * planner.stand_ins, *layout.notes]
     notes += [_KEY] if any(column.unit == "percent" for column in layout.columns) else []
     warnings = Counter(warning for folder in figures for warning in jobs[folder].warnings() if warning != STAND_INS)
     notes += [f"Warning from {count} of {len(figures)} evaluations: {warning}" for warning, count in warnings.items()]
@@ -44,13 +50,24 @@ def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, h
     )
 
 
-def _cell(planned: PlannedCell, figures: dict[Path, Figures], home: Path) -> Cell:
+def _cell(planned: PlannedCell, seeds: int, figures: dict[Path, Figures], home: Path) -> Cell:
     found = [figures.get(job.folder, {}).get(read) for job, read in zip(planned.jobs, planned.read, strict=True)]
     terms = [term for term in found if term is not None]
     if len(terms) < len(found):
         return Cell(published=planned.published)
     sources = tuple(Path(os.path.relpath(job.folder, home)).as_posix() for job in planned.jobs)
+    if seeds:
+        return Cell(_over_seeds(planned, seeds, terms[0]), planned.published, sources)
     return Cell(terms[0].minus(terms[1]) if terms[1:] else terms[0], planned.published, sources)
+
+
+def _over_seeds(planned: PlannedCell, seeds: int, first: Measured) -> Measured:
+    runs = [cast(Evaluation, job).by_image(read) for job, read in zip(planned.jobs, planned.read, strict=True)]
+    if any(run.keys() != runs[0].keys() for run in runs):
+        raise InputError(f"{planned.jobs[0].folder} and its rivals scored different images: use a fresh --out")
+    scores = 100 * np.array([[run[image] for image in runs[0]] for run in runs])
+    value, interval = mean_and_interval(scores[:seeds] - scores[seeds:] if len(runs) > seeds else scores)
+    return replace(first, value=value, interval=interval)
 
 
 def _chart(panel: Panel, rows: list[Row], planned: PlannedRows) -> Chart:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import torch
@@ -22,8 +22,8 @@ from robustvit.reporting.survey import SUITE, validation_threat
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.stand_ins import shifted_stand_ins
 from robustvit.results.report import Report
-from robustvit.results.store import REPORT, Store, read_report
-from robustvit.specs.errors import InputError
+from robustvit.results.store import REPORT, Store, read_report, read_rows
+from robustvit.specs.errors import InputError, require_format
 from robustvit.specs.files import write_text
 from robustvit.specs.fraction import Fraction
 from robustvit.training.config import read_config
@@ -86,8 +86,7 @@ class Job(ABC):
             version, result = stored["format"], stored[key] if stored["format"] == FORMAT else None
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged") from error
-        if version != FORMAT:
-            raise InputError(f"{path} has format {version}, and this robustvit reads {FORMAT}: upgrade it")
+        require_format(path, version, FORMAT)
         return result
 
 
@@ -176,6 +175,13 @@ class Evaluation(Job):
             return _attack_figures(report) if report.threat else _error_figures(report)
         except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
             raise InputError(f"{self.folder / REPORT} is damaged") from error
+
+    def by_image(self, figure: str) -> dict[str, float]:
+        """Each image's part in the accuracy that `figures` gives under this name."""
+        rows = read_rows(self.folder)
+        if figure in ("clean", "robust"):
+            return {row.id: getattr(row, figure) for row in rows}
+        return {row.id: fmean(repeats) for row in rows if (repeats := row.attacks[figure])}
 
     def check_files(self) -> None:
         for _ in Store(self.folder).parts():

@@ -45,6 +45,8 @@ class Rule(Patterns, frozen=True):
         compared: For on_device, the methods whose models take the test together.
         trained: False evaluates the model's published weights.
         suite, eps, repeats, reit: As for `evaluate`.
+        attacks: Only these of the suite's.
+        most_samples: Fewer test images than the scale's, for slow attacks.
         read: The figure's name among the job's. {method} stands for the row's method.
     """
 
@@ -56,7 +58,9 @@ class Rule(Patterns, frozen=True):
     suite: str = ""
     eps: str = "8/255"
     repeats: int = 1
-    reit: dict[str, Any] = {}
+    reit: dict[str, Any] | None = {}
+    attacks: Names = []
+    most_samples: int | None = None
     read: str = ""
 
 
@@ -78,28 +82,15 @@ class Panel(Patterns, frozen=True):
 
 
 class Rows(_Entry, frozen=True):
-    """A row for each combination of labels. `published` follows the order of the columns."""
+    """A row for each combination of labels. `published` follows the order of the columns.
+
+    In a table with `seeds`, the method "a - b" is the difference between those two.
+    """
 
     data: Names = [""]
     model: Names
     method: Names = [""]
     published: list[float | None] = []
-
-
-class Layout(_Entry, frozen=True):
-    """One of the papers' tables or figures."""
-
-    title: str
-    notes: list[str] = []
-    rules: list[Rule]
-    columns: list[Column]
-    panels: list[Panel] = []
-    rows: list[Rows]
-
-    def each_row(self) -> Iterator[tuple[Labels, list[float | None]]]:
-        for rows in self.rows:
-            for labels in product(rows.data, rows.model, rows.method):
-                yield labels, rows.published + [None] * (len(self.columns) - len(rows.published))
 
 
 class Scale(_Entry, frozen=True):
@@ -120,6 +111,32 @@ class Scale(_Entry, frozen=True):
     published_weights: bool = True
     rules: list[Rule] = []
     starts: list[Rule] = []
+
+
+class Layout(_Entry, frozen=True):
+    """One of the papers' tables or figures, or a study of our own.
+
+    Attributes:
+        seeds: Train once with each. Cells are then means, and differences are paired by seed and by image.
+        scales: By a scale's name, the fields of it that this table replaces.
+    """
+
+    title: str
+    notes: list[str] = []
+    seeds: list[int] = []
+    scales: dict[ScaleName, dict[str, Any]] = {}
+    rules: list[Rule]
+    columns: list[Column]
+    panels: list[Panel] = []
+    rows: list[Rows]
+
+    def each_row(self) -> Iterator[tuple[Labels, list[float | None]]]:
+        for rows in self.rows:
+            for labels in product(rows.data, rows.model, rows.method):
+                yield labels, rows.published + [None] * (len(self.columns) - len(rows.published))
+
+    def adapted(self, scale: Scale) -> Scale:
+        return Scale.model_validate(dict(scale) | self.scales.get(scale.name, {}))
 
 
 def read_layout(name: str) -> Layout:
@@ -148,6 +165,6 @@ def table_names(asked: list[str]) -> list[str]:
     for word in asked:
         found = [name for name in known if word.lower().replace("_", "-") in (name, name.partition("-")[0])]
         if not found:
-            raise InputError(f"there is no table {word!r}: choose reit, lightweight, or any of {', '.join(known)}")
+            raise InputError(f"there is no table {word!r}: choose reit, lightweight, study, or {', '.join(known)}")
         names += found
     return list(dict.fromkeys(names))

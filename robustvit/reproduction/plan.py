@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -17,7 +18,7 @@ from robustvit.reproduction.on_device import OnDeviceTest
 
 @dataclass(frozen=True)
 class PlannedCell:
-    """The figure `read` of the first job, less that of the second if there is one."""
+    """The figure `read` of the first term, less that of the second if there is one. A term has a job for each seed."""
 
     jobs: tuple[Job, ...]
     read: tuple[str, ...]
@@ -35,15 +36,19 @@ class Planner:
     folder: Path
     root: str | None = None
     local: dict[str, Any] = field(default_factory=dict)
+    seed: int | None = None
 
     def plan(self, layout: Layout) -> PlannedRows:
         rows: PlannedRows = {}
+        planner = replace(self, scale=layout.adapted(self.scale))
+        planners = [replace(planner, seed=seed) for seed in layout.seeds] or [planner]
         for labels, published in layout.each_row():
             rows[labels] = {}
             for column, value in zip(layout.columns, published, strict=True):
                 if column.matches(labels) and column.minus != labels[2]:
-                    terms = [labels, (*labels[:2], column.minus)] if column.minus else [labels]
-                    jobs, read = zip(*(self._job(layout, term, column) for term in terms), strict=True)
+                    methods = [labels[2], column.minus] if column.minus else labels[2].split(" - ")
+                    found = [each._job(layout, (*labels[:2], name), column) for name in methods for each in planners]
+                    jobs, read = zip(*found, strict=True)
                     rows[labels][column.name] = PlannedCell(jobs, read, value)
         return rows
 
@@ -66,6 +71,8 @@ class Planner:
 
         trained = last.trained or not self.scale.published_weights
         rules += [rule for rule in self.scale.rules if rule.matches(labels)]
+        if self.seed is not None:
+            rules, title = [*rules, Rule(set={"seed_everything": self.seed})], f"{title}, seed {self.seed}"
         training = self._training(rules, labels, title, self._start(labels)) if trained else None
         if last.job == "training":
             assert training is not None
@@ -74,7 +81,10 @@ class Planner:
         suite = _capped(_suite(last.suite), self.scale.most_steps)
         if suite != _suite(last.suite):
             suite["name"] += f"-{self.scale.name}"
-        options = {"eps": last.eps, "samples": self.scale.samples, "reit": last.reit}
+        if last.attacks:
+            suite |= {"name": f"{suite['name']}-part", "attacks": _named(suite["attacks"], last.attacks)}
+        samples = min(filter(None, [self.scale.samples, last.most_samples]), default=None)
+        options = {"eps": last.eps, "samples": samples, "reit": last.reit}
         options["repeats"] = _capped(last.repeats, self.scale.most_steps, "steps")
         home = training.folder if training else self.folder / "runs" / f"{labels[0]}-{model}"
         return Evaluation(
@@ -138,6 +148,10 @@ def _read_files(names: tuple[str, ...]) -> dict[str, Any]:
 @cache
 def _suite(name: str) -> dict[str, Any]:
     return read_yaml(CONFIGS / "suites" / f"{name}.yaml")
+
+
+def _named(attacks: list[dict[str, Any]], patterns: list[str]) -> list[dict[str, Any]]:
+    return [attack for attack in attacks if any(fnmatchcase(attack["name"], pattern) for pattern in patterns)]
 
 
 def _capped(plain: Any, most: int | None, key: str = "") -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from robustvit.reproduction.jobs import Figures, Job, fingerprint
-from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.errors import FormatError, InputError, first_line
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LOOKS = 1.0
@@ -23,8 +23,9 @@ def sound_figures(job: Job) -> Figures | None:
     """The job's figures, or None if it is unfinished or damaged."""
     try:
         return job.figures()
-    except InputError as error:
-        _refuse_newer(error)
+    except FormatError:
+        raise
+    except InputError:
         return None
 
 
@@ -82,16 +83,11 @@ def _is_finished(job: Job, needed: bool) -> bool:
         finished = job.figures() is not None
         if needed or not finished:
             job.check_files()
+    except FormatError:
+        raise
     except InputError as error:
-        _refuse_newer(error)
         aside = Path(tempfile.mkdtemp(prefix=".damaged-", dir=job.folder.parent))
         job.folder.rename(aside / job.folder.name)
         log.warning("%s. It is done again, and what was there is now in %s", error, aside)
         return False
     return finished
-
-
-def _refuse_newer(error: InputError) -> None:
-    """What a later version wrote is not damaged, and must not be replaced."""
-    if str(error).endswith("upgrade it"):
-        raise error

@@ -1,6 +1,6 @@
 """Pictures of an evaluation: attacked examples, and accuracy against eps."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from robustvit.results.report import Report, wilson_interval
-from robustvit.specs.errors import InputError
 from robustvit.specs.files import atomic_path
 from robustvit.specs.fraction import Fraction
 
@@ -26,13 +25,6 @@ class Examples:
     predictions: np.ndarray
     clean_attention: np.ndarray
     adversarial_attention: np.ndarray
-
-
-def read_examples(folder: Path) -> Examples:
-    with np.load(folder / EXAMPLES, allow_pickle=False) as stored:
-        if stored["format"] != FORMAT:
-            raise InputError(f"{folder / EXAMPLES} has format {stored['format']}, not {FORMAT}: upgrade robustvit")
-        return Examples(*(stored[each.name] for each in fields(Examples)))
 
 
 def save_examples(folder: Path, examples: Examples, title: str) -> None:

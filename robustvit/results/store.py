@@ -10,7 +10,7 @@ from typing import Any
 
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
-from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.files import atomic_path, exclusive, write_text
 from robustvit.specs.threat import ThreatModel
 
@@ -102,6 +102,5 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or was not written by robustvit") from error
-    if version != FORMAT:
-        raise InputError(f"{path} has format {version}, and this robustvit reads {FORMAT}: upgrade it")
+    require_format(path, version, FORMAT)
     return plain

@@ -7,6 +7,15 @@ class InputError(ValueError):
     """Something the user can fix. The command line prints its one-line message and no traceback."""
 
 
+class FormatError(InputError):
+    """A file that a later robustvit wrote. It is not damaged, and must not be replaced."""
+
+
+def require_format(origin: object, found: object, readable: int) -> None:
+    if found != readable:
+        raise FormatError(f"{origin} has format {found}, and this robustvit reads {readable}: upgrade it")
+
+
 def require_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
     """Refuse a setting outside [low, high]. None, which stands for a default, passes."""
     if value is not None and not (math.isfinite(value) and low <= value <= high):

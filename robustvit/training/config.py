@@ -2,17 +2,16 @@
 
 import inspect
 import os
-import pkgutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from robustvit import strategies
 from robustvit.config.settings import CLASS_KEY, Settings
+from robustvit.config.user_code import import_users
 from robustvit.models.build import ModelConfig
 from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.model import ReitSpec
 from robustvit.strategies import Objective
 from robustvit.strategies.ard_prm import ArdPrm
@@ -81,10 +80,8 @@ class FitConfig:
 def read_config(settings: Settings) -> FitConfig:
     values = settings.values
     settings.require_known(values, ["format", "seed_everything", "objective", *SECTIONS, *SWITCHES])
-    if values.get("format", FORMAT) != FORMAT:
-        raise InputError(
-            f"{settings.origin('format')} has format {values['format']}, and this robustvit reads {FORMAT}"
-        )
+    if "format" in values:
+        require_format(settings.origin("format"), values["format"], FORMAT)
     seed = values.get("seed_everything", 0)
     if type(seed) is not int or not 0 <= seed < 2**32:
         raise InputError(
@@ -134,11 +131,8 @@ def objective_class(path: str) -> type[Objective]:
             return kind
     if "." not in path:
         raise InputError(f"unknown objective {path!r}: choose {', '.join(OBJECTIVES)}, or give your own module.Class")
-    # Unlike `python -m`, a console script does not look in the working directory.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     try:
-        found = pkgutil.resolve_name(path)
+        found = import_users(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"cannot import the objective {path}: {first_line(error)}") from error
     if not (inspect.isclass(found) and issubclass(found, Objective)):

@@ -2,6 +2,7 @@ import hashlib
 import json
 import sys
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -13,7 +14,7 @@ from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.evaluation import job, measure
 from robustvit.models.build import build
 from robustvit.models.checkpoint import Header, write_checkpoint
-from robustvit.results.pictures import read_examples
+from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import claimed, read_report, read_rows
 from robustvit.specs.data import DataSpec
 from robustvit.specs.model import ModelSpec, ReitSpec
@@ -67,7 +68,7 @@ def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_pat
     assert torch.__version__.startswith(stored["versions"]["torch"])
     assert [row.id for row in rows] == list(test.ids)
     assert sum(row.robust for row in rows) / 30 == pytest.approx(stored["robust_accuracy"])
-    assert read_examples(tmp_path).adversarial_attention.shape == (8, 8, 8)
+    assert np.load(tmp_path / EXAMPLES)["adversarial_attention"].shape == (8, 8, 8)
     assert Image.open(tmp_path / "examples.png").width > 500
 
 

@@ -2,15 +2,18 @@ import csv
 import json
 import shutil
 import statistics
+from itertools import product
 
 import pytest
 import timm
+import yaml
 
 from robustvit.commands import main
 from robustvit.config.settings import Settings
 from robustvit.reporting.tables import read_table
 from robustvit.reproduction.layouts import table_names
 from robustvit.reproduction.stand_ins import shifted_stand_ins
+from robustvit.results.store import read_report, read_rows
 from tests.bench.scripted import scripted_race
 from tests.reproduction.sections import parsed_once
 
@@ -93,6 +96,32 @@ def test_both_papers_run_at_smoke_scale_with_one_command(tmp_path, capsys):
     ]
     threats = [{row.cells["FGSM"].ours.threat for row in rows} for rows in tables["reit-table2"].blocks()]
     assert threats == [{"L-inf 8/255 at 8 px"}, {"L-inf 4/255 at 8 px"}]
+
+
+def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path):
+    words = ["study-reit", "--scale=smoke", "--wandb.mode=disabled", "--method=pgd+reit switched off - pgd"]
+    reproduce(tmp_path, *words)
+    home = tmp_path / "smoke" / "tables"
+
+    def cells(column):
+        return {row.labels[2]: row.cells[column] for row in read_table(home / "study-reit.table.json").rows}
+
+    folders = [home / source for source in cells("adaptive")["pgd+reit switched off - pgd"].sources]
+    configs = [yaml.safe_load((folder.parent / "config.yaml").read_text()) for folder in folders]
+    assert [(bool(each["reit"]), each["seed_everything"]) for each in configs] == [*product([True, False], range(3))]
+    assert [read_report(folder).source["reit"] for folder in folders] == ["off"] * 3 + [None] * 3
+    assert set(read_report(home / cells("CW")["pgd"].sources[0]).attacks) >= {"CW", "DeepFool"}
+    assert "CW" not in read_report(home / cells("PGD-10")["pgd"].sources[0]).attacks
+
+    # The images and the seeds differ, but the first model is always half a draw ahead.
+    for folder, scores in zip(folders, [(1, 0.5), (1, 1), (0.5, 0.5), (0.5, 0), (0.5, 0.5), (0, 0)], strict=True):
+        rows = [vars(row) | {"robust": score} for row, score in zip(read_rows(folder), scores, strict=True)]
+        (folder / "images.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    reproduce(tmp_path, *words)
+    found = cells("adaptive")
+    assert (found["pgd"].ours.value, found["pgd+reit switched off"].ours.value) == (25, 75)
+    assert found["pgd+reit switched off - pgd"].ours.interval == (50, 50)
+    assert found["pgd+reit - pgd"].ours is None
 
 
 def test_table_6_scales_each_turn_to_an_epoch(tmp_path):

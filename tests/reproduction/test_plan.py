@@ -213,3 +213,14 @@ def test_stand_ins_and_real_images_never_share_a_folder():
 
     assert folders("here") == folders("there")
     assert not folders("here") & folders(None)
+
+
+@pytest.mark.parametrize("scale", ["paper", "pocket"])
+def test_the_lightweight_studys_rows_differ_in_one_thing_each(scale):
+    rows = plan("study-lightweight", scale)
+    configs = {labels[2]: resolved(cells["adaptive"].jobs[0].after) for labels, cells in rows.items()}
+    changed = {name: {key for key in each if each[key] != configs["pgd"][key]} for name, each in configs.items()}
+    assert [changed[f"pgd no {part}"] for part in ("GC", "GU", "DLR")] == [{"clip"}, {"unfreeze"}, {"schedule"}]
+    assert changed["smart_plus"] == {"objective", "optimizer"}
+    assert [configs[name]["objective"]["step"] for name in ("smart_plus", "smart_plus sign")] == ["printed", "sign"]
+    assert {(each["objective"]["eps"], each["objective"]["steps"]) for each in configs.values()} == {(8 / 255, 3)}

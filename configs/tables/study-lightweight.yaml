@@ -1,0 +1,48 @@
+include: [rules/lightweight.yaml]
+title: "Study: what do SMART+, clipping, unfreezing and the schedule buy?"
+notes:
+  - Every row trains and is scored at 8/255, with three attack steps in training, and with GC, GU and DLR unless it says no.
+  - One seed, so the intervals cover the test images alone. A row "a - b" is their difference in points, paired by image.
+seeds: [0]
+scales:
+  pocket:
+    note: "Pocket scale: MobileViT-XXS at 32 px without its first two strides, one epoch of NAT from a random start, 300
+      steps of the row's method, and 1,000 test images."
+    samples: 1000
+    batch_size: 50
+    rules:
+      - config: models/pocket_mobilevit
+        set: &small
+          data: {size: 32, batch_size: 32, validation_images: 200}
+          speed.compile: false
+      - set: {trainer: {max_epochs: 10, limit_train_batches: 30, check_val_every_n_epoch: 10}}
+      - {method: smart_plus*, set: {optimizer.lr: 1e-3}}
+    starts:
+      - {config: [models/pocket_mobilevit, objectives/nat, modifiers/clip], set: *small}
+      - set: {optimizer: {name: adamw, lr: 3e-3, weight_decay: 0.05}, trainer.max_epochs: 1}
+rules:
+  - {method: [pgd*, smart_plus*], set: {objective: {eps: 8/255, steps: 3}}}
+  - {method: "* sign", set: {objective.step: sign}}
+  - {method: "* no GC", set: {clip: null}}
+  - {method: "* no GU", set: {unfreeze: null}}
+  - {method: "* no DLR", set: {schedule: {name: constant, warmup: 0}}}
+columns:
+  - {name: Clean, read: clean}
+  - {name: PGD-10, read: PGD-10}
+  - {name: adaptive, suite: adaptive, read: robust}
+rows:
+  - data: cifar10
+    model: mobilevit_xxs
+    method:
+      - pgd
+      - pgd no GC
+      - pgd no GU
+      - pgd no DLR
+      - smart_plus
+      - smart_plus sign
+      - pgd - pgd no GC
+      - pgd - pgd no GU
+      - pgd - pgd no DLR
+      - smart_plus - pgd
+      - smart_plus sign - pgd
+      - smart_plus sign - smart_plus
