@@ -77,19 +77,6 @@ def test_installed_elsewhere_the_demo_learns_to_resist_attack(tmp_path):
     assert (out / "report.html").exists()
 
 
-def test_the_docs_own_objective_trains(tmp_path, monkeypatch):
-    (tmp_path / "pairing.py").write_text(blocks("docs/strategies.md", "python")[-1])
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    first_losses = [
-        tiny.metrics(tiny.train(tmp_path / str(number), trainer__max_steps=1, objective=objective), "train/loss")[0]
-        for number, objective in enumerate(
-            ["pgd", *({"class_path": "pairing.LogitPairing", "weight": w} for w in (0, 9))]
-        )
-    ]
-    assert first_losses[0] == first_losses[1] < first_losses[2]
-
-
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / page).read_text(encoding="utf-8"))

@@ -22,6 +22,7 @@ SAMPLES = {
     "tiny_imagenet": "tiny-imagenet-200",
     "imagenet": "imagenet",
     "imagenette": "imagenette",
+    "folder": "imagenette",
 }
 
 
@@ -34,7 +35,7 @@ def root_flags(request, tmp_path):
             root = request.getfixturevalue("real_data") / "samples" / SAMPLES[name]
         except pytest.skip.Exception:
             return []
-        if name == "imagenette":
+        if SAMPLES[name] == "imagenette":
             # No sample of it is at hand, so ImageNet's photos take its layout.
             photos = iter(sorted(root.with_name("imagenet").rglob("*.JPEG")))
             root = tmp_path / "imagenette"

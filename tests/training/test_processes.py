@@ -59,19 +59,32 @@ def test_two_ranks_end_equal_count_23_of_23_and_resume_after_one_is_told_to_stop
     torch.testing.assert_close(*(torch.load(folder / "rank0.pt") for folder in (broken, unbroken)), rtol=0, atol=0)
 
 
-def test_two_slurm_nodes_train_trades_through_batchnorm(tmp_path):
+def slurm_nodes():
+    """The environment of each of two tasks."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NAME": "fit", "SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "1"}
     job |= {"SLURM_NNODES": "2", "SLURM_LOCALID": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    return [job | {"SLURM_PROCID": rank, "SLURM_NODEID": rank} for rank in "01"]
+
+
+def test_two_slurm_nodes_train_trades_through_batchnorm(tmp_path):
     settings = {"objective": "trades", "objective__steps": 1, "data__validation_images": 23, "trainer__num_nodes": 2}
-    tasks = [
-        start(tmp_path, family="cnn", environment=job | {"SLURM_PROCID": rank, "SLURM_NODEID": rank}, **settings)
-        for rank in "01"
-    ]
+    tasks = [start(tmp_path, family="cnn", environment=node, **settings) for node in slurm_nodes()]
     assert ["on 2 x cpu" in finish(task) for task in tasks] == [True, False]
     assert_ranks_agree(tmp_path)
+
+
+def test_two_ranks_end_equal_under_each_later_objective(tmp_path):
+    objectives = ["mart", "apgd", "n_fgsm"]
+    command = [sys.executable, "-m", "tests.training.each_objective", tmp_path, *objectives]
+    options = {"cwd": BUNDLE, "stderr": subprocess.PIPE, "text": True}
+    for task in [subprocess.Popen(command, env=os.environ | node, **options) for node in slurm_nodes()]:
+        finish(task)
+    for objective in objectives:
+        assert_ranks_agree(tmp_path / objective)
+    assert len({tiny.metrics(tmp_path / objective / "run", "train/loss")[-1] for objective in objectives}) == 3
 
 
 @pytest.mark.parametrize("step", [3, 6], ids=["in the first save", "in a later save"])
