@@ -35,7 +35,8 @@ def matrix_product_peak(device: torch.device, dtype: torch.dtype) -> float:
     side = 8192 if device.type == "cuda" else 1536
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     seconds = []
-    for _ in range(12):
+    # Enough tries to catch a shared machine at a quiet moment.
+    for _ in range(100):
         started = time.perf_counter()
         # Reading a value waits for the device.
         float((matrix @ matrix)[0, 0])

@@ -28,13 +28,16 @@ class _OpenLayer(nn.Module):
 
     def attend(self, tokens: Tensor, bias: Tensor | None, causal: bool = False, queries: int | None = None) -> Tensor:
         dropout = self.attn_drop.p if self.training else 0.0
-        is_short = tokens.shape[1] <= SHORT_SEQUENCE and not (causal or dropout)
-        if self.spelt_out and torch.compiler.is_compiling() and is_short:
+        is_plain = not (causal or dropout)
+        if queries and tokens.is_cpu and is_plain and bias is None:
+            query, mixed = _pool(self, tokens, queries)
+        elif self.spelt_out and torch.compiler.is_compiling() and is_plain and tokens.shape[1] <= SHORT_SEQUENCE:
             query, key, value = _heads_apart(self, tokens, queries)
-            mixed = (_softmax(query, key, bias) @ value).transpose(1, 2)
+            mixed = _softmax(query, key, bias) @ value
         else:
             query, key, value = _heads(self, tokens, queries)
-            mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout, is_causal=causal).transpose(1, 2)
+            mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout, is_causal=causal)
+        mixed = mixed.transpose(1, 2)
         if self.addend is not None:
             mixed = mixed + self.addend(self, query.transpose(1, 2))
         return self.proj_drop(self.proj(mixed.flatten(2)))
@@ -118,6 +121,19 @@ def _heads_apart(layer: Any, tokens: Tensor, queries: int | None) -> tuple[Tenso
         (F.linear(source, weight.flatten(0, 1)).unflatten(-1, bias.shape) + bias).transpose(1, 2)
         for source, weight, bias in parts
     )
+
+
+def _pool(layer: Any, tokens: Tensor, queries: int) -> tuple[Tensor, Tensor]:
+    """A few queries and their outputs, with no keys or values made: the projections go to the few, not to the many.
+
+    The keys' bias adds the same to each of a query's scores, and so drops out of the softmax.
+    """
+    weight, bias = projection(layer)
+    query = project(tokens[:, :queries], weight[:1], bias[:1])[0].transpose(1, 2)
+    probes = torch.einsum("rhqd,hdc->rhqc", query * query.shape[-1] ** -0.5, weight[1])
+    shares = (probes.flatten(1, 2) @ tokens.mT).softmax(-1)
+    pooled = (shares @ tokens).view_as(probes)
+    return query, torch.einsum("rhqc,hdc->rhqd", pooled, weight[2]) + bias[2].unsqueeze(1)
 
 
 def project(tokens: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:

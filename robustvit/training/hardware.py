@@ -1,6 +1,8 @@
 """Fitting Lightning's Trainer to the machine."""
 
+import ctypes
 import logging
+import platform
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from robustvit.specs.errors import InputError
 from robustvit.strategies.unfreeze import Unfreeze
 from robustvit.training.config import FitConfig
 from robustvit.training.options import TrainerConfig
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def build_trainer(config: FitConfig) -> Trainer:
@@ -50,3 +55,11 @@ def choose_precision(options: TrainerConfig) -> str | int:
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     # Emulated bf16 is some 40 times slower than fp32, and only matrix units make it clearly faster.
     return "bf16-mixed" if torch.cpu.get_capabilities().get("amx_bf16") else "32-true"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse what a pass frees. By default it hands that back, and then faults each page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # The most that it allows.
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -23,7 +23,7 @@ from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.files import fresh_folder
 from robustvit.training import folder
 from robustvit.training.config import FitConfig
-from robustvit.training.hardware import build_trainer
+from robustvit.training.hardware import build_trainer, keep_freed_memory
 from robustvit.training.loggers import MetricsCsv, start_wandb, wandb_mode
 from robustvit.training.module import wrap
 from robustvit.training.progress import CollapseWarning, Progress
@@ -94,6 +94,8 @@ def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, 
             f"{type(config.objective).__name__}{' and ReiT' if spec.reit else ''}, {threat}, on {trainer.world_size} x "
             f"{trainer.strategy.root_device.type} in {trainer.precision}, into {out}"
         )
+        if trainer.strategy.root_device.type == "cpu":
+            keep_freed_memory()
         trainer.fit(wrap(classifier, config), datamodule=data, ckpt_path=checkpoint, weights_only=True)
     return out
 
