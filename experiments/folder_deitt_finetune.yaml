@@ -7,4 +7,4 @@ eps_warmup: {warmup: 0.5}
 ema: {decay: 0.99}
 optimizer: {name: adamw, lr: 3e-4, weight_decay: 0.05}
 schedule: {name: cosine, warmup: 0.1}
-trainer: {max_epochs: 10}
+trainer: {max_epochs: 20}

@@ -44,10 +44,11 @@ def batch(count=4, size=16, device="cpu"):
 
 
 def recipes(folder):
-    """Every modifier from beyond the papers, as overrides. The extra images are written into `folder`."""
+    """Every modifier and optimiser from beyond the papers, as overrides. The extra images are written into `folder`."""
     pixels = np.random.default_rng(0).integers(256, size=(30, 8, 8, 3), dtype=np.uint8)
     np.savez(folder / "extra.npz", image=pixels, label=np.arange(30) % 10)
     switches = dict.fromkeys(["ema", "awp", "eps_warmup", "label_smoothing", "model__conv_stem"], True)
+    switches["optimizer__name"] = "muon"
     return switches | {"data__extra": str(folder / "extra.npz"), "data__extra_share": 0.5, "data__batch_size": 16}
 
 

@@ -34,7 +34,7 @@ def load_pretrained(classifier: Classifier, source: bool | str) -> None:
         weights, class_names = _from_file(Path(source).expanduser())
 
     fresh = classifier.backbone.state_dict()
-    head = _head_keys(classifier)
+    head = head_keys(classifier)
     same_shape = all(key in weights and weights[key].shape == fresh[key].shape for key in head)
     if not same_shape or class_names not in (None, spec.class_names):
         weights = weights | {key: fresh[key] for key in head}
@@ -72,7 +72,7 @@ def shrink_kernel(kernel: Tensor, side: int) -> Tensor:
     return kernel.unflatten(3, (side, -1)).unflatten(2, (side, -1)).sum((3, 5))
 
 
-def _head_keys(classifier: Classifier) -> list[str]:
+def head_keys(classifier: Classifier) -> list[str]:
     heads: Any = timm_defaults(classifier.spec.name).classifier or ()
     names = (heads,) if isinstance(heads, str) else heads
     return [key for key in classifier.backbone.state_dict() if key.rpartition(".")[0] in names]

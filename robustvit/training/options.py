@@ -9,6 +9,7 @@ from lightning import Callback
 from torch import nn
 
 from robustvit.specs.errors import require_range
+from robustvit.training.muon import Muon
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,13 @@ class OptimizerConfig:
     """The optimiser.
 
     Args:
-        name: sgd, adam or adamw.
+        name: sgd, adam, adamw or muon.
         lr: The peak learning rate.
         momentum: For sgd.
         weight_decay: On every parameter.
     """
 
-    name: Literal["sgd", "adam", "adamw"] = "adamw"
+    name: Literal["sgd", "adam", "adamw", "muon"] = "adamw"
     lr: float = 1e-3
     momentum: float = 0.9
     weight_decay: float = 0.0
@@ -32,8 +33,12 @@ class OptimizerConfig:
         require_range("optimizer.momentum", self.momentum, 0, 1)
         require_range("optimizer.weight_decay", self.weight_decay, 0)
 
-    def build(self, parameters: Iterable[nn.Parameter], fused: bool) -> torch.optim.Optimizer:
+    def build(
+        self, parameters: Iterable[nn.Parameter], fused: bool, head: Iterable[nn.Parameter] = ()
+    ) -> torch.optim.Optimizer:
         shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused or None}
+        if self.name == "muon":
+            return Muon(parameters, head, **shared)
         if self.name != "sgd":
             return (torch.optim.Adam if self.name == "adam" else torch.optim.AdamW)(parameters, **shared)
         optimizer = torch.optim.SGD(parameters, momentum=self.momentum, **shared)
