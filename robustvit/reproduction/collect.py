@@ -15,6 +15,7 @@ from robustvit.reproduction.layouts import Layout, Panel
 from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner
 from robustvit.reproduction.stand_ins import STAND_INS
 from robustvit.reproduction.work import sound_figures
+from robustvit.results.report import wilson_interval
 from robustvit.results.seeds import mean_and_interval
 from robustvit.specs.errors import InputError
 
@@ -66,8 +67,13 @@ def _over_seeds(planned: PlannedCell, seeds: int, first: Measured) -> Measured:
     if any(run.keys() != runs[0].keys() for run in runs):
         raise InputError(f"{planned.jobs[0].folder} and its rivals scored different images: use a fresh --out")
     scores = 100 * np.array([[run[image] for image in runs[0]] for run in runs])
-    value, interval = mean_and_interval(scores[:seeds] - scores[seeds:] if len(runs) > seeds else scores)
-    return replace(first, value=value, interval=interval)
+    if len(runs) > seeds:
+        value, (low, high) = mean_and_interval(scores[:seeds] - scores[seeds:])
+        return replace(first, value=value, interval=(max(low, -100), min(high, 100)))
+    value, (low, high) = mean_and_interval(scores)
+    # Student's margin vanishes at 0% and 100%, and Wilson's does not.
+    least, most = (100 * end for end in wilson_interval(value / 100, len(runs[0])))
+    return replace(first, value=value, interval=(max(min(low, least), 0), min(max(high, most), 100)))
 
 
 def _chart(panel: Panel, rows: list[Row], planned: PlannedRows) -> Chart:

@@ -121,6 +121,7 @@ def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path):
     found = cells("adaptive")
     assert (found["pgd"].ours.value, found["pgd+reit switched off"].ours.value) == (25, 75)
     assert found["pgd+reit switched off - pgd"].ours.interval == (50, 50)
+    assert found["pgd"].ours.interval == (0, 100)
     assert found["pgd+reit - pgd"].ours is None
 
 
