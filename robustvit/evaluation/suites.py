@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 from robustvit.attacks.papers import PaperAttack
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
-from robustvit.config.user_code import import_users
-from robustvit.specs.errors import InputError, first_line, require_format
+from robustvit.config.user_code import require_users
+from robustvit.specs.errors import InputError, require_format
 
 FORMAT = 1
 Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
@@ -83,10 +83,7 @@ class Own(_Entry, frozen=True):
     function: str
 
     def load(self) -> Callable[..., Any]:
-        try:
-            return import_users(self.function)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(f"cannot import the attack {self.function}: {first_line(error)}") from error
+        return require_users("attack", self.function)
 
 
 # Each of these is scored by itself.

@@ -1,7 +1,7 @@
 """The one module that knows the inside of timm's attention layers.
 
 `open_up` gives such a layer our forward pass, on the same parameters and state-dict keys. It computes what timm's
-does, always fused, and adds two things: a term before the output projection (ReiT), and a limit on the queries.
+does, only faster, and adds two things: a term before the output projection (ReiT), and a limit on the queries.
 """
 
 from typing import Any

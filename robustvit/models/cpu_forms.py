@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustvit.models import attention
+from robustvit.models.attention import attention_layers
+from robustvit.models.shortcuts import fuse_attention
 
 # GELU is x Phi(x). Phi and GELU's slope are each 1/2 + x P(x^2) / Q(x^2), to within float32's rounding, up to _REACH,
 # and constant past it. The coefficients are minimax fits, from the lowest power up.
@@ -64,10 +65,9 @@ def use_cpu_forms(model: nn.Module) -> None:
             layer.__class__ = _Gelu
         elif type(layer) is nn.Linear and layer.bias is not None:
             layer.__class__ = _Linear
-    for layer in attention.attention_layers(model):
-        if not attention.extra_parts(layer):
-            attention.open_up(layer)
-            layer.spelt_out = True
+    fuse_attention(model)
+    for layer in attention_layers(model):
+        layer.spelt_out = True
 
 
 # The pattern matcher would put the biases and the fused attention back.

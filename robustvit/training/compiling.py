@@ -12,8 +12,8 @@ from robustvit.models import cpu_forms
 from robustvit.specs.errors import first_line
 
 log = logging.getLogger(__name__)
-# Of what a block would save for its backward pass. Any less, and matrix products would be computed twice.
-KEPT_ACTIVATIONS = 0.7
+# Of what a block would save for its backward pass. Much less, and matrix products would be computed twice.
+KEPT_SHARE = 0.7
 
 
 class Compiler:
@@ -54,7 +54,12 @@ class Compiler:
             yield
 
     @contextmanager
-    def for_training(self, images: Tensor | None) -> Iterator[None]:
+    def for_training(self, network: nn.Module, images: Tensor) -> Iterator[None]:
         """As `only_for`. The backward pass recomputes norms and activations, to offset the compiler's memory."""
-        with self.only_for(images), autograd_config.patch(activation_memory_budget=KEPT_ACTIVATIONS):
+        if not (self._used and self.cpu_float32):
+            yield
+            return
+        # Each stage of unfreezing would be compiled anew.
+        thawed = all(weight.requires_grad for weight in network.parameters())
+        with self.only_for(images if thawed else None), autograd_config.patch(activation_memory_budget=KEPT_SHARE):
             yield

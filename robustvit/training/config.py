@@ -8,10 +8,10 @@ from typing import Any
 
 from robustvit import strategies
 from robustvit.config.settings import CLASS_KEY, Settings
-from robustvit.config.user_code import import_users
+from robustvit.config.user_code import require_users
 from robustvit.models.build import ModelConfig
 from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, first_line, require_format
+from robustvit.specs.errors import InputError, require_format
 from robustvit.specs.model import ReitSpec
 from robustvit.strategies import Objective
 from robustvit.strategies.ard_prm import ArdPrm
@@ -131,10 +131,7 @@ def objective_class(path: str) -> type[Objective]:
             return kind
     if "." not in path:
         raise InputError(f"unknown objective {path!r}: choose {', '.join(OBJECTIVES)}, or give your own module.Class")
-    try:
-        found = import_users(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the objective {path}: {first_line(error)}") from error
+    found = require_users("objective", path)
     if not (inspect.isclass(found) and issubclass(found, Objective)):
         raise InputError(f"{path} is not a subclass of robustvit.strategies.Objective")
     return found

@@ -39,7 +39,7 @@ class RobustModule(LightningModule):
         return [network]
 
     def trained_parts_to_compile(self) -> list[nn.Module]:
-        """Of the network in training, on a CPU. For most, that second compilation takes longer than it saves."""
+        """Of the network in training, on a CPU. By default none, as that would double a compilation of minutes."""
         return []
 
     def forward(self, images: Tensor) -> Tensor:
@@ -59,9 +59,7 @@ class RobustModule(LightningModule):
         assert self.attacker is not None
         images, labels = batch
         batch_loss = partial(self.objective.loss, self.classifier, images, self.attacker(images, labels), labels)
-        # Each stage of unfreezing would be compiled anew.
-        thawed = all(weight.requires_grad for weight in self.classifier.parameters())
-        with self.attacker.compiler.for_training(images if thawed else None):
+        with self.attacker.compiler.for_training(self.classifier, images):
             for modifier in self.config.modifiers:
                 modifier.before_loss(self.trainer, self.classifier, batch_loss)
             loss = batch_loss()
