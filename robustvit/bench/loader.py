@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 from torch import Tensor
@@ -13,7 +12,7 @@ from robustvit.bench.machine import default_device
 from robustvit.bench.turns import Clock, Contestant, Plan, race
 from robustvit.bench.workload import Workload, training_plan, usual_batch_size
 from robustvit.data.catalogue import open_dataset
-from robustvit.data.loader import ImageLoader
+from robustvit.data.loader import ImageLoader, has_dali
 from robustvit.data.threads import default_workers
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import require_range
@@ -33,7 +32,7 @@ def run(
         pgd: Also time a few steps of the baseline's PGD-10 training of MobileViT-XXS, fed by each loader.
     """
     require_range("images", images, 1, CIFAR_TEST)
-    backends = ["torchvision", "torch", *(["dali"] if find_spec("nvidia") and find_spec("nvidia.dali") else [])]
+    backends = ["torchvision", "torch", *(["dali"] if has_dali() else [])]
     with cifar10_root(data.root, 5 * images + 2000) as (root, label):
         parts = dict.fromkeys(("train", "test"), images)
         heats: list[dict[str, Contestant]] = [

@@ -24,10 +24,12 @@ from robustvit.export.on_device import OnDevice, on_device_test
 from robustvit.export.runtime import runtime_files
 from robustvit.export.trial import Trial
 from robustvit.models.attention_maps import has_attention_map
-from robustvit.models.checkpoint import BEST, LAST, Checkpoint
+from robustvit.models.checkpoint import Checkpoint
+from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.files import atomic_path
 from robustvit.specs.fraction import Fraction
+from robustvit.specs.run_files import BEST, LAST
 
 log = logging.getLogger(__name__)
 SWITCHES = {
@@ -139,8 +141,8 @@ def _trial(
         noise = np.random.randint(256, size=(2, 32, 32, 3), dtype=np.uint8)
         return Trial(ArrayImages.of(noise, [0, 0]), threat, choose_device(device))
     spec, split = model.data(data)
-    if spec.stand_ins and spec.root is None and spec.name != "digits":
-        log.warning("The images are generated stand-ins, so the accuracies mean nothing.")
+    if spec.is_generated:
+        log.warning(STAND_INS)
     try:
         test = open_test_set(spec, split)
     except InputError as error:

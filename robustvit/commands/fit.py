@@ -6,6 +6,7 @@ import yaml
 
 from robustvit.config.parser import Parser
 from robustvit.config.settings import Settings, split_flags
+from robustvit.specs.run_files import CONFIG
 from robustvit.training import folder
 from robustvit.training.config import OBJECTIVES, SECTIONS, SWITCHES, objective_class, read_config
 from robustvit.training.run import fit
@@ -23,7 +24,7 @@ def run(argv: list[str]) -> None:
     out = Path(given["out"]).expanduser() if "out" in given else None
     resume = folder.resume_point(out, given.get("ckpt_path"))
     if resume is not None and not files:
-        files = [str(resume.absolute().with_name(folder.CONFIG))]
+        files = [str(resume.absolute().with_name(CONFIG))]
     config = read_config(Settings(files, flags))
     if "--print_config" in argv:
         print(yaml.safe_dump(config.resolved, sort_keys=False, allow_unicode=True), end="")

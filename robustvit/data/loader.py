@@ -20,15 +20,18 @@ class Backend(Protocol):
     def batches(self, plan: Plan) -> Iterator[Tensor]: ...
 
 
+def has_dali() -> bool:
+    return find_spec("nvidia") is not None and find_spec("nvidia.dali") is not None
+
+
 def choose_backend(asked: str, images: ImageSet, size: int, device: torch.device) -> str:
     """`dali` or `torch`. `auto` is DALI where installed, but for resident sets that no GPU has to enlarge."""
-    has_dali = find_spec("nvidia") is not None and find_spec("nvidia.dali") is not None
-    if asked == "dali" and not has_dali:
+    if asked == "dali" and not has_dali():
         raise InputError("data.backend is dali, but DALI is not installed: use torch, or install nvidia-dali-cuda120")
     if asked != "auto":
         return asked
     enlarged_on_gpu = device.type == "cuda" and size > (images.side or 0)
-    return "dali" if has_dali and (enlarged_on_gpu or not is_resident(images, device)) else "torch"
+    return "dali" if has_dali() and (enlarged_on_gpu or not is_resident(images, device)) else "torch"
 
 
 class ImageLoader:

@@ -9,7 +9,7 @@ import numpy as np
 
 from robustvit.data.images import FileImages, ImageSet, ranks_in_class
 from robustvit.data.threads import scan
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, require_format
 
 Images = TypeVar("Images", bound=ImageSet)
 
@@ -55,8 +55,7 @@ def unseen_images(images: FileImages, class_names: Sequence[str], split: dict[st
 
     A folder with none of them is a new collection. It gives all that match no training image in path or in bytes.
     """
-    if split["version"] > SPLIT_VERSION:
-        raise InputError(f"the checkpoint's data split has version {split['version']}: upgrade robustvit to read it")
+    require_format("the checkpoint's data split", split["version"], SPLIT_VERSION)
     found = _fingerprints(images).items()
     kept = [row for row, (name, mark) in enumerate(found) if split["test"].get(name) == mark]
     if not kept:

@@ -16,7 +16,7 @@ from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkp
 from robustvit.models.pretrained import timm_classifier
 from robustvit.models.reit import graft, has_reit, set_reit_mode
 from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.errors import InputError, first_fault, first_line
 from robustvit.specs.model import ReitSpec
 from robustvit.specs.threat import Norm, ThreatModel
 
@@ -117,8 +117,7 @@ def _changed(settings: ReitSpec, changes: dict[str, Any]) -> ReitSpec:
     try:
         return TypeAdapter(ReitSpec).validate_python(current | changes)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"{'.'.join(map(str, ('reit', *fault['loc'])))}: {fault['msg']}") from error
+        raise InputError(first_fault(error, "reit")) from error
 
 
 def _file_hash(path: Path) -> str:

@@ -28,6 +28,7 @@ from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report, summarise
 from robustvit.results.rows import Row
 from robustvit.results.store import Store, claimed, read_report
+from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import require_range
 from robustvit.specs.files import fresh_folder
 from robustvit.specs.fraction import Fraction
@@ -92,8 +93,8 @@ def evaluate_into(
     size = threat.resolution or size
     protocol = Protocol(plan, threat, seed, repeats, batch_size, tuple(map(float, curve)))
     sets = ImageSets(plan.images, known_set(spec.name), test, Path(root) if root else None, samples, seed)
-    if spec.stand_ins and spec.root is None and spec.name != "digits":
-        sets.warnings.append("The images are generated stand-ins, so the figures mean nothing.")
+    if spec.is_generated:
+        sets.warnings.append(STAND_INS)
 
     with borrowed(opened.model, place), pass_meter() as meter:
         first = test.images.read(range(min(PICTURED_IMAGES, len(test.images))), size)

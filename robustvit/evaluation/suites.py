@@ -10,7 +10,7 @@ from robustvit.attacks.papers import PaperAttack
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.config.user_code import require_users
-from robustvit.specs.errors import InputError, require_format
+from robustvit.specs.errors import InputError, first_fault, require_format
 
 FORMAT = 1
 Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
@@ -121,8 +121,7 @@ def read_suite(name: str) -> Suite:
     try:
         suite = Suite.model_validate(plain)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+        raise InputError(f"{path}: {first_fault(error)}") from error
     if bool(suite.attacks) != (suite.images == "test"):
         raise InputError(f"{path}: a suite has either attacks, or images set to corruptions or shift")
     names = [getattr(attack, "name", attack.method) for attack in suite.attacks]

@@ -19,6 +19,7 @@ from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
 from robustvit.export.on_device import OnDevice
 from robustvit.specs.files import PARTIAL
+from robustvit.specs.model import short_name
 from robustvit.specs.threat import ThreatModel
 
 STATIC = Path(__file__).with_name("static")
@@ -67,7 +68,7 @@ def preview_server(folder: Path) -> ThreadingHTTPServer:
 
 def _add_model(files: dict[str, bytes], entry: Entry, file: str) -> dict[str, Any]:
     graph, files[file] = entry.exported.graph, entry.exported.content
-    network = graph.classifier.spec.name.partition(".")[0].partition("_patch")[0]
+    network = short_name(graph.classifier.spec.name)
     return {
         "name": entry.name,
         "about": f"{network}{' + ReiT' if graph.noise_size else ''}, {len(files[file]) / 1e6:.1f} MB",

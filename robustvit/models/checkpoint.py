@@ -15,10 +15,10 @@ from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.files import atomic_path
 from robustvit.specs.model import ModelSpec
+from robustvit.specs.run_files import BEST, LAST
 from robustvit.specs.threat import ThreatModel
 
 FORMAT = 1
-BEST, LAST = "best.ckpt", "last.ckpt"
 _HEADER_KEY = "robustvit"
 _WEIGHT_PREFIX = "classifier.backbone."
 

@@ -1,13 +1,12 @@
 """Reading a run's metrics.csv."""
 
 import csv
-import io
 from math import isfinite
 from pathlib import Path
 
 from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.run_files import METRICS, metric_rows
 
-METRICS = "metrics.csv"
 Curves = dict[str, list[tuple[int, float]]]
 
 
@@ -16,8 +15,7 @@ def read_curves(run: Path) -> Curves:
     path = run / METRICS
     values: dict[str, dict[int, float]] = {}
     try:
-        # A run that is under way can have half of a last line.
-        for row in csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig").rpartition("\n")[0])):
+        for row in metric_rows(path):
             epoch = int(float(row.pop("epoch"))) + 1
             for name, text in row.items():
                 if text and isfinite(float(text)):

@@ -9,15 +9,17 @@ from typing import Any, get_args
 
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.files import read_yaml
-from robustvit.reporting.curves import METRICS, Curves, read_curves
+from robustvit.reporting.curves import Curves, read_curves
 from robustvit.reporting.tables import SUFFIX, Measured, ScaleName, Table, read_table, reading_order
 from robustvit.results.report import Report
 from robustvit.results.store import REPORT, read_report
 from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
+from robustvit.specs.model import short_name
+from robustvit.specs.run_files import BEST, CONFIG, METRICS
 from robustvit.specs.threat import ThreatModel
 
-CONFIG, SUITE = "config.yaml", "suite.yaml"
+SUITE = "suite.yaml"
 _SWITCHES = {"ard_prm": "ARD and PRM", "clip": "GC", "unfreeze": "GU"}
 
 
@@ -101,7 +103,7 @@ def validation_threat(config: dict[str, Any]) -> ThreatModel:
 def _read_run(folder: Path, path: Path) -> Run:
     config = read_yaml(folder / path / CONFIG)
     objective, reit = config["objective"], config["reit"]
-    method = [config["model"]["name"].partition("_patch")[0].partition(".")[0], objective["class_path"]]
+    method = [short_name(config["model"]["name"]), objective["class_path"]]
     method += [f"{objective['steps']}-step"] if "steps" in objective else []
     method += ["sign"] if objective.get("step") == "sign" else []
     method += [f"ReiT s={reit['intensity']:g}"] if reit else []
@@ -126,7 +128,7 @@ def _read_evaluation(folder: Path, path: Path, runs: dict[Path, Run]) -> Evaluat
         places = [Path(os.path.relpath(checkpoint.parent, folder)), *around]
         run = next((runs[place] for place in places if place in runs), None)
         model = {"checkpoint": run.path / checkpoint.name if run else checkpoint}
-        name = (run.name if run else str(checkpoint.parent)) + f" {checkpoint.name}" * (checkpoint.name != "best.ckpt")
+        name = (run.name if run else str(checkpoint.parent)) + f" {checkpoint.name}" * (checkpoint.name != BEST)
 
     changes = _changes(report, run)
     own_suite, shipped = folder / path / SUITE, BUNDLE / "configs" / "suites" / f"{report.suite}.yaml"

@@ -13,10 +13,10 @@ from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
 from robustvit.reproduction.jobs import Evaluation, Figures
 from robustvit.reproduction.layouts import Layout, Panel
 from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner
-from robustvit.reproduction.stand_ins import STAND_INS
 from robustvit.reproduction.work import sound_figures
 from robustvit.results.report import wilson_interval
 from robustvit.results.seeds import mean_and_interval
+from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import InputError
 
 _KEY = "Accuracies and errors are in per cent, with a 95% interval in brackets."

@@ -16,8 +16,8 @@ from robustvit.config.settings import Settings
 from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.job import evaluate_into
 from robustvit.models.build import build, timm_spec
-from robustvit.models.checkpoint import BEST, LAST, read_checkpoint
-from robustvit.reporting.curves import METRICS, read_curves
+from robustvit.models.checkpoint import read_checkpoint
+from robustvit.reporting.curves import read_curves
 from robustvit.reporting.survey import SUITE, validation_threat
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.stand_ins import shifted_stand_ins
@@ -26,8 +26,8 @@ from robustvit.results.store import REPORT, Store, read_report, read_rows
 from robustvit.specs.errors import InputError, require_format
 from robustvit.specs.files import write_text
 from robustvit.specs.fraction import Fraction
+from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS
 from robustvit.training.config import read_config
-from robustvit.training.folder import CONFIG
 from robustvit.training.run import fit
 
 FORMAT = 1

@@ -7,10 +7,11 @@ from robustvit.data.catalogue import open_test_set
 from robustvit.evaluation.subject import choose_device
 from robustvit.export.graph import Graph
 from robustvit.export.trial import Trial
-from robustvit.models.checkpoint import BEST, read_checkpoint
+from robustvit.models.checkpoint import read_checkpoint
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.jobs import FINISHED, Figures, Job, Training
 from robustvit.specs.errors import InputError
+from robustvit.specs.run_files import BEST
 
 # Only images that all models get right count, and barely trained ones agree on few.
 FEWEST_SAMPLES = 100

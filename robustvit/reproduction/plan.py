@@ -14,6 +14,7 @@ from robustvit.reproduction.jobs import Evaluation, Images, Job, ParameterCount,
 from robustvit.reproduction.layouts import CONFIGS, Column, Labels, Layout, Rule, Scale
 from robustvit.reproduction.loader_timing import LoaderTiming
 from robustvit.reproduction.on_device import OnDeviceTest
+from robustvit.specs.model import short_name
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Planner:
         settings = _settings(rules, labels)
         settings["objective"] = _capped(settings["objective"], self.scale.most_steps)
         settings["data"] |= {"name": labels[0], "stand_ins": self.stand_ins}
-        words = [labels[0], settings["model"]["name"].partition("_patch")[0].partition(".")[0]]
+        words = [labels[0], short_name(settings["model"]["name"])]
         words += [settings["objective"]["class_path"], *(key for key in ("reit", "ard_prm") if key in settings)]
         return Training(
             folder=self.folder / "runs" / "-".join([*words, fingerprint(settings, start and start.folder.name)]),

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, Positi
 
 from robustvit.config.files import read_yaml
 from robustvit.config.settings import split_flags
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, first_fault
 
 MOST_TRIALS = 1000
 Distribution = Literal[
@@ -125,9 +125,7 @@ def read_search(path: Path) -> Search:
     try:
         search = Search.model_validate(read_yaml(path))
     except ValidationError as error:
-        fault = error.errors()[0]
-        given = f", not {fault['input']!r}" if isinstance(fault["input"], str) else ""
-        raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}{given}") from error
+        raise InputError(f"{path}: {first_fault(error)}") from error
     if "fit" not in search.command or "${args}" not in search.command:
         raise InputError(f"{path}: command must run `robustvit fit`, and hand it ${{args}}")
     for key, each in search.each_parameter().items():

@@ -7,8 +7,6 @@ from PIL import Image
 
 from robustvit.data import corruptions, shift
 
-STAND_INS = "The images are generated stand-ins, so the figures mean nothing."
-
 
 def shifted_stand_ins(root: Path, suite_images: str) -> Path:
     """Write Tiny-ImageNet-C, or ImageNet's validation set with its three shifted sets, under `root`."""

@@ -9,9 +9,8 @@ from robustvit.data.catalogue import open_dataset
 from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table, Unit
 from robustvit.reproduction.jobs import Training, fingerprint
 from robustvit.reproduction.searches import Metric, Search
-from robustvit.reproduction.stand_ins import STAND_INS
 from robustvit.reproduction.work import sound_figures
-from robustvit.specs.data import DataSpec
+from robustvit.specs.data import STAND_INS, DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
 from robustvit.training.config import read_config

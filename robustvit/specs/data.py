@@ -5,6 +5,8 @@ from typing import Literal
 
 from robustvit.specs.errors import InputError, require_range
 
+STAND_INS = "The images are generated stand-ins, so the figures mean nothing."
+
 
 @dataclass(frozen=True)
 class DataSpec:
@@ -50,3 +52,8 @@ class DataSpec:
         require_range("data.train_images", self.train_images, 1)
         require_range("data.extra_share", self.extra_share, 0, 0.99)
         require_range("data.split_seed", self.split_seed, 0, 2**32 - 1)
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether stand-ins take the place of real images. The digits are always at hand."""
+        return self.stand_ins and self.root is None and self.name != "digits"

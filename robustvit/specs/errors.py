@@ -2,6 +2,8 @@
 
 import math
 
+from pydantic import ValidationError
+
 
 class InputError(ValueError):
     """Something the user can fix. The command line prints its one-line message and no traceback."""
@@ -26,3 +28,10 @@ def require_range(name: str, value: float | None, low: float, high: float = math
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit inside one of our messages."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def first_fault(error: ValidationError, *section: str) -> str:
+    """The first of pydantic's complaints, after its dotted key."""
+    fault = error.errors()[0]
+    given = f", not {fault['input']!r}" if isinstance(fault["input"], str) and "should" in fault["msg"] else ""
+    return f"{'.'.join(map(str, (*section, *fault['loc'])))}: {fault['msg']}{given}"

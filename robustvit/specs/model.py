@@ -60,3 +60,11 @@ class ModelSpec:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
         return cls(**{**plain, "reit": plain["reit"] and ReitSpec(**plain["reit"])})
+
+
+def short_name(timm_name: str) -> str:
+    """
+    >>> short_name("vit_tiny_patch16_224"), short_name("mobilevit_xxs.cvnets_in1k")
+    ('vit_tiny', 'mobilevit_xxs')
+    """
+    return timm_name.partition(".")[0].partition("_patch")[0]

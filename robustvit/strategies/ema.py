@@ -8,7 +8,7 @@ from lightning import Trainer
 from torch import Tensor
 
 from robustvit.specs.errors import require_range
-from robustvit.strategies.modifier import Modifier
+from robustvit.strategies.modifier import Modifier, has_stepped
 
 
 @dataclass(eq=False, kw_only=True)
@@ -25,7 +25,6 @@ class Ema(Modifier):
     _live: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
     _average: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
     _restored: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
-    _averaged_steps: int = field(default=0, init=False, repr=False)
 
     def __post_init__(self) -> None:
         require_range("ema.decay", self.decay, 0, 1)
@@ -36,12 +35,11 @@ class Ema(Modifier):
         self._average = {key: value.clone() for key, value in self._live.items()}
         for key, value in self._restored.items():
             self._live[key].copy_(value)
-        self._restored, self._averaged_steps = {}, trainer.global_step
+        self._restored = {}
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        if trainer.global_step > self._averaged_steps:
-            steps = self._averaged_steps = trainer.global_step
-            decay = min(self.decay, (1 + steps) / (10 + steps))
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if has_stepped(trainer, batch_idx):
+            decay = min(self.decay, (1 + trainer.global_step) / (10 + trainer.global_step))
             torch._foreach_lerp_(list(self._average.values()), list(self._live.values()), 1 - decay)
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:

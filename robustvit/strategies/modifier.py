@@ -31,3 +31,8 @@ def require_attack(key: str, objective: Objective) -> None:
 def run_fraction(trainer: Trainer) -> float:
     """How much of the run is done. State derived from this alone survives a resume at any step."""
     return trainer.global_step / max(trainer.estimated_stepping_batches, 1)
+
+
+def has_stepped(trainer: Trainer, batch_idx: int) -> bool:
+    """Whether this batch ended with an optimiser step, or only added to the gradients."""
+    return (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or batch_idx + 1 == trainer.num_training_batches

@@ -13,6 +13,7 @@ from robustvit.attacks.pgd import Model
 from robustvit.models.classifier import Classifier
 from robustvit.models.shortcuts import frozen_twin
 from robustvit.specs.errors import require_range
+from robustvit.strategies.modifier import has_stepped
 from robustvit.strategies.objective import Objective
 
 
@@ -42,7 +43,6 @@ class SMARTPlus(Objective):
 
     teacher: Classifier = field(init=False, repr=False)
     _restored: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
-    _averaged_steps: int = field(default=0, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.eps is None and self.norm == "linf":
@@ -78,14 +78,12 @@ class SMARTPlus(Objective):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.teacher = frozen_twin(pl_module.classifier, lambda weight: weight.detach().clone())
-        self._averaged_steps = trainer.global_step
         for name, weight in self._restored.items():
             self.teacher.get_parameter(name).copy_(weight)
         self._restored = {}
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        if trainer.global_step > self._averaged_steps:
-            self._averaged_steps = trainer.global_step
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if has_stepped(trainer, batch_idx):
             student = [weight.detach() for weight in pl_module.classifier.parameters()]
             torch._foreach_lerp_(list(self.teacher.parameters()), student, 1 - self.momentum)
 

@@ -54,11 +54,11 @@ class Attacker:
         work = 2 * counter.get_total_flops() * len(images) * self.objective.attack_steps * batches
         return work > WORTH_COMPILING.get(self.device.type, float("inf"))
 
-    def compile(self, parts: Iterable[nn.Module], images: Tensor, labels: Tensor) -> bool:
+    def compile(self, parts: Iterable[nn.Module], images: Tensor, labels: Tensor) -> None:
         """Compile these parts of `network` for this batch's shape. If that fails, the run goes on uncompiled."""
         self.compiler.compile(parts)
         with self._own_randomness():
-            return self.compiler.try_out(lambda: self._attack(images, labels), images)
+            self.compiler.try_out(lambda: self._attack(images, labels), images)
 
     def record(self, images: Tensor, labels: Tensor) -> None:
         """Record the whole attack as a CUDA graph. Launching its thousands of kernels takes longer than they run."""

@@ -32,17 +32,16 @@ class Compiler:
                 cpu_forms.use_cpu_forms(part)
             part.compile(dynamic=False, options=cpu_forms.OPTIONS if self.cpu_float32 else None)
 
-    def try_out(self, run: Callable[[], object], images: Tensor) -> bool:
-        """Whether `run`, which calls the parts on these images, could be compiled. If not, nothing will be."""
+    def try_out(self, run: Callable[[], object], images: Tensor) -> None:
+        """Compile `run`, which calls the parts on these images. If that fails, `shape` stays None."""
         # Earlier runs in this process would count toward the limit on recompilations.
         torch.compiler.reset()
         try:
             run()
         except torch._dynamo.exc.TorchDynamoException as error:
             log.warning("Compiling failed, so the run goes on uncompiled: %s", first_line(error))
-            return False
-        self.shape = images.shape
-        return True
+        else:
+            self.shape = images.shape
 
     @contextmanager
     def only_for(self, images: Tensor | None) -> Iterator[None]:

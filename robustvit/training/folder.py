@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from robustvit.models.checkpoint import BEST, LAST, Header, find_checkpoint, read_checkpoint
+from robustvit.models.checkpoint import Header, find_checkpoint, read_checkpoint
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import PARTIAL, exclusive, write_text
+from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS
 
-CONFIG, METRICS = "config.yaml", "metrics.csv"
 # What may change on a resume: where and how fast a run goes, and for how long, but not what it computes.
 _FREE_ON_RESUME = (
     "format",

@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 
 from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.files import write_text
+from robustvit.specs.run_files import metric_rows
 from robustvit.training.options import WandbConfig
 
 log = logging.getLogger(__name__)
@@ -47,9 +48,7 @@ class MetricsCsv(Logger):
             self._rewrite([*self._stored_rows(), row])
 
     def _stored_rows(self) -> list[dict[str, Any]]:
-        text = self.path.read_text(encoding="utf-8") if self.path.exists() else ""
-        # A kill can leave half of a last line.
-        return list(csv.DictReader(io.StringIO(text.rpartition("\n")[0])))
+        return metric_rows(self.path) if self.path.exists() else []
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
         self._columns = list(dict.fromkeys([*self._columns, *(column for row in rows for column in row)]))

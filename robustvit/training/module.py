@@ -104,8 +104,8 @@ class RobustModule(LightningModule):
             # cuDNN's search for its fastest kernels also takes up to a minute.
             if self.config.trainer.benchmark is None and not self.config.trainer.deterministic:
                 torch.backends.cudnn.benchmark = True
-            compiled = self.attacker.compile(self.parts_to_compile(self.attacker.network), images, labels)
-            if compiled and self.attacker.compiler.cpu_float32:
+            self.attacker.compile(self.parts_to_compile(self.attacker.network), images, labels)
+            if self.attacker.compiler.shape and self.attacker.compiler.cpu_float32:
                 self.attacker.compiler.compile(self.trained_parts_to_compile())
         if speed.cuda_graphs and self.attacker.can_record:
             log.info("Recording the attack as a CUDA graph (--speed.cuda_graphs=false skips it)")

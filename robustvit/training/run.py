@@ -21,6 +21,7 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.pretrained import load_pretrained
 from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.files import fresh_folder
+from robustvit.specs.run_files import METRICS
 from robustvit.training import folder
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import build_trainer, keep_freed_memory
@@ -114,7 +115,7 @@ def _require_runnable(classifier: Classifier, size: int, device_batch: int) -> N
 
 
 def _loggers(config: FitConfig, out: Path, first_step: int, cleanup: ExitStack) -> list[Logger]:
-    loggers: list[Logger] = [MetricsCsv(out / folder.METRICS, first_step)]
+    loggers: list[Logger] = [MetricsCsv(out / METRICS, first_step)]
     if config.trainer.logger and (mode := wandb_mode(config.wandb)) != "disabled":
         loggers.append(wandb_logger := start_wandb(config.wandb, mode, out, config.resolved))
         cleanup.push(lambda kind, *_: wandb_logger.experiment.finish(exit_code=int(kind is not None)))

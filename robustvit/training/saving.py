@@ -11,8 +11,9 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from robustvit.models.checkpoint import BEST, LAST, Header, write_checkpoint
+from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.specs.errors import InputError
+from robustvit.specs.run_files import BEST, LAST
 
 log = logging.getLogger(__name__)
 
