@@ -7,3 +7,5 @@ clip: {max_norm: 1.0}
 optimizer: {name: adamw, lr: 2e-3, weight_decay: 0.05}
 schedule: {name: cosine, warmup: 0.1}
 trainer: {max_epochs: 20, check_val_every_n_epoch: 4}
+# At this size a compiled step is no faster.
+speed: {compile: false}

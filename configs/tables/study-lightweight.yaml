@@ -6,20 +6,21 @@ notes:
 seeds: [0]
 scales:
   pocket:
-    note: "Pocket scale: MobileViT-XXS at 32 px without its first two strides, one epoch of NAT from a random start, 300
-      steps of the row's method, and 1,000 test images."
+    note: "Pocket scale: MobileViT-XXS at 32 px without its first stride and with convolutions half as wide, two epochs of
+      NAT from a random start, 500 steps of the row's method, and 1,000 test images."
     samples: 1000
     batch_size: 50
     rules:
       - config: models/pocket_mobilevit
         set: &small
+          model: {dropped_strides: 1, arguments: {width_factor: 0.5}}
           data: {size: 32, batch_size: 32, validation_images: 200}
           speed.compile: false
-      - set: {trainer: {max_epochs: 10, limit_train_batches: 30, check_val_every_n_epoch: 10}}
+      - set: {trainer: {max_epochs: 10, limit_train_batches: 50, check_val_every_n_epoch: 10}}
       - {method: smart_plus*, set: {optimizer.lr: 1e-3}}
     starts:
       - {config: [models/pocket_mobilevit, objectives/nat, modifiers/clip], set: *small}
-      - set: {optimizer: {name: adamw, lr: 3e-3, weight_decay: 0.05}, trainer.max_epochs: 1}
+      - set: {optimizer: {name: adamw, lr: 3e-3, weight_decay: 0.05}, trainer.max_epochs: 2}
 rules:
   - {method: [pgd*, smart_plus*], set: {objective: {eps: 8/255, steps: 3}}}
   - {method: "* sign", set: {objective.step: sign}}

@@ -7,17 +7,17 @@ notes:
 seeds: [0, 1, 2]
 scales:
   pocket:
-    note: "Pocket scale: the pocket ViT from a random start, 5 epochs of PGD-10, and 1,000 test images."
+    note: "Pocket scale: the pocket ViT from a random start, 2 epochs of PGD-10 with Muon, and 1,000 test images."
     samples: 1000
     batch_size: 250
     rules:
       - config: models/pocket_vit
         set:
-          data: {batch_size: 64, augment: false, validation_images: 500}
-          optimizer: {name: adamw, lr: 2e-3, weight_decay: 0.05}
+          data: {batch_size: 128, augment: false, validation_images: 500}
+          optimizer: {name: muon, lr: 0.01, weight_decay: 0.05}
           schedule: {name: cosine, warmup: 0.1}
-          trainer: {max_epochs: 5, check_val_every_n_epoch: 5}
-          speed.compile: true
+          trainer: {max_epochs: 2, check_val_every_n_epoch: 2}
+          speed.compile: false
 rules:
   - {method: "* authors' variant", reit: {variant: authors}}
   - {method: "* switched off", reit: null}
