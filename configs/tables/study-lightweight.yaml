@@ -2,6 +2,7 @@ include: [rules/lightweight.yaml]
 title: "Study: what do SMART+, clipping, unfreezing and the schedule buy?"
 notes:
   - Every row trains and is scored at 8/255, with three attack steps in training, and with GC, GU and DLR unless it says no.
+  - SMART+'s steps are eps / 5 as printed. The long sign step is PGD's, 1.25 eps / 3.
   - One seed, so the intervals cover the test images alone. A row "a - b" is their difference in points, paired by image.
 seeds: [0]
 scales:
@@ -24,6 +25,7 @@ scales:
 rules:
   - {method: [pgd*, smart_plus*], set: {objective: {eps: 8/255, steps: 3}}}
   - {method: "* sign", set: {objective.step: sign}}
+  - {method: "* long sign", set: {objective.step_size: 10/765}}
   - {method: "* no GC", set: {clip: null}}
   - {method: "* no GU", set: {unfreeze: null}}
   - {method: "* no DLR", set: {schedule: {name: constant, warmup: 0}}}
@@ -41,9 +43,11 @@ rows:
       - pgd no DLR
       - smart_plus
       - smart_plus sign
+      - smart_plus long sign
       - pgd - pgd no GC
       - pgd - pgd no GU
       - pgd - pgd no DLR
       - smart_plus - pgd
       - smart_plus sign - pgd
+      - smart_plus long sign - pgd
       - smart_plus sign - smart_plus

@@ -13,6 +13,7 @@ from robustvit.models.build import build
 from robustvit.reproduction.jobs import Evaluation, ParameterCount, Training
 from robustvit.reproduction.layouts import read_layout, read_scale, table_names
 from robustvit.reproduction.plan import Planner, in_order
+from robustvit.strategies import PGD
 from robustvit.training.config import read_config
 from tests.reproduction.sections import parsed_once
 
@@ -223,4 +224,7 @@ def test_the_lightweight_studys_rows_differ_in_one_thing_each(scale):
     assert [changed[f"pgd no {part}"] for part in ("GC", "GU", "DLR")] == [{"clip"}, {"unfreeze"}, {"schedule"}]
     assert changed["smart_plus"] == {"objective", "optimizer"}
     assert [configs[name]["objective"]["step"] for name in ("smart_plus", "smart_plus sign")] == ["printed", "sign"]
+    assert configs["smart_plus long sign"]["objective"] == configs["smart_plus sign"]["objective"] | {
+        "step_size": pytest.approx(PGD(steps=3).stride)
+    }
     assert {(each["objective"]["eps"], each["objective"]["steps"]) for each in configs.values()} == {(8 / 255, 3)}
