@@ -66,5 +66,5 @@ def test_a_folder_of_training_images_alone_is_refused(trained):
 
 def test_a_newer_record_is_refused(trained):
     root, dataset = trained
-    with pytest.raises(InputError, match="version 2"):
+    with pytest.raises(InputError, match="data split has format 2, and this robustvit reads 1"):
         scored(root, replace(dataset, split=dataset.split | {"version": 2}))
