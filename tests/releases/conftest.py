@@ -1,0 +1,14 @@
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """Works in a copy of the release's folder, and gives the original."""
+    original = Path(__file__).with_name("aa533b8")
+    monkeypatch.chdir(shutil.copytree(original, tmp_path / "copy"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return original
