@@ -35,7 +35,7 @@ def download(name: str, url: str, md5: str) -> Path:
         with FileLock(target.with_suffix(".lock")):
             if not any(target.glob("*")):
                 _fetch_and_unpack(url, md5, target)
-    except (OSError, HTTPException) as error:
+    except (OSError, HTTPException, tarfile.TarError) as error:
         raise InputError(
             f"could not download {url} to {target} ({first_line(error)}): fetch it yourself and give --data.root"
         ) from error
@@ -64,8 +64,21 @@ def _fetch_and_unpack(url: str, md5: str, target: Path) -> None:
             if archive.suffix == ".zip":
                 shutil.unpack_archive(archive, unpacked)
             else:
-                shutil.unpack_archive(archive, unpacked, filter="data")
+                _unpack_tar(archive, unpacked)
         unpacked.rename(target)
+
+
+def _unpack_tar(archive: Path, folder: Path) -> None:
+    """Plain files alone, and none outside `folder`. Python has tarfile's own filter for this only from 3.11.4."""
+    with tarfile.open(archive) as members:
+        for member in members:
+            path = (folder / member.name).resolve()
+            if not path.is_relative_to(folder.resolve()) or not (member.isfile() or member.isdir()):
+                raise tarfile.TarError(f"{member.name} is no plain file inside the archive")
+            if content := members.extractfile(member):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
 
 
 def read_members(archive: Path, wanted: Callable[[str], object]) -> dict[str, bytes]:

@@ -1,5 +1,7 @@
 import hashlib
+import io
 import shutil
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -57,3 +59,24 @@ def test_a_failed_download_leaves_nothing_and_can_be_tried_again(server):
         download("set", url + ".missing", md5)
     assert not [path for path in cache_folder().iterdir() if path.is_dir()]
     assert (download("set", url, md5) / "imagenette2/val").is_dir()
+
+
+def test_a_tar_unpacks_on_a_python_whose_tarfile_has_no_filter(server, monkeypatch):
+    extractall = tarfile.TarFile.extractall
+
+    def as_in_python_3_11_3(self, path=".", members=None, *, numeric_owner=False):
+        extractall(self, path, members, numeric_owner=numeric_owner)
+
+    monkeypatch.setattr(tarfile.TarFile, "extractall", as_in_python_3_11_3)
+    assert len(list(download("set", *server.publish()).rglob("*.png"))) == 12
+
+
+@pytest.mark.parametrize(("name", "kind"), [("../../stray", tarfile.REGTYPE), ("link", tarfile.SYMTYPE)])
+def test_a_tar_gives_only_plain_files_inside_its_folder(server, tmp_path, name, kind):
+    member, archive = tarfile.TarInfo(name), tmp_path / "site/odd.tar"
+    member.type, member.linkname = kind, str(tmp_path)
+    with tarfile.open(archive, "w") as members:
+        members.addfile(member, io.BytesIO())
+    with pytest.raises(InputError, match="no plain file inside the archive"):
+        download("set", f"http://127.0.0.1:{server.server_port}/odd.tar", hashlib.md5(archive.read_bytes()).hexdigest())
+    assert {path.name for path in cache_folder().iterdir()} <= {"set.lock"}
