@@ -1,5 +1,6 @@
 """robustvit predict"""
 
+import os
 from pathlib import Path
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from robustvit.config.parser import call_with_flags
-from robustvit.data.images import image_header, open_image
+from robustvit.data.decoding import image_header, open_image
+from robustvit.data.images import ATTENTION_SUFFIX
 from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
 from robustvit.models.attention_maps import has_attention_map, logits_and_attention_map
@@ -51,7 +53,8 @@ def predict(images: list[str], checkpoint: str, attention: str | None = None) ->
             logits = model(image)
         shares, classes = logits[0].softmax(0).topk(min(3, logits.shape[1]))
         guesses = (f"{names[index]} {share:.1%}" for index, share in zip(classes, shares, strict=True))
-        print(path, *guesses, sep="\t", flush=True)
+        # A file's name need not be valid text, and printing it as it is would fail.
+        print(os.fsencode(path).decode(errors="backslashreplace"), *guesses, sep="\t", flush=True)
 
 
 def _picture_paths(folder: Path, images: list[Path]) -> list[Path]:
@@ -59,7 +62,7 @@ def _picture_paths(folder: Path, images: list[Path]) -> list[Path]:
     stems = [image.stem for image in images]
     if len({stem.casefold() for stem in stems}) < len(stems):
         stems = [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
-    pictures = [folder / f"{stem}-attention.png" for stem in stems]
+    pictures = [folder / f"{stem}{ATTENTION_SUFFIX}" for stem in stems]
     if taken := [picture for picture in pictures if picture.exists()]:
         raise InputError(f"{taken[0]} already exists: choose another folder for --attention")
     folder.mkdir(parents=True, exist_ok=True)

@@ -11,11 +11,11 @@ import torch
 from nvidia import dali
 from nvidia.dali import fn
 from nvidia.dali.types import DALIDataType
-from PIL import ExifTags, Image
 from torch import Tensor
 
 from robustvit.data.batches import Plan
-from robustvit.data.images import ArrayImages, FileImages, ImageSet, image_header, open_image
+from robustvit.data.decoding import image_header, open_image, upright_turn
+from robustvit.data.images import ArrayImages, FileImages, ImageSet
 from robustvit.data.threads import map_ahead
 from robustvit.data.views import Views
 
@@ -74,7 +74,9 @@ class DaliBackend:
             images = images.gpu() if on_gpu else images
         else:
             encoded = fn.external_source(name="images", dtype=DALIDataType.UINT8)
-            images = fn.decoders.image(encoded, device="mixed" if on_gpu else "cpu", jpeg_fancy_upsampling=True)
+            images = fn.decoders.image(
+                encoded, device="mixed" if on_gpu else "cpu", jpeg_fancy_upsampling=True, adjust_orientation=False
+            )
         start, end = fn.external_source(name="starts"), fn.external_source(name="ends")
         if side is None:
             images = fn.resize(images, size=(size, size), roi_start=start, roi_end=end, antialias=True)
@@ -109,16 +111,17 @@ def _encoded(images: FileImages, index: int) -> tuple[np.ndarray, tuple[int, int
     """Bytes that DALI decodes to the pixels of `open_image`, and their width and height.
 
     Whole, upright JPEG and PNG files in RGB or grey go as they are. DALI reads the rest differently or not at all
-    (CMYK, alpha, 16 bits, GIF, a missing end), so Pillow decodes those and passes them on uncompressed.
+    (CMYK, transparency, 16 bits, GIF, a missing end), so Pillow decodes those and passes them on uncompressed.
     """
     path = images.path(index)
     with image_header(path) as header:
         content = path.read_bytes()
         ending = ENDINGS.get(header.format or "")
-        # A PNG's own getexif decodes the whole image, in case an eXIf chunk follows the pixels.
-        turned = Image.Image.getexif(header).get(ExifTags.Base.Orientation, 1) != 1 or b"eXIf" in content
+        # A PNG's eXIf chunk may follow its pixels, where the header does not show it.
+        turned = upright_turn(header) is not None or b"eXIf" in content
         deep = header.format == "PNG" and content[PNG_DEPTH_BYTE] > 8
-        if ending and content.endswith(ending) and header.mode in ("RGB", "L") and not (turned or deep):
+        plain = header.mode in ("RGB", "L") and not (turned or deep or header.has_transparency_data)
+        if ending and content.endswith(ending) and plain:
             return np.frombuffer(content, np.uint8), header.size
     image, buffer = open_image(path), io.BytesIO()
     image.save(buffer, "BMP")

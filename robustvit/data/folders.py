@@ -5,9 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 from robustvit.data.annotations import WNID, annotated_wnids, read_annotated, read_text
-from robustvit.data.images import FileImages, class_folders, image_files, read_class_folders, subfolders
+from robustvit.data.images import FileImages, ImageSet, class_folders, image_files, read_class_folders, subfolders
 from robustvit.data.known import KnownSet
+from robustvit.data.layouts import LAYOUT, Parts, Role, doubts, find_parts, role_of
+from robustvit.data.splits import count_copies
 from robustvit.specs.errors import InputError
+from robustvit.specs.names import as_text
 
 TRAIN_FOLDERS = ("train", "training")
 
@@ -20,11 +23,15 @@ class ImageFolders:
     place: Path
     train: Path | None
     test: Path | None
+    validation: Path | None = None
 
     @classmethod
-    def at(cls, place: Path, known: KnownSet) -> "ImageFolders | None":
+    def at(cls, place: Path, known: KnownSet, layout: int = LAYOUT) -> "ImageFolders | None":
         if not place.is_dir():
             return None
+        if known.name == "folder" and layout > 1:
+            parts = find_parts(place)
+            return cls(known, *parts) if parts else None
         children = {folder.name.lower(): folder for folder in subfolders(place)}
 
         def first(names: tuple[str, ...]) -> Path | None:
@@ -38,14 +45,18 @@ class ImageFolders:
         if not _is_part(place, known):
             return None
         names = class_folders(place)
-        if len(names) == 1 and (wrapped := cls.at(place / names[0], known)):
+        if len(names) == 1 and (wrapped := cls.at(place / names[0], known, layout)):
             return wrapped
         if len(names) > 1 and {name.lower() for name in names} <= {*TRAIN_FOLDERS, *known.test_folders}:
             raise InputError(f"{place / names[0]} holds loose images: put them in one folder for each class")
         return cls(known, place, place, place)
 
-    @cached_property
+    @property
     def class_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(as_text, self.names_on_disk)))
+
+    @cached_property
+    def names_on_disk(self) -> tuple[str, ...]:
         """The set's own list, so that a subset keeps its labels. Otherwise the sorted names on disk."""
         if names := self.known.class_names:
             return names
@@ -56,9 +67,14 @@ class ImageFolders:
             return tuple(sorted(set(annotated_wnids(folder).values())))
         return names or class_folders(folder)
 
+    @property
+    def is_split(self) -> bool:
+        """Whether the test images have a folder of their own."""
+        return self.test not in (None, self.train)
+
     def read(self, part: str) -> FileImages | None:
-        """The `train` or `test` images, with ids relative to `place`. None where there is no such folder."""
-        folder = self.train if part == "train" else self.test
+        """The `train`, `validation` or `test` images, with ids relative to `place`, or None if they have no folder."""
+        folder = {"train": self.train, "validation": self.validation, "test": self.test}[part]
         if folder is None:
             return None
         if _is_flat(folder, self.known):
@@ -69,7 +85,35 @@ class ImageFolders:
             images = read_class_folders(folder, self.class_names, self.known.side)
         if folder == self.place:
             return images
-        return replace(images, root=self.place, ids=[f"{folder.name}/{file}" for file in images.ids])
+        prefix = folder.relative_to(self.place).as_posix()
+        return replace(images, root=self.place, ids=[f"{prefix}/{file}" for file in images.ids])
+
+    def training_warnings(self, *used: ImageSet | None) -> list[str]:
+        """About a user's own folder, of which the `used` images are read."""
+        parts = Parts(self.place, self.train, self.test, self.validation)
+        found = doubts(parts, {file for images in used if images for file in images.ids})
+        return found + _copies(self.validation, self.train) + self._test_copies()
+
+    def test_warnings(self) -> list[str]:
+        """About scoring all that lies in a user's test folder, or in a folder with no split."""
+        if self.test is None:
+            return []
+        found = doubts(Parts(self.test, self.test, self.test), set(image_files(self.test))) + self._test_copies()
+        if self.test == self.train and role_of(self.place.absolute().name) == Role("train", plain=True):
+            found.append(f"All of {self.place} is scored, though its name says that these are training images.")
+        return found
+
+    def _test_copies(self) -> list[str]:
+        return _copies(self.test, self.train) + _copies(self.test, self.validation)
+
+
+def _copies(held_out: Path | None, seen: Path | None) -> list[str]:
+    if held_out is None or seen in (None, held_out):
+        return []
+    files, originals = ([folder / file for file in image_files(folder)] for folder in (held_out, seen) if folder)
+    count = count_copies(files, originals)
+    fault = f"of the {len(files):,} images in {held_out} are copies of images in {seen}, so they flatter the model"
+    return [f"{count:,} {fault}."] if count else []
 
 
 def _is_flat(folder: Path, known: KnownSet) -> bool:

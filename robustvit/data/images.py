@@ -1,56 +1,33 @@
-"""Labelled images, in memory or on disk, and the one way in which an image file is opened."""
+"""Labelled images, in memory or on disk."""
 
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
+from robustvit.data.decoding import image_header, open_image
 from robustvit.data.threads import default_workers, map_ahead, scan
 from robustvit.data.views import Views, to_float
-from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.errors import InputError
+from robustvit.specs.names import as_text
 
 Indices = Sequence[int] | np.ndarray
 
-# Named, because some of Pillow's other formats hand the file to an outside program.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # HEIC cannot be read. It is listed so that a phone's photos are refused, not passed over.
 IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[pg]m|avif|hei[cf])$", re.IGNORECASE)
 HIDDEN = (".", "__MACOSX", "@eaDir")
-
-
-@contextmanager
-def image_header(path: Path) -> Iterator[Image.Image]:
-    """Open an image without decoding it. A fault, here or while decoding inside the block, names the file."""
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            yield image
-    except UnidentifiedImageError:
-        cause = "is empty" if path.stat().st_size == 0 else f"is not an image ({', '.join(FORMATS)})"
-        raise InputError(f"{path} {cause}: remove or replace it") from None
-    except Exception as error:  # Each of Pillow's decoders fails in its own way.
-        raise InputError(f"{path} cannot be read as an image: {first_line(error)}") from error
-
-
-def open_image(path: Path | str) -> Image.Image:
-    """An image file as upright 8-bit RGB. Transparency is dropped, and an animation gives its first frame."""
-    with image_header(Path(path)) as image:
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode == "F":
-            raise ValueError("floating-point pixels have no fixed range, so save it with 8 or 16 bits")
-        if upright.mode.startswith("I"):
-            # Pillow's own conversion clips 16-bit grey to white.
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        upright.info.pop("transparency", None)
-        return upright if upright.mode == "RGB" else upright.convert("RGB")
+# A file that marks its folder as a run, an evaluation, tables, an app or a virtual environment. These gather among a
+# user's classes when the root is the working folder, and their charts and icons are no images of a set.
+_WORK_FILE = re.compile(r"\.(run|evaluation)\.lock|examples\.npz|.*\.table\.json|offline\.js|pyvenv\.cfg")
+ATTENTION_SUFFIX = "-attention.png"
 
 
 def ranks_in_class(labels: np.ndarray) -> np.ndarray:
@@ -134,7 +111,14 @@ class FileImages(ImageSet):
 
     def check(self) -> set[tuple[int, int]]:
         """Refuse, from the headers alone, any file that is no image or not of `side`. Returns the sizes met."""
-        return set(scan(self._measure, range(len(self)), "Checking"))
+        return set(scan(self.measure, range(len(self)), "Checking"))
+
+    def measure(self, index: int) -> tuple[int, int]:
+        """Width and height, from the file's header."""
+        with image_header(self.path(index)) as image:
+            size = image.size
+        self._require_side(index, size)
+        return size
 
     def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
         image = open_image(self.path(index))
@@ -148,12 +132,6 @@ class FileImages(ImageSet):
         decoded = map_ahead(lambda index: self.pixels(index, views), indices, workers, 4 * workers)
         return np.fromiter(decoded, np.dtype((np.uint8, (side, side, 3))), len(indices))
 
-    def _measure(self, index: int) -> tuple[int, int]:
-        with image_header(self.path(index)) as image:
-            size = image.size
-        self._require_side(index, size)
-        return size
-
     def _require_side(self, index: int, size: tuple[int, int]) -> None:
         if self.side is not None and size != (self.side, self.side):
             raise InputError(
@@ -161,22 +139,28 @@ class FileImages(ImageSet):
             )
 
 
-def image_files(folder: Path) -> Iterator[str]:
-    """Relative paths of the images at any depth under `folder`, in a fixed order. Hidden files are passed over."""
+def image_files(folder: Path, suffix: re.Pattern[str] = IMAGE_SUFFIX) -> Iterator[str]:
+    """Relative paths of the images at any depth under `folder`, in a fixed order.
+
+    Hidden files are passed over, and so are the pictures that this package wrote.
+    """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}")
 
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if any(map(_WORK_FILE.fullmatch, files)):
+            folders.clear()
+            continue
         visited.add(Path(parent).resolve())
         folders[:] = sorted(
             name for name in folders if not name.startswith(HIDDEN) and Path(parent, name).resolve() not in visited
         )
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        yield from (
-            prefix + name for name in sorted(files) if IMAGE_SUFFIX.search(name) and not name.startswith(HIDDEN)
-        )
+        names = [name for name in sorted(files) if suffix.search(name) and not name.startswith(HIDDEN)]
+        if not all(name.endswith(ATTENTION_SUFFIX) for name in names):
+            yield from (prefix + name for name in names)
 
 
 def subfolders(root: Path) -> list[Path]:
@@ -197,14 +181,14 @@ def read_class_folders(
     root: Path, class_names: Sequence[str], side: int | None = None, *, skip_unknown: bool = False
 ) -> FileImages:
     """List `<root>/<class>/**`, labelled by position in `class_names`. Classes may be absent. No file is opened."""
-    label_of = {name: label for label, name in enumerate(class_names)}
+    label_of = {as_text(name): label for label, name in enumerate(class_names)}
     ids: list[str] = []
     labels: list[int] = []
     for name in class_folders(root):
-        if name in label_of:
+        if as_text(name) in label_of:
             files = [f"{name}/{file}" for file in image_files(root / name)]
             ids += files
-            labels += [label_of[name]] * len(files)
+            labels += [label_of[as_text(name)]] * len(files)
         elif not skip_unknown:
             raise InputError(f"{root / name} is not one of the {len(class_names)} classes, such as {class_names[0]}")
     if not ids:

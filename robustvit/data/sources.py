@@ -12,6 +12,7 @@ from robustvit.data.cifar import ARCHIVE_SUFFIXES, CifarFiles
 from robustvit.data.folders import ImageFolders
 from robustvit.data.images import ArrayImages
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
+from robustvit.data.layouts import LAYOUT
 from robustvit.data.splits import hold_out
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
@@ -35,25 +36,25 @@ class BuiltIn:
 Source = BuiltIn | CifarFiles | ImageFolders
 
 
-def find_source(known: KnownSet, spec: DataSpec) -> Source:
+def find_source(known: KnownSet, spec: DataSpec, layout: int = LAYOUT) -> Source:
     if known.name == "digits":
         if spec.root is not None:
             raise InputError(f"data.root is {spec.root}, but the digits need no files: give --data.name too")
         return _digits(known)
     if spec.root is not None:
-        return _search(known, Path(spec.root).expanduser())
+        return _search(known, Path(spec.root).expanduser(), layout)
     if spec.stand_ins:
         return _stand_ins(known)
     if known.url is None:
         raise InputError(f"data.name {known.name} needs --data.root, the folder that holds the images")
-    return _search(known, download(known.name, known.url, known.md5))
+    return _search(known, download(known.name, known.url, known.md5), layout)
 
 
-def _search(known: KnownSet, root: Path) -> Source:
+def _search(known: KnownSet, root: Path, layout: int) -> Source:
     try:
         for place in _places(known, root, DEEPEST_SET):
             found = CifarFiles.at(place, known) if known.name.startswith("cifar") else None
-            if source := found or ImageFolders.at(place, known):
+            if source := found or ImageFolders.at(place, known, layout):
                 return source
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}") from error

@@ -1,5 +1,6 @@
 """Which pixels of a user's image a model is shown. The app's pixels.js does the same."""
 
+import logging
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,10 +9,13 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from robustvit.data.catalogue import LARGEST_SMALL_SIDE
+from robustvit.data.catalogue import LARGEST_SMALL_SIDE, small_side
 from robustvit.data.known import known_set
 from robustvit.data.views import Views
 from robustvit.models.checkpoint import Header
+from robustvit.specs.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,8 @@ class Framing:
         """As the run's own images were: a model that has only met 32 px images, enlarged or not, gets no others."""
         known = known_set(run.data.name)
         resolution = run.threat.resolution or run.spec.image_size
-        photos = known.side is None
-        if known.name == "folder":
-            photos = run.split["photos"] if run.split else resolution > LARGEST_SMALL_SIDE
-        return cls(known.side or resolution, photos, resolution)
+        side = _folder_side(run, resolution) if known.name == "folder" else known.side
+        return cls(side or resolution, side is None, resolution)
 
     def __call__(self, image: Image.Image) -> Tensor:
         """A batch of one, in [0, 1]."""
@@ -42,6 +44,23 @@ class Framing:
             box = Views(self.side).box(*image.size)
             image = image.resize(*resizing, box) if self.photos else ImageOps.fit(image, *resizing)
         return torch.from_numpy(np.array(image)).permute(2, 0, 1)[None] / 255
+
+
+def _folder_side(run: Header, resolution: int) -> int | None:
+    """The side at which the model met a user's small squares, or None if they were photos."""
+    if run.split and run.split["photos"]:
+        return None
+    if run.data.size is None:
+        return resolution if run.split or resolution <= LARGEST_SMALL_SIDE else None
+    # data.size hides the images' own size, which only the files can tell.
+    try:
+        side = small_side(run.data)
+    except InputError as error:
+        if run.split:
+            return resolution
+        log.warning("The run's images are taken to have been photos, as they cannot be looked at: %s", error)
+        return None
+    return min(side or resolution, resolution) if side or run.split else None
 
 
 def as_picture(image: Tensor) -> Image.Image:
