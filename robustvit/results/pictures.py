@@ -1,12 +1,17 @@
 """Pictures of an evaluation: attacked examples, and accuracy against eps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from robustvit.results.lettering import drawable, fonts_for
 from robustvit.results.report import Report, wilson_interval
 from robustvit.specs.files import atomic_path
 from robustvit.specs.fraction import Fraction
@@ -37,7 +42,7 @@ def save_examples(folder: Path, examples: Examples, title: str) -> None:
     if examples.clean_attention.size:
         rows |= {"Attention, clean": examples.clean_attention, "Attention, attacked": examples.adversarial_attention}
     figure = Figure((max(5, 0.4 + 1.4 * len(change)), 0.8 + 1.45 * len(rows)), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(drawable(title), **_plain(title))
     grid = figure.subplots(len(rows), len(change), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for cells, (name, pictures) in zip(grid, rows.items(), strict=True):
         cells[0].set_ylabel(name, fontsize=9)
@@ -45,30 +50,49 @@ def save_examples(folder: Path, examples: Examples, title: str) -> None:
             cell.imshow(picture, cmap="magma", vmin=0, vmax=1)
     for top, attacked, label, prediction in zip(grid[0], grid[2], examples.labels, examples.predictions, strict=True):
         verdict, colour = ("still", "#1b7837") if label == prediction else ("now", "#b2182b")
-        top.set_title(label[:18], fontsize=9, parse_math=False)
-        attacked.set_title(f"{verdict} {prediction[:14]}", fontsize=9, color=colour, parse_math=False)
+        top.set_title(_cut(label, 18), fontsize=9, **_plain(label))
+        attacked.set_title(f"{verdict} {_cut(prediction, 14)}", fontsize=9, color=colour, **_plain(prediction))
     _save(figure, folder / EXAMPLES_PICTURE)
 
 
 def save_curve(folder: Path, report: Report) -> None:
     assert report.threat is not None
-    linf = report.threat.norm == "linf"
     points = {0.0: report.clean_accuracy} | {Fraction(eps): accuracy for eps, accuracy in report.curve.items()}
-    radii = [eps * 255 if linf else eps for eps in points]
+    factor, unit = eps_axis(points)
+    radii, norm = [eps * factor for eps in points], "L-inf" if report.threat.norm == "linf" else "L2"
     low, high = zip(*(wilson_interval(accuracy, report.samples) for accuracy in points.values()), strict=True)
 
     figure = Figure((6, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(radii, list(points.values()), marker="o", clip_on=False)
     axes.fill_between(radii, low, high, alpha=0.2, label="95% interval")
-    axes.set(xlabel="L-inf eps, in 1/255" if linf else "L2 eps", ylabel="Robust accuracy", xlim=0, ylim=(0, 1))
-    axes.set_title(
-        f"Suite {report.suite}, {report.samples:,} images at {report.threat.resolution} px", parse_math=False
-    )
+    axes.set(xlabel=f"{norm} {unit}", ylabel="Robust accuracy", xlim=0, ylim=(0, 1))
+    title = f"Suite {report.suite}, {report.samples:,} images at {report.threat.resolution} px"
+    axes.set_title(drawable(title), **_plain(title))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     axes.legend()
     _save(figure, folder / CURVE_PICTURE)
+
+
+def eps_axis(radii: Iterable[float]) -> tuple[int, str]:
+    """The factor and label of an axis that counts eps as the tables write it.
+
+    >>> eps_axis([0, 2 / 255, 8 / 255]), eps_axis([0, 0.1, 0.2])
+    ((255, 'eps, in 1/255'), (1, 'eps'))
+    """
+    return (255, "eps, in 1/255") if all("/" in str(Fraction(eps)) for eps in radii if eps) else (1, "eps")
+
+
+def _cut(name: str, room: int) -> str:
+    """As much as fits in the room of so many Latin letters."""
+    text = drawable(name)
+    widths = accumulate(2 if east_asian_width(each) in "WF" else 1 for each in text)
+    return text[: sum(width <= room for width in widths)]
+
+
+def _plain(text: str) -> dict[str, Any]:
+    return {"fontfamily": fonts_for(text), "parse_math": False}
 
 
 def _save(figure: Figure, path: Path) -> None:
