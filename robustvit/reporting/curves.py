@@ -20,6 +20,6 @@ def read_curves(run: Path) -> Curves:
             for name, text in row.items():
                 if text and isfinite(float(text)):
                     values.setdefault(name, {})[epoch] = float(text)
-    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+    except (OSError, ValueError, KeyError, TypeError, OverflowError, csv.Error) as error:
         raise InputError(f"{path} is missing or damaged: {first_line(error)}") from error
     return {name: list(by_epoch.items()) for name, by_epoch in values.items()}

@@ -5,11 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from robustvit.reporting.charts import MOST_SERIES
-from robustvit.reporting.survey import Evaluation, Run
+from robustvit.reporting.evaluations import CLEAN, EVERY_DRAW, ROBUST, Evaluation
+from robustvit.reporting.names import told_apart
+from robustvit.reporting.runs import Run
 from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
+from robustvit.results.pictures import eps_axis
 from robustvit.specs.fraction import Fraction
 
 T = TypeVar("T", Run, Evaluation)
+Item = TypeVar("Item")
 RUNS_IN_A_CHART = 7
 _CURVES = {
     "val/clean_accuracy": ("Clean validation accuracy", "%"),
@@ -30,69 +34,96 @@ def _setting(item: Run | Evaluation) -> str:
     return f"{item.data}, {item.scale} scale" if item.scale else item.data
 
 
-def _pieces(items: list[T], most: int) -> list[list[T]]:
+def _pieces(items: list[Item], most: int) -> list[list[Item]]:
     count = -(-len(items) // most)
     return [items[len(items) * piece // count : len(items) * (piece + 1) // count] for piece in range(count)]
 
 
+def _by_images(group: list[Evaluation]) -> dict[str, list[Evaluation]]:
+    """By a title for the test images, the most first. A seed draws other images, but is in an evaluation's name."""
+    seeds, samples = defaultdict(list), defaultdict(list)
+    for each in sorted(group, key=lambda each: -each.report.samples):
+        seeds[each.report.samples, each.report.seed].append(each)
+    for (count, _), rivals in seeds.items():
+        titles = told_apart(((f"{count:,} images", each.report.source["images_sha256"]) for each in rivals), "set ")
+        for each, title in zip(rivals, titles, strict=True):
+            samples[title].append(each)
+    return samples
+
+
 def accuracy_tables(evaluations: Iterable[Evaluation]) -> Iterator[Table]:
-    """A row for each model and a column for each suite, with a chart of clean against robust accuracy."""
+    """A row for each model and its test images, a column for each suite, and a chart of clean against robust."""
     attacked = (each for each in evaluations if each.report.threat)
     for title, group in _grouped(attacked, lambda each: each.report.threat).items():
-        rows: dict[str, dict[str, Cell]] = defaultdict(dict)
-        for each in group:
-            figures, suite, source = each.figures, f"Suite {each.report.suite}", (each.path.as_posix(),)
-            row = rows[f"{each.name}, in {each.path}" if suite in rows[each.name] else each.name]
-            row.setdefault("Clean", Cell(figures["Clean accuracy"], sources=source))
-            row[suite] = Cell(figures["Robust accuracy"], sources=source)
-        columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+        suites = Counter(each.protocol.title for each in group)
+        leading = "adaptive" if "adaptive" in suites else suites.most_common(1)[0][0]
+        samples = _by_images(group)
+        rows: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
+        for images, each in [(key, each) for key, sample in samples.items() for each in sample]:
+            figures, suite, source = each.figures, f"Suite {each.protocol.title}", (each.path.as_posix(),)
+            row = rows[f"{each.name}, in {each.path}" if suite in rows[each.name, images] else each.name, images]
+            row.setdefault("Clean", Cell(figures[CLEAN], sources=source))
+            row[suite] = Cell(figures[ROBUST], sources=source)
+            if EVERY_DRAW in figures and each.protocol.title == leading:
+                row[f"{suite}, on every draw"] = Cell(figures[EVERY_DRAW], sources=source)
+        columns = sorted({column for row in rows.values() for column in row})
         yield Table(
             "accuracy",
             title,
             None,
-            ("data", "model"),
+            ("data", "model", "images"),
             dict.fromkeys(columns, "percent"),
-            [Row((_setting(group[0]), name), cells) for name, cells in rows.items()],
-            charts=list(_trade_off(group)),
+            [Row((_setting(group[0]), name, images * (len(samples) > 1)), row) for (name, images), row in rows.items()],
+            charts=list(_trade_off(samples, leading)),
         )
 
 
-def _trade_off(group: list[Evaluation]) -> Iterator[Chart]:
-    """Of one suite, so that a weak attack cannot make one model look better than another."""
-    suites = Counter(each.report.suite for each in group)
-    suite = "adaptive" if "adaptive" in suites else suites.most_common(1)[0][0]
-    for piece in _pieces([each for each in group if each.report.suite == suite], MOST_SERIES):
-        chart = Chart("Clean against robust accuracy", "points", "Clean (%)", f"Robust, suite {suite} (%)", {})
+def _trade_off(samples: dict[str, list[Evaluation]], suite: str) -> Iterator[Chart]:
+    """Of one suite and one set of images, so that neither can make one model look better than another."""
+    models = {
+        images: {each.name: each for each in reversed(group) if each.protocol.title == suite}
+        for images, group in samples.items()
+    }
+    images = max(models, key=lambda images: len(models[images]))
+    for piece in _pieces(list(reversed(models[images].values())), MOST_SERIES):
+        chart = Chart(
+            f"Clean against robust accuracy: suite {suite}, {images}", "points", "Clean (%)", "Robust (%)", {}
+        )
         for each in piece:
-            figures = each.figures
-            chart.add(each.name, figures["Clean accuracy"].value, figures["Robust accuracy"])
+            chart.add(each.name, each.figures[CLEAN].value, each.figures[ROBUST])
         yield chart
 
 
 def eps_charts(evaluations: Iterable[Evaluation]) -> Iterator[Chart]:
-    """For the models that one suite has met at more than one eps."""
+    """For the models that one suite has met at more than one eps, on the same images."""
 
     def protocol(each: Evaluation) -> str:
         threat = each.report.threat
         assert threat is not None
-        return f"suite {each.report.suite}, {'L-inf' if threat.norm == 'linf' else 'L2'} at {threat.resolution} px"
+        return f"suite {each.protocol.title}, {'L-inf' if threat.norm == 'linf' else 'L2'} at {threat.resolution} px"
 
     for title, group in _grouped((each for each in evaluations if each.report.threat), protocol).items():
-        points: dict[str, dict[float, Measured]] = defaultdict(dict)
-        for each in group:
-            report = each.report
-            assert report.threat is not None
-            accuracies = {0.0: report.clean_accuracy, report.threat.eps: report.robust_accuracy or 0.0}
-            accuracies |= {Fraction(eps): accuracy for eps, accuracy in report.curve.items()}
-            factor, unit = (255, "eps, in 1/255") if report.threat.norm == "linf" else (1, "eps")
-            points[each.name] |= {eps * factor: Measured.share(at, report.samples) for eps, at in accuracies.items()}
-        curves = list({each.name: each for each in group if len(points[each.name]) > 2}.values())
-        for piece in _pieces(curves, RUNS_IN_A_CHART):
-            chart = Chart(title, "lines", unit, "Robust accuracy (%)", {})
-            for each in piece:
-                for eps, accuracy in sorted(points[each.name].items()):
-                    chart.add(each.name, eps, accuracy)
-            yield chart
+        for images, sample in _by_images(group).items():
+            curves = _eps_curves(sample)
+            factor, unit = eps_axis(eps for points in curves.values() for eps in points)
+            for piece in _pieces(list(curves), RUNS_IN_A_CHART):
+                chart = Chart(f"{title}, {images}", "lines", unit, "Robust accuracy (%)", {})
+                for name in piece:
+                    for eps, accuracy in sorted(curves[name].items()):
+                        chart.add(name, eps * factor, Measured.share(accuracy, sample[0].report.samples))
+                yield chart
+
+
+def _eps_curves(evaluations: list[Evaluation]) -> dict[str, dict[float, float]]:
+    """Where two evaluations met a model at the same eps, the lower accuracy counts."""
+    curves: dict[str, dict[float, float]] = defaultdict(dict)
+    for each in evaluations:
+        report, points = each.report, curves[each.name]
+        assert report.threat is not None
+        accuracies = {0.0: report.clean_accuracy, report.threat.eps: report.robust_accuracy or 0.0}
+        accuracies |= {float(Fraction(eps)): accuracy for eps, accuracy in report.curve.items()}
+        points |= {eps: min(accuracy, points.get(eps, 1)) for eps, accuracy in accuracies.items()}
+    return {name: points for name, points in curves.items() if len(points) > 2}
 
 
 def learning_charts(runs: Iterable[Run]) -> Iterator[tuple[str, list[Chart]]]:

@@ -8,17 +8,19 @@ import os
 from collections import defaultdict
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from PIL import Image
 from tqdm import tqdm
 
 from robustvit import __version__
-from robustvit.reporting.charts import chart_png
+from robustvit.reporting.charts import chart_svg, choose_looks
 from robustvit.reporting.formats import worded_blocks
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
 from robustvit.reporting.survey import Evaluation, Survey, survey
 from robustvit.reporting.tables import Chart
+from robustvit.results.lettering import valid_text
 from robustvit.results.pictures import EXAMPLES_PICTURE
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import write_text
@@ -29,6 +31,14 @@ PAGE = "report.html"
 MOST_EXAMPLES, OPEN_EXAMPLES = 40, 3
 
 
+class _Example(NamedTuple):
+    """`width` is in CSS pixels, and the least at which the picture's text can be read."""
+
+    evaluation: Evaluation
+    source: str
+    width: int
+
+
 def write_page(folder: Path) -> Path:
     """Write report.html about all that lies in `folder`, at any depth, and return its path."""
     if not folder.is_dir():
@@ -36,10 +46,14 @@ def write_page(folder: Path) -> Path:
     found = survey(folder)
     if not (found.runs or found.evaluations or found.tables):
         raise InputError(found.faults[0] if found.faults else f"{folder} holds no runs, evaluations or tables")
-    examples = _examples(folder, found)
-    for fault in found.faults:
-        log.warning("Left out: %s", fault)
+    examples, cautions = _examples(folder, found), _cautions(folder, found)
+    for caution in cautions:
+        log.warning(caution)
+    write_text(folder / PAGE, valid_text(_render(folder.resolve().name, found, examples, cautions)))
+    return folder / PAGE
 
+
+def _render(title: str, found: Survey, examples: list[_Example], cautions: list[str]) -> str:
     evaluations = list(found.evaluations.values())
     warnings, by_run = defaultdict(list), defaultdict(list)
     for each in evaluations:
@@ -47,16 +61,24 @@ def write_page(folder: Path) -> Path:
         for warning in each.report.warnings:
             warnings[warning].append(each)
 
-    with tqdm(desc="Drawing", unit=" charts", delay=2, leave=False) as progress:
+    accuracy, eps = list(accuracy_tables(evaluations)), list(eps_charts(evaluations))
+    learning = list(learning_charts(found.runs.values()))
+    # Lines first, as they have the most need of different colours.
+    figures = [*(charts for _, charts in learning), *([chart] for chart in eps)]
+    figures += [table.charts for table in found.tables.values()]
+    figures += [[chart] for table in accuracy for chart in table.charts]
+    looks = choose_looks(figures)
 
-        def drawn(charts: list[Chart]) -> str:
-            progress.update(len(charts))
-            return _embedded(chart_png(charts), lossless=True)
+    def anchor(home: Path, source: Path | str = "") -> str | None:
+        path = Path(os.path.normpath(home / source))
+        known = path in found.runs or path in found.evaluations
+        return f"at-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}" if known else None
 
-        def anchor(home: Path, source: Path | str = "") -> str | None:
-            path = Path(os.path.normpath(home / source))
-            known = path in found.runs or path in found.evaluations
-            return f"at-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}" if known else None
+    with tqdm(desc="Drawing", total=sum(map(len, figures)), unit=" charts", delay=2, leave=False) as progress:
+
+        def drawn(chart: Chart) -> str:
+            progress.update()
+            return _embedded(chart_svg(chart, looks), "svg+xml")
 
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__, "."),
@@ -65,41 +87,56 @@ def write_page(folder: Path) -> Path:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.globals |= {"drawn": drawn, "anchor": anchor, "blocks": worded_blocks}
-        page = environment.get_template("page.html").render(
-            title=folder.resolve().name,
+        environment.globals |= {"drawn": drawn, "looks": looks, "anchor": anchor, "blocks": worded_blocks}
+        return environment.get_template("page.html").render(
+            title=title,
             written=f"robustvit {__version__} on {date.today():%d %B %Y}",
             found=found,
             here=Path(),
+            cautions=cautions,
             warnings=warnings,
             by_run=by_run,
-            accuracy=list(accuracy_tables(evaluations)),
-            eps=list(eps_charts(evaluations)),
-            learning=list(learning_charts(found.runs.values())),
+            protocols=sorted({each.protocol for each in evaluations}, key=lambda protocol: protocol.title),
+            accuracy=accuracy,
+            eps=eps,
+            learning=learning,
             examples=examples,
             open_examples=OPEN_EXAMPLES,
         )
-    write_text(folder / PAGE, page)
-    return folder / PAGE
 
 
-def _examples(folder: Path, found: Survey) -> list[tuple[Evaluation, str]]:
-    """For each model, the picture of the evaluation that left it the least accuracy."""
-    pictured = [each for each in found.evaluations.values() if (folder / each.path / EXAMPLES_PICTURE).exists()]
-    chosen: dict[str, Evaluation] = {}
-    for each in pictured:
-        rivals = chosen.get(each.name, each), each
-        chosen[each.name] = min(rivals, key=lambda one: (one.report.robust_accuracy, one.report.suite != "adaptive"))
+def _cautions(folder: Path, found: Survey) -> list[str]:
+    cautions = [f"Left out: {fault}" for fault in found.faults]
+    for path, run in found.runs.items():
+        if run.unfinished:
+            cautions.append(f"{folder / path} is an unfinished run: {run.unfinished}.")
+    for path, each in found.evaluations.items():
+        if each.weights and each.weights.state == "replaced":
+            cautions.append(
+                f"{folder / path} is of former weights: {each.weights.file} has changed. Evaluate it again."
+            )
+    return cautions
+
+
+def _examples(folder: Path, found: Survey) -> list[_Example]:
+    """For each model, the picture of the evaluation that left it the least accuracy, among those of most images."""
+    pictured = defaultdict(list)
+    for each in found.evaluations.values():
+        if each.report.threat and (folder / each.path / EXAMPLES_PICTURE).exists():
+            pictured[each.name, each.data, each.scale].append(each)
     examples = []
-    for each in list(chosen.values())[:MOST_EXAMPLES]:
+    for rivals in list(pictured.values())[:MOST_EXAMPLES]:
+        each = min(rivals, key=lambda e: (-e.report.samples, e.report.robust_accuracy, e.report.suite != "adaptive"))
         path = folder / each.path / EXAMPLES_PICTURE
         try:
-            examples.append((each, _embedded(path.read_bytes(), lossless=False)))
-        except OSError:
+            with Image.open(path, formats=["png"]) as picture:
+                picture.save(webp := io.BytesIO(), "webp", method=1)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             found.faults.append(f"{path} is damaged")
+        else:
+            examples.append(_Example(each, _embedded(webp.getvalue(), "webp"), round(0.8 * picture.width)))
     return examples
 
 
-def _embedded(png: bytes, lossless: bool) -> str:
-    Image.open(io.BytesIO(png), formats=["png"]).save(webp := io.BytesIO(), "webp", lossless=lossless, method=1)
-    return f"data:image/webp;base64,{base64.b64encode(webp.getvalue()).decode()}"
+def _embedded(picture: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

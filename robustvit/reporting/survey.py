@@ -1,63 +1,33 @@
-"""Finding the runs, evaluations and tables in a folder, and the commands that made them."""
+"""Finding the runs, evaluations and tables in a folder."""
 
 import os
-import re
-import shlex
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, get_args
 
-from robustvit.config.bundle import BUNDLE
-from robustvit.config.files import read_yaml
-from robustvit.reporting.curves import Curves, read_curves
-from robustvit.reporting.tables import SUFFIX, Measured, ScaleName, Table, read_table, reading_order
-from robustvit.results.report import Report
-from robustvit.results.store import REPORT, read_report
+from tqdm import tqdm
+
+from robustvit.reporting.evaluations import SUITE, Evaluation, read_evaluation
+from robustvit.reporting.names import name_evaluations, name_runs, source_paths
+from robustvit.reporting.runs import Run, read_run, validation_threat
+from robustvit.reporting.soundness import requested_suite
+from robustvit.reporting.tables import SUFFIX, Cell, Table, read_table, reading_order
+from robustvit.reporting.weights import Checkpoints
+from robustvit.results.store import REPORT, REQUEST
 from robustvit.specs.errors import InputError
-from robustvit.specs.fraction import Fraction
-from robustvit.specs.model import short_name
-from robustvit.specs.run_files import BEST, CONFIG, METRICS
-from robustvit.specs.threat import ThreatModel
+from robustvit.specs.run_files import METRICS
 
-SUITE = "suite.yaml"
-_SWITCHES = {"ard_prm": "ARD and PRM", "clip": "GC", "unfreeze": "GU"}
-
-
-@dataclass(frozen=True)
-class Run:
-    """A training. Its `path` is relative to the surveyed folder, from where its `command` is run."""
-
-    path: Path
-    name: str
-    scale: str | None
-    data: str
-    threat: str
-    recipe: str
-    reit: dict[str, Any] | None
-    curves: Curves
-
-    @property
-    def command(self) -> str:
-        return shlex.join(["robustvit", "fit", f"--config={self.path / CONFIG}"])
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """`name` is that of its model, with whatever was changed for this evaluation."""
-
-    path: Path
-    name: str
-    scale: str | None
-    data: str
-    run: Run | None
-    report: Report
-    figures: dict[str, Measured]
-    command: str
+__all__ = ["SUITE", "Evaluation", "Run", "Survey", "survey", "validation_threat"]
+_WITHDRAWN = (
+    "Some cells, and any charts, are left out: the results behind them are now damaged, unfinished or of former "
+    "weights. Run the command that made this table again."
+)
 
 
 @dataclass
 class Survey:
-    """What was found, by relative path, and a line about each file that could not be read."""
+    """What was found, by relative path, and a line about each thing that had to be left out."""
 
     runs: dict[Path, Run] = field(default_factory=dict)
     evaluations: dict[Path, Evaluation] = field(default_factory=dict)
@@ -66,108 +36,57 @@ class Survey:
 
 
 def survey(folder: Path) -> Survey:
-    files = []
-    for place, children, names in os.walk(folder):
-        children[:] = sorted(child for child in children if not child.startswith(".") and child != "wandb")
-        wanted = [name for name in names if name in (METRICS, REPORT) or name.endswith(SUFFIX)]
-        files += [Path(place, name) for name in sorted(wanted, key=reading_order)]
-    found = Survey()
-    # Evaluations last, as they look for their runs.
-    for file in sorted(files, key=lambda file: file.name == REPORT):
-        path = file.parent.relative_to(folder)
-        try:
-            if file.name == METRICS:
-                found.runs[path] = _read_run(folder, path)
-            elif file.name == REPORT:
-                found.evaluations[path] = _read_evaluation(folder, path, found.runs)
-            else:
-                found.tables[path / file.name] = read_table(file)
-        except (InputError, OSError) as error:
-            found.faults.append(str(error))
-        except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError):
-            found.faults.append(f"{file.parent} is damaged, or was not written by robustvit")
+    found, places = Survey(), dict(_places(folder))
+    for path, names in places.items():
+        if METRICS in names:
+            with _noting_faults(folder / path, found.faults):
+                found.runs[path] = read_run(folder, path)
+        for name in sorted((name for name in names if name.endswith(SUFFIX)), key=reading_order):
+            with _noting_faults(folder / path, found.faults):
+                found.tables[path / name] = read_table(folder / path / name)
+
+    with tqdm(desc="Checking", unit=" files", delay=2, leave=False) as progress:
+        checkpoints = Checkpoints(folder, found.runs.values(), progress)
+        for path, names in places.items():
+            with _noting_faults(folder / path, found.faults):
+                if REPORT in names:
+                    found.evaluations[path] = read_evaluation(folder, path, checkpoints)
+                elif REQUEST in names:
+                    found.faults.append(
+                        f"{folder / path} is an unfinished evaluation with suite "
+                        f"{requested_suite(folder / path)['name']}: run its command again, with that as --out"
+                    )
+
+    sound = {*found.runs, *(path for path, each in found.evaluations.items() if each.command)}
+    unsound = {path for path, names in places.items() if names & {METRICS, REPORT, REQUEST}} - sound
+    found.runs = name_runs(found.runs, found.evaluations, found.tables)
+    found.evaluations = name_evaluations(list(found.evaluations.values()), found.runs)
+    found.tables = {file: _without(unsound, file, table) for file, table in found.tables.items()}
     return found
 
 
-def _scale(place: Path) -> str | None:
-    """`reproduce` keeps its jobs in SCALE/runs."""
-    homes = (parent.parent.name for parent in place.resolve().parents if parent.name == "runs")
-    return next((name for name in homes if name in get_args(ScaleName)), None)
+def _places(folder: Path) -> Iterator[tuple[Path, set[str]]]:
+    """Each folder's relative path, and the names of its files."""
+    for place, children, names in os.walk(folder):
+        children[:] = sorted(child for child in children if not child.startswith(".") and child != "wandb")
+        yield Path(place).relative_to(folder), {name for name in names if name.endswith((".json", ".csv"))}
 
 
-def validation_threat(config: dict[str, Any]) -> ThreatModel:
-    """That of the robust figures in a run's metrics, from its resolved config."""
-    return ThreatModel(config["objective"]["norm"], config["objective"]["eps"], config["data"]["size"])
+@contextmanager
+def _noting_faults(place: Path, faults: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        faults.append(str(error) if str(place) in str(error) else f"{place}: {error}")
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError):
+        faults.append(f"{place} is damaged, or was not written by robustvit")
 
 
-def _read_run(folder: Path, path: Path) -> Run:
-    config = read_yaml(folder / path / CONFIG)
-    objective, reit = config["objective"], config["reit"]
-    method = [short_name(config["model"]["name"]), objective["class_path"]]
-    method += [f"{objective['steps']}-step"] if "steps" in objective else []
-    method += ["sign"] if objective.get("step") == "sign" else []
-    method += [f"ReiT s={reit['intensity']:g}"] if reit else []
-    switches = [title for key, title in _SWITCHES.items() if config[key]]
-    recipe = ", ".join([" ".join(method), *switches, config["optimizer"]["name"], f"{config['schedule']['name']} rate"])
-    name = path.as_posix() if path.name else folder.resolve().name
-    # A job's folder is named by a hash, which tells a reader nothing.
-    if hashed := re.search(r"-([0-9a-f]{4})[0-9a-f]{6}$", name):
-        name = f"{' '.join(method)} ({hashed[1]})"
-    place, threat = folder / path, str(validation_threat(config))
-    return Run(path, name, _scale(place), config["data"]["name"], threat, recipe, reit, read_curves(place))
+def _without(unsound: set[Path], file: Path, table: Table) -> Table:
+    """A table's file holds copies of figures, which must not outlive what they were read from."""
 
+    def kept(cell: Cell) -> Cell:
+        return cell if unsound.isdisjoint(source_paths(file, cell.sources)) else replace(cell, ours=None)
 
-def _read_evaluation(folder: Path, path: Path, runs: dict[Path, Run]) -> Evaluation:
-    report = read_report(folder / path)
-    source = report.source
-    run, model, name = None, {"model.name": source["model"]}, source["model"]
-    if source["checkpoint"]:
-        checkpoint = Path(source["checkpoint"])
-        # The folder may have been moved since, so the evaluation's own place counts too.
-        around = [place for place in (path, *path.parents) if (folder / place).resolve().name == checkpoint.parent.name]
-        places = [Path(os.path.relpath(checkpoint.parent, folder)), *around]
-        run = next((runs[place] for place in places if place in runs), None)
-        model = {"checkpoint": run.path / checkpoint.name if run else checkpoint}
-        name = (run.name if run else str(checkpoint.parent)) + f" {checkpoint.name}" * (checkpoint.name != BEST)
-
-    changes = _changes(report, run)
-    own_suite, shipped = folder / path / SUITE, BUNDLE / "configs" / "suites" / f"{report.suite}.yaml"
-    suite = path / SUITE if own_suite.exists() else report.suite if shipped.exists() else f"{report.suite}.yaml"
-    flags = model | {"data.name": source["data"], "data.root": source["root"], "suite": suite}
-    if report.threat:
-        flags |= {"norm": report.threat.norm, "eps": Fraction(report.threat.eps)}
-        further = [eps for eps in report.curve if Fraction(eps) != report.threat.eps]
-        flags["curve"] = f"[{','.join(further)}]" if further else None
-    flags |= {"attack_resolution": source["resolution"], "samples": report.samples, "batch_size": source["batch_size"]}
-    words = [f"--{key}={value}" for key, value in (flags | changes).items() if value is not None]
-    name = ", ".join([name, *(f"{key}={value}" for key, value in changes.items())])
-    command = shlex.join(["robustvit", "evaluate", *words])
-    return Evaluation(path, name, _scale(folder / path), source["data"], run, report, _figures(report), command)
-
-
-def _figures(report: Report) -> dict[str, Measured]:
-    figures = {"Clean accuracy": Measured.share(report.clean_accuracy, report.samples)}
-    for name, accuracy in report.attacks.items():
-        figures[f"Accuracy: {name}"] = Measured.share(accuracy, report.attack_details[name]["samples"])
-    if report.robust_accuracy is not None:
-        figures["Robust accuracy"] = Measured.share(report.robust_accuracy, report.samples, str(report.threat))
-    for eps, accuracy in report.curve.items():
-        figures[f"Robust accuracy at {eps}"] = Measured.share(accuracy, report.samples)
-    for name, error in report.summary.get("corruptions", {}).items():
-        figures[f"Error: {name}"] = Measured.share(error, report.samples)
-    for name, found in report.sets.items():
-        if name != "clean" and "corruptions" not in report.summary:
-            figures[f"Error: {name}"] = Measured.share(found["error"], found["samples"])
-    if report.summary.get("mce") is not None:
-        figures["mCE"] = Measured(100 * report.summary["mce"], samples=report.samples)
-    return figures
-
-
-def _changes(report: Report, run: Run | None) -> dict[str, Any]:
-    """The flags that make this another measurement than the plain one of its model."""
-    reit, trained = report.source["reit"], (run and run.reit) or {}
-    changes: dict[str, Any] = {"reit": "null"} if reit == "off" else {}
-    if isinstance(reit, dict):
-        changes = {f"reit.{key}": str(value).lower() for key, value in reit.items() if value != trained.get(key)}
-    repeats = max((len(details["repeats"]) for details in report.attack_details.values()), default=1)
-    return changes | ({"repeats": repeats} if repeats > 1 else {}) | ({"seed": report.seed} if report.seed else {})
+    rows = [replace(row, cells={name: kept(cell) for name, cell in row.cells.items()}) for row in table.rows]
+    return table if rows == table.rows else replace(table, rows=rows, charts=[], notes=[_WITHDRAWN, *table.notes])

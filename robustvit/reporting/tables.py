@@ -1,7 +1,7 @@
 """A table or figure with its values filled in, and the file that holds it."""
 
 from dataclasses import dataclass, field, replace
-from math import hypot
+from math import hypot, isfinite
 from pathlib import Path
 from typing import Literal
 
@@ -129,9 +129,26 @@ def table_json(table: Table) -> str:
 
 def read_table(path: Path) -> Table:
     try:
-        return _STORED.validate_json(path.read_bytes())
+        table = _STORED.validate_json(path.read_bytes())
     except ValidationError as error:
         for fault in error.errors():
             if fault["loc"] == ("format",):
                 require_format(path, fault["input"], FORMAT)
         raise InputError(f"{path} is damaged, or was not written by robustvit") from error
+    if not (table.labels and all(_fits(row, table) for row in table.rows) and all(map(_is_whole, table.charts))):
+        raise InputError(f"{path} is damaged: its rows or charts are not whole")
+    return table
+
+
+def _fits(row: Row, table: Table) -> bool:
+    finite = all(isfinite(cell.ours.value) for cell in row.cells.values() if cell.ours)
+    return finite and len(row.labels) == len(table.labels) and row.cells.keys() <= table.columns.keys()
+
+
+def _is_whole(chart: Chart) -> bool:
+    return bool(chart.series) and all(
+        points
+        and len(chart.intervals.get(name, points)) == len(points)
+        and (chart.kind == "bars" or not any(isinstance(x, str) for x, _ in points))
+        for name, points in chart.series.items()
+    )

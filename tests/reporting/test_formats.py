@@ -92,3 +92,12 @@ def test_a_table_is_read_back_and_a_newer_or_damaged_one_is_refused(tmp_path):
         path.write_text(text)
         with pytest.raises(InputError, match=message):
             read_table(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_chart_takes_names_that_its_font_lacks(tmp_path):
+    pictures = []
+    for name in "猫狗":
+        write_table(tmp_path, replace(NAMED, charts=[Chart(name, "bars", name, name, {name: [(name, 1.0)]})]))
+        pictures.append((tmp_path / "t.png").read_bytes())
+    assert pictures[0] != pictures[1]

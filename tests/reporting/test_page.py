@@ -1,4 +1,6 @@
+import html
 import json
+import re
 import shlex
 import shutil
 from unittest import mock
@@ -6,6 +8,7 @@ from unittest import mock
 import pytest
 
 from robustvit.commands import main
+from robustvit.config.bundle import BUNDLE
 from robustvit.evaluation.job import evaluate_into
 from robustvit.reporting.formats import write_table
 from robustvit.reporting.overview import accuracy_tables, eps_charts
@@ -50,12 +53,12 @@ def test_the_page_in_a_browser(folder, browser, capsys, tmp_path):
     page.goto(sent.as_uri())
 
     assert page.locator("h2").all_inner_texts() == [
-        *("Tables", "Accuracy", "Warnings", "Accuracy against eps"),
+        *("Tables", "Accuracy", "Suites", "Warnings", "Accuracy against eps"),
         *("Learning curves", "Attacked examples", "Runs and commands"),
     ]
     assert page.locator("script").count() == 0
     assert page.locator("#tables h3").inner_text() == f"{ODD} (pocket scale)"
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 6
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 300)") == [True] * 8
     assert page.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     warnings = page.locator("#warnings").inner_text()
@@ -85,6 +88,32 @@ def test_the_commands_give_the_same_results_again(folder, tmp_path, monkeypatch)
     assert tiny.metrics(tmp_path / "again", "train/loss") == tiny.metrics(run.path, "train/loss")
 
 
+def test_an_evaluation_from_before_a_resume_is_of_former_weights(folder, tmp_path):
+    run = shutil.copytree(folder / "plain", tmp_path / "plain", ignore=shutil.ignore_patterns("weak"))
+    # The latest weights are then the best known, so best.ckpt is sure to change.
+    longer = {"objective": "nat", "optimizer__lr": 0.01, "trainer__max_epochs": 4, "trainer__limit_val_batches": 0}
+    tiny.train(run, resume=run / "last.ckpt", **longer)
+    tiny.train(tmp_path / "steps", objective="nat", trainer__max_steps=4)
+    found = survey(tmp_path)
+    assert [run.name for run in found.runs.values()] == ["plain", "steps"]
+    assert [(each.name, each.run, each.command) for each in found.evaluations.values()] == [
+        ("plain, former weights", None, "")
+    ]
+
+
+def test_the_command_of_a_changed_suite_runs_that_suite(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+    shipped = (BUNDLE / "configs/suites/quick.yaml").read_text()
+    (tmp_path / "mine.yaml").write_text(shipped.replace("steps: 10", "steps: 1"))
+    evaluate_into(folder / "plain", "first", suite="mine.yaml", samples=2, device="cpu")
+    (each,) = survey(tmp_path).evaluations.values()
+    shown = re.search(r"<summary>(suite-\w+\.yaml)</summary><pre>(.*?)</pre>", write_page(tmp_path).read_text(), re.S)
+    (tmp_path / shown[1]).write_text(html.unescape(shown[2]))
+    main([*shlex.split(each.command)[1:], "--out=again", "--device=cpu"])
+    assert (tmp_path / "again/request.json").read_text() == (tmp_path / "first/request.json").read_text()
+
+
 def test_threat_models_and_scales_get_tables_of_their_own(folder, tmp_path):
     for scale in ("pocket", "smoke"):
         shutil.copytree(folder / "plain", tmp_path / scale / "runs" / "plain")
@@ -103,6 +132,9 @@ def test_threat_models_and_scales_get_tables_of_their_own(folder, tmp_path):
     [
         ("config.yaml", lambda _: "model: 3"),
         ("metrics.csv", lambda _: "a,b\n1,2\n"),
+        ("metrics.csv", lambda _: "step,epoch\n1,inf\n"),
+        ("metrics.csv", lambda _: "step,epoch,val/clean_accuracy\n1,0,1.5\n"),
+        ("quick/request.json", lambda text: text[:50]),
         ("weak/examples.png", lambda _: "text"),
         ("quick/report.json", lambda text: json.dumps(json.loads(text) | {"samples": 0})),
         ("quick/report.json", lambda text: json.dumps(json.loads(text) | {"attack_details": {}})),
@@ -111,7 +143,7 @@ def test_threat_models_and_scales_get_tables_of_their_own(folder, tmp_path):
 def test_a_damaged_file_is_named_and_the_rest_is_shown(folder, tmp_path, monkeypatch, file, damage):
     run = shutil.copytree(folder / "plain", tmp_path / "plain", ignore=shutil.ignore_patterns("*.png", "*.ckpt"))
     (run / file).write_text(damage((run / file).read_text() if (run / file).exists() else ""))
-    monkeypatch.setattr("robustvit.reporting.page.chart_png", lambda _: (folder / "plain/quick/curve.png").read_bytes())
+    monkeypatch.setattr("robustvit.reporting.page.chart_svg", lambda *_: b"")
     page = write_page(run).read_text()
     assert f"Left out: {run}" in page
     assert "1/255" in page

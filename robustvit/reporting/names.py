@@ -1,0 +1,90 @@
+"""One name for each model, data set and suite throughout a page, and never one name for two."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from robustvit.reporting.evaluations import Evaluation
+from robustvit.reporting.runs import Run
+from robustvit.reporting.tables import Table
+
+
+def told_apart(named: Iterable[tuple[str, str]], noun: str = "") -> list[str]:
+    """Each name of a (name, hash), with the start of the hash if the name stands for several things.
+
+    >>> told_apart([("a", "12345"), ("b", "12345"), ("a", "6789f")], "weights ")
+    ['a (weights 1234)', 'b', 'a (weights 6789)']
+    """
+    pairs = list(named)
+    meanings = defaultdict(set)
+    for name, digest in pairs:
+        meanings[name].add(digest)
+    width = 4
+    while any(len({digest[:width] for digest in each}) < len(each) for each in meanings.values()):
+        width += 1
+    return [f"{name} ({noun}{digest[:width]})" if len(meanings[name]) > 1 else name for name, digest in pairs]
+
+
+def source_paths(table_file: Path, sources: Iterable[str]) -> list[Path]:
+    """A cell's sources, relative to the surveyed folder as `table_file` is."""
+    return [Path(os.path.normpath(table_file.parent / source)) for source in sources]
+
+
+def name_runs(runs: dict[Path, Run], evaluations: dict[Path, Evaluation], tables: dict[Path, Table]) -> dict[Path, Run]:
+    """A job takes the name of its first row in the tables."""
+    plain = {path: each.run.path for path, each in evaluations.items() if each.run and not each.variant}
+    rows: dict[Path, str] = {}
+    for source, name in _row_names(tables):
+        rows.setdefault(plain.get(source, source), name)
+
+    names = {path: run.name for path, run in runs.items()}
+    # Only the jobs of one data set and scale ever meet.
+    rivals = defaultdict(list)
+    for run in runs.values():
+        if run.job:
+            rivals[run.data, run.scale].append((run, (rows.get(run.path, run.name), run.job)))
+    for group in rivals.values():
+        short = told_apart(pair for _, pair in group)
+        uses = Counter(short)
+        for (run, _), name in zip(group, short, strict=True):
+            names[run.path] = name if uses[name] == 1 else run.path.as_posix()
+    return {path: replace(run, name=names[path] + ", unfinished" * bool(run.unfinished)) for path, run in runs.items()}
+
+
+def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str]]:
+    for file, table in tables.items():
+        for row in table.rows:
+            # A sweep's table has no scale, and its labels are the values of settings.
+            labels = zip(table.labels[1:], row.labels[1:], strict=True)
+            name = " ".join(label if table.scale else f"{key}={label}" for key, label in labels)
+            for cell in row.cells.values():
+                if len(cell.sources) == 1:
+                    yield source_paths(file, cell.sources)[0], name
+
+
+def name_evaluations(evaluations: list[Evaluation], runs: dict[Path, Run]) -> dict[Path, Evaluation]:
+    """After their runs, and apart wherever their weights, own images or suites differ."""
+    # A folder of the user's is known by its images alone: it can move, and its path can get other images.
+    titles: dict[str, str] = {}
+    images = [each.report.source["images_sha256"] * (each.data.startswith("folder ")) for each in evaluations]
+    data = told_apart(
+        (
+            (titles.setdefault(digest, each.data) if digest else each.data, digest)
+            for each, digest in zip(evaluations, images, strict=True)
+        ),
+        "images ",
+    )
+    suites = told_apart((each.protocol.title, each.protocol.fingerprint) for each in evaluations)
+    rivals = defaultdict(list)
+    for each, title, suite in zip(evaluations, data, suites, strict=True):
+        name = runs[each.weights.run.path].name + each.variant if each.weights and each.weights.run else each.name
+        run, protocol = each.run and runs[each.run.path], replace(each.protocol, title=suite)
+        rivals[each.data, each.scale].append(replace(each, name=name, run=run, data=title, protocol=protocol))
+
+    named = {}
+    for group in rivals.values():
+        names = told_apart(((each.name, each.report.source["weights_sha256"]) for each in group), "weights ")
+        named |= {each.path: replace(each, name=name) for each, name in zip(group, names, strict=True)}
+    return {each.path: named[each.path] for each in evaluations}

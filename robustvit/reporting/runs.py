@@ -1,0 +1,147 @@
+"""Reading a run's folder: what was trained, and how far it got."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from typing import Any, get_args
+
+from robustvit.config.files import read_yaml
+from robustvit.data.known import known_set
+from robustvit.reporting.curves import Curves, read_curves
+from robustvit.reporting.tables import ScaleName
+from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError
+from robustvit.specs.model import short_name
+from robustvit.specs.run_files import CONFIG, METRICS
+from robustvit.specs.threat import ThreatModel
+
+_SWITCHES = {
+    "ard_prm": "ARD and PRM",
+    "clip": "gradient clipping",
+    "unfreeze": "gradual unfreezing",
+    "ema": "EMA {decay:g}",
+    "awp": "AWP {gamma:g}",
+    "eps_warmup": "eps warm-up",
+    "label_smoothing": "label smoothing {amount:g}",
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A training. Its `path` is relative to the surveyed folder, from where its `command` is run.
+
+    Attributes:
+        model: timm's name for it.
+        job: The hash in its folder's name, if `reproduce` or `sweep` made it.
+        unfinished: How far it got, if that is short of its plan.
+    """
+
+    path: Path
+    name: str
+    scale: str | None
+    data: str
+    threat: str
+    recipe: str
+    reit: dict[str, Any] | None
+    curves: Curves
+    model: str
+    job: str | None
+    unfinished: str | None
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["robustvit", "fit", f"--config={self.path / CONFIG}"])
+
+
+def read_run(folder: Path, path: Path) -> Run:
+    place = folder / path
+    config, curves = read_yaml(place / CONFIG), read_curves(place)
+    accuracies = (value for name in curves if re.fullmatch("val/.*_accuracy", name) for _, value in curves[name])
+    if not all(0 <= value <= 1 for value in accuracies):
+        raise InputError(f"{place / METRICS} is damaged: it has an accuracy outside 0 to 1")
+    data, job = config["data"], _job_hash(place.resolve().name, config)
+    generated = DataSpec(data["name"], data["root"], stand_ins=data["stand_ins"]).is_generated
+    return Run(
+        path,
+        # A hash tells a reader nothing.
+        name=_method(config) if job else path.as_posix() if path.name else folder.resolve().name,
+        scale=scale_of(place),
+        data=data_title(data["name"], data["root"], generated),
+        threat=str(validation_threat(config)),
+        recipe=_recipe(config),
+        reit=config["reit"] and dict(config["reit"]),
+        curves=curves,
+        model=config["model"]["name"],
+        job=job,
+        unfinished=_shortfall(config["trainer"], curves),
+    )
+
+
+def scale_of(place: Path) -> str | None:
+    """`reproduce` keeps its jobs in SCALE/runs."""
+    homes = (parent.parent.name for parent in place.resolve().parents if parent.name == "runs")
+    return next((name for name in homes if name in get_args(ScaleName)), None)
+
+
+def data_title(name: str, root: str | None, generated: bool) -> str:
+    name = known_set(name).name
+    return f"generated stand-ins for {name}" if generated else f"folder {root}" if name == "folder" else name
+
+
+def validation_threat(config: dict[str, Any]) -> ThreatModel:
+    """That of the robust figures in a run's metrics, from its resolved config."""
+    return ThreatModel(config["objective"]["norm"], config["objective"]["eps"], config["data"]["size"])
+
+
+def _job_hash(name: str, config: dict[str, Any]) -> str | None:
+    words = config["data"]["name"], short_name(config["model"]["name"]), config["objective"]["class_path"]
+    # Digits alone after "trial" are more likely a date.
+    found = re.fullmatch(
+        rf"(?:{re.escape('-'.join(words))}(?:-reit)?(?:-ard_prm)?|trial(?!-\d+$))-([0-9a-f]{{10}})", name
+    )
+    return found[1] if found else None
+
+
+def _method(config: dict[str, Any]) -> str:
+    objective, reit = config["objective"], config["reit"]
+    words = [short_name(config["model"]["name"]), objective["class_path"]]
+    words += [f"{objective['steps']}-step"] if "steps" in objective else []
+    words += ["sign"] if objective.get("step") == "sign" else []
+    words += [f"ReiT s={reit['intensity']:g}"] if reit else []
+    return " ".join(words)
+
+
+def _recipe(config: dict[str, Any]) -> str:
+    model, data, optimizer = config["model"], config["data"], config["optimizer"]
+    parts = [
+        _method(config),
+        "beta" in config["objective"] and f"beta {config['objective']['beta']}",
+        model["pretrained"] and "pretrained",
+        model["conv_stem"] and "convolutional stem",
+        data["train_images"] and f"at most {data['train_images']:,} training images",
+        data["extra"] and "extra images",
+        *(title.format(**config[key]) for key, title in _SWITCHES.items() if config[key] is not None),
+        f"{optimizer['name']} at {optimizer['lr']:g}",
+        f"{config['schedule']['name']} rate",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _shortfall(trainer: dict[str, Any], curves: Curves) -> str | None:
+    if not curves:
+        return "it has logged no step"
+    epoch, steps = curves["step"][-1][0], int(curves["step"][-1][1]) + 1
+    most_epochs, most_steps = (
+        inf if trainer[key] in (-1, None) else trainer[key] for key in ("max_epochs", "max_steps")
+    )
+    if trainer["limit_val_batches"] == 0:
+        # Only every so many steps are logged, so the end need not be.
+        finished = min(most_steps, most_epochs * steps / epoch) - steps < trainer["log_every_n_steps"]
+    else:
+        # The final weights are always validated.
+        validated = epoch in dict(curves.get("val/clean_accuracy", []))
+        finished = validated and (epoch >= most_epochs or steps >= most_steps)
+    reached = f"step {steps:,} of {most_steps:,}" if most_steps < inf else f"epoch {epoch} of {most_epochs}"
+    return None if finished else f"its metrics end in {reached}"
