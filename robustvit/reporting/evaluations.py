@@ -57,6 +57,8 @@ def read_evaluation(folder: Path, path: Path, checkpoints: Checkpoints) -> Evalu
     if weights:
         name = run.name if run else str(weights.file.parent)
         variant = f" {weights.file.name}" * (weights.file.name != BEST) + ", former weights" * replaced
+    if crop := source.get("crop"):
+        variant += f", crop {crop['fraction']:g} {crop['interpolation']}"
     variant += "".join(f", {key}={value}" for key, value in _changes(report, trained or _USUAL_REIT).items())
 
     flags: dict[str, Any] = {"checkpoint": weights.file} if weights else {"model.name": source["model"]}

@@ -27,6 +27,20 @@ def told_apart(named: Iterable[tuple[str, str]], noun: str = "") -> list[str]:
     return [f"{name} ({noun}{digest[:width]})" if len(meanings[name]) > 1 else name for name, digest in pairs]
 
 
+def image_hashes(evaluations: list[Evaluation]) -> list[str]:
+    """For each, a hash of its test images.
+
+    Reports of 0.1.0 hold only the hash that later ones call `sample_sha256`, which covers few of the pixels. It serves
+    for all, except where their full hashes show that it stands for several sets.
+    """
+    sources = [each.report.source for each in evaluations]
+    full = defaultdict(set)
+    for source in sources:
+        full[source.get("sample_sha256")].add(source["images_sha256"])
+    pairs = ((source.get("sample_sha256"), source["images_sha256"]) for source in sources)
+    return [sample if sample and len(full[sample]) == 1 else images for sample, images in pairs]
+
+
 def source_paths(table_file: Path, sources: Iterable[str]) -> list[Path]:
     """A cell's sources, relative to the surveyed folder as `table_file` is."""
     return [Path(os.path.normpath(table_file.parent / source)) for source in sources]
@@ -66,19 +80,9 @@ def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str]]:
 
 def name_evaluations(evaluations: list[Evaluation], runs: dict[Path, Run]) -> dict[Path, Evaluation]:
     """After their runs, and apart wherever their weights, own images or suites differ."""
-    # A folder of the user's is known by its images alone: it can move, and its path can get other images.
-    titles: dict[str, str] = {}
-    images = [each.report.source["images_sha256"] * (each.data.startswith("folder ")) for each in evaluations]
-    data = told_apart(
-        (
-            (titles.setdefault(digest, each.data) if digest else each.data, digest)
-            for each, digest in zip(evaluations, images, strict=True)
-        ),
-        "images ",
-    )
     suites = told_apart((each.protocol.title, each.protocol.fingerprint) for each in evaluations)
     rivals = defaultdict(list)
-    for each, title, suite in zip(evaluations, data, suites, strict=True):
+    for each, title, suite in zip(evaluations, _data_titles(evaluations), suites, strict=True):
         name = runs[each.weights.run.path].name + each.variant if each.weights and each.weights.run else each.name
         run, protocol = each.run and runs[each.run.path], replace(each.protocol, title=suite)
         rivals[each.data, each.scale].append(replace(each, name=name, run=run, data=title, protocol=protocol))
@@ -88,3 +92,13 @@ def name_evaluations(evaluations: list[Evaluation], runs: dict[Path, Run]) -> di
         names = told_apart(((each.name, each.report.source["weights_sha256"]) for each in group), "weights ")
         named |= {each.path: replace(each, name=name) for each, name in zip(group, names, strict=True)}
     return {each.path: named[each.path] for each in evaluations}
+
+
+def _data_titles(evaluations: list[Evaluation]) -> list[str]:
+    """A folder of the user's is known by its images alone: it can move, and its path can get other images."""
+    first: dict[str, str] = {}
+    titles = [
+        (first.setdefault(images, each.data), images) if each.data.startswith("folder ") else (each.data, "")
+        for each, images in zip(evaluations, image_hashes(evaluations), strict=True)
+    ]
+    return told_apart(titles, "images ")

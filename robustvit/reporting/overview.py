@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from robustvit.reporting.charts import MOST_SERIES
 from robustvit.reporting.evaluations import CLEAN, EVERY_DRAW, ROBUST, Evaluation
-from robustvit.reporting.names import told_apart
+from robustvit.reporting.names import image_hashes, told_apart
 from robustvit.reporting.runs import Run
 from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
 from robustvit.results.pictures import eps_axis
@@ -45,7 +45,7 @@ def _by_images(group: list[Evaluation]) -> dict[str, list[Evaluation]]:
     for each in sorted(group, key=lambda each: -each.report.samples):
         seeds[each.report.samples, each.report.seed].append(each)
     for (count, _), rivals in seeds.items():
-        titles = told_apart(((f"{count:,} images", each.report.source["images_sha256"]) for each in rivals), "set ")
+        titles = told_apart(((f"{count:,} images", images) for images in image_hashes(rivals)), "set ")
         for each, title in zip(rivals, titles, strict=True):
             samples[title].append(each)
     return samples

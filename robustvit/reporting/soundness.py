@@ -20,6 +20,7 @@ class _Source(BaseModel):
     checkpoint_sha256: str | None
     weights_sha256: str
     images_sha256: str
+    sample_sha256: str | None = None
     reit: dict[str, Any] | Literal["off"] | None
     data: str
     root: str | None

@@ -6,6 +6,8 @@ from functools import cache
 
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 
+from robustvit.specs.names import as_text
+
 _USUAL_FONT = "sans-serif"
 
 
@@ -29,7 +31,7 @@ def fonts_for(text: str) -> list[str]:
 
 
 def _composed(text: str) -> str:
-    return re.sub(r"\s", " ", unicodedata.normalize("NFC", valid_text(text)))
+    return re.sub(r"\s", " ", valid_text(as_text(text)))
 
 
 @cache

@@ -89,6 +89,13 @@ def test_two_sets_of_weights_for_one_timm_model_never_share_a_row(tmp_path):
     assert list(robust(tmp_path)[0].values()) == [{"adaptive": 10}, {"quick": 60}]
 
 
+def test_two_crops_of_a_published_model_never_share_a_row(tmp_path):
+    for suite, crop in {"adaptive": {"fraction": 0.95, "interpolation": "bicubic"}, "quick": None}.items():
+        source = {"model": "resnet18", "checkpoint": None, "crop": crop}
+        stored.evaluation(tmp_path / suite, None, "w", 0.5, suite=suite, source=source)
+    assert robust(tmp_path) == [{"resnet18, crop 0.95 bicubic": {"adaptive": 50}, "resnet18": {"quick": 50}}]
+
+
 def test_only_a_job_s_folder_gives_way_to_a_name_and_that_is_its_row_s(tmp_path):
     jobs = ["digits-vit_tiny-pgd-aaaa111111", "digits-vit_tiny-pgd-bbbb111111", "trial-cccc111111"]
     for name in ("baseline-2026122620", *jobs, "trial-2026122620"):
@@ -113,6 +120,18 @@ def test_other_test_images_get_another_row_and_another_curve(tmp_path):
 
     stored.evaluation(run / "b", *weights, 0.65, suite="adaptive", source={"images_sha256": "other"})
     assert list(robust(tmp_path)[0].values()) == [{"quick": 50}, {"adaptive": 65}]
+
+
+def test_reports_with_and_without_a_hash_of_every_pixel_share_a_row_while_they_can(tmp_path):
+    def later(suite, pixels):
+        source = {"sample_sha256": stored.digest("360 digits"), "images_sha256": pixels}
+        stored.evaluation(tmp_path / suite, "m/best.ckpt", "w", 0.4, suite=suite, source=source)
+
+    stored.evaluation(tmp_path / "quick", "m/best.ckpt", "w", 0.5)
+    later("adaptive", "1")
+    assert robust(tmp_path) == [{"m": {"adaptive": 40, "quick": 50}}]
+    later("reit", "2")
+    assert list(robust(tmp_path)[0].values()) == [{"adaptive": 40}, {"quick": 50}, {"reit": 40}]
 
 
 def test_a_table_holds_one_data_set_wherever_it_lies_and_however_it_is_spelt(tmp_path):

@@ -28,7 +28,7 @@ def test_any_class_name_is_drawn_without_a_warning_and_stays_distinct(tmp_path, 
     images = np.zeros((len(names), 2, 2, 3))
     save_examples(tmp_path, Examples(images, images, names, names, np.empty(0), np.empty(0)), "Suite 快\udce9")
     titles = [title for title, *_ in drawn[: len(names)]]
-    assert titles[:4] == ["caf\N{REPLACEMENT CHARACTER}", "café $", "\U0001d49c", r"\U0003fffd\x01"]
+    assert titles[:4] == ["café", "café $", "\U0001d49c", r"\U0003fffd\x01"]
     assert titles[4:] in (["猫", "狗"], [r"\u732b", r"\u72d7"])
     assert np.load(tmp_path / "examples.npz")["labels"].tolist() == names.tolist()
     assert not caplog.records
