@@ -1,5 +1,6 @@
 """What a competent user writes today: timm, torchattacks and torchvision's DataLoader. It shares no code with `fit`."""
 
+import multiprocessing
 from collections.abc import Callable, Iterable
 from itertools import chain, repeat
 
@@ -38,13 +39,15 @@ class _Pictures(Dataset):
 def torchvision_loader(images: ImageSet, batch_size: int, size: int, training: bool, workers: int) -> DataLoader:
     augment = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()] if training else []
     transform = transforms.Compose([*augment, transforms.Resize(size), transforms.ToTensor()])
+    # A fork of this process could inherit a lock that one of its threads holds. The server has only imported torch.
+    workers_home = multiprocessing.get_context("forkserver")
+    workers_home.set_forkserver_preload([__name__])
     return DataLoader(
         _Pictures(images, transform),
         batch_size,
         shuffle=training,
         num_workers=workers,
-        # A spawned process would otherwise spawn its workers too, which a user's script on Linux does not.
-        multiprocessing_context="fork",
+        multiprocessing_context=workers_home,
         persistent_workers=True,
         pin_memory=torch.cuda.is_available(),
     )

@@ -1,13 +1,17 @@
 """The benchmarks' bookkeeping. How fast anything is belongs to the benchmarks themselves."""
 
 import json
+import os
 from functools import partial
 
+import numpy as np
 import pytest
 
+from robustvit.bench.baseline import torchvision_loader
 from robustvit.bench.turns import Plan, race
 from robustvit.bench.workload import Workload
 from robustvit.commands import main
+from robustvit.data.images import ArrayImages
 from robustvit.specs.errors import InputError
 from tests.bench.scripted import scripted_race
 
@@ -34,6 +38,12 @@ def refuse(clock):
 def test_a_contestants_refusal_reaches_the_user():
     with pytest.raises(InputError, match="no such data"):
         race([{"a": refuse}], Plan(1, 1, 1))
+
+
+def test_the_baselines_workers_are_no_forks_of_a_process_with_threads(monkeypatch):
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("forked"))
+    images = ArrayImages.of(np.zeros((3, 32, 32, 3), np.uint8), [0, 1, 2])
+    assert [labels.tolist() for _, labels in torchvision_loader(images, 2, 8, False, 1)] == [[0, 1], [2]]
 
 
 SMALL = ["--batch_size=2", "--compile=false"]
