@@ -40,10 +40,11 @@ def run(
         device: cpu, cuda or cuda:N. Default: a GPU if there is one.
         cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model.
     """
-    paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [_digits_run(Path(cache, "digits"))]]
+    home = Path(cache).expanduser()
+    paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [_digits_run(home / "digits")]]
     shared: dict[str, Any] = {"data": data, "samples": samples, "eps": eps, "norm": norm, "seed": seed}
     shared |= {"batch_size": batch_size, "device": device}
-    return [_compare(path, shared, Path(cache)) for path in paths]
+    return [_compare(path, shared, home) for path in paths]
 
 
 def _digits_run(folder: Path) -> str:

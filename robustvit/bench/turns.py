@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, is_out_of_memory, require_range
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Timing:
 
 def race(heats: list[dict[str, Contestant]], plan: Plan, jobs: int = 1) -> list[dict[str, Timing]]:
     """Time each heat's contestants in turns. `jobs` heats warm up at once, but only one process is timed at a time."""
+    require_range("jobs", jobs, 1)
     results = []
     with tqdm(desc="bench", total=plan.rounds * sum(map(len, heats)), unit="turn") as progress:
         for first in range(0, len(heats), jobs):
@@ -125,6 +126,10 @@ def _compete(contestant: Contestant, plan: Plan, referee: Connection) -> None:
         contestant(Clock(plan, referee))
     except InputError as error:
         referee.send(error)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        referee.send(MemoryError())
     except (EOFError, ConnectionError):
         pass
 
@@ -134,7 +139,7 @@ def _receive(line: Connection) -> Any:
         message = line.recv()
     except EOFError:
         raise InputError("a benchmark's process died, perhaps for lack of memory: try a smaller --batch_size") from None
-    if isinstance(message, InputError):
+    if isinstance(message, Exception):
         raise message
     return message
 

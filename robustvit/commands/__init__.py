@@ -4,9 +4,10 @@ import argparse
 import logging
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 from robustvit import __version__
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, is_out_of_memory
 
 VERBS = {
     "demo": "train a small ViT on the bundled digits three ways, and attack each",
@@ -18,6 +19,12 @@ VERBS = {
     "export": "write a model as ONNX, as a torch.export program, or as a phone app",
     "predict": "classify image files",
     "bench": "measure speed against the usual tools",
+}
+_MEMORY_FLAGS = {
+    "fit": "--data.batch_size, --data.size or --model.image_size",
+    "evaluate": "--batch_size or --attack_resolution",
+    "export": "--samples",
+    "bench": "--batch_size",
 }
 
 
@@ -38,10 +45,18 @@ def main(argv: list[str] | None = None) -> None:
     try:
         import_module(f"robustvit.commands.{verb}").run(words[1:])
     except (InputError, OSError) as error:
-        print(f"robustvit {verb}: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        sys.exit(2)
+        _refuse(verb, str(error))
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _refuse(verb, f"out of memory: lower {_MEMORY_FLAGS[verb]}" if verb in _MEMORY_FLAGS else "out of memory")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _refuse(verb: str, message: str) -> NoReturn:
+    print(f"robustvit {verb}: {' '.join(message.splitlines())}", file=sys.stderr)
+    sys.exit(2)
 
 
 def _show_messages() -> None:

@@ -1,11 +1,14 @@
 """The argument parser that every verb uses."""
 
+import re
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser
 from jsonargparse.typing import register_type
 
+from robustvit.config.hints import in_words
 from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
 
@@ -20,17 +23,34 @@ class Parser(ArgumentParser):
         super().__init__(*args, **{"allow_abbrev": False, **kwargs})
 
     def parse_args(self, args: Any = None, *more: Any, **kwargs: Any) -> Any:
-        return super().parse_args([_python_none_as_null(word) for word in args or []], *more, **kwargs)
+        words = [_respelt(word) for word in args or []]
+        try:
+            return super().parse_args(words, *more, **kwargs)
+        except InputError as error:
+            # jsonargparse explains a value of the wrong type by listing all that it tried.
+            blamed = re.search(r'Parser key "([\w.]+)"', str(error))
+            if not blamed or not (given := _values_of(f"--{blamed[1]}", words)):
+                raise
+            wanted = in_words(self.hints().get(blamed[1], dict))
+            raise InputError(f"--{blamed[1]} must be {wanted}, not {' or '.join(map(repr, given))}") from error
+
+    def hints(self) -> dict[str, Any]:
+        """The type of each argument that has one."""
+        return {action.dest: action._typehint for action in self._actions if hasattr(action, "_typehint")}
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(" ".join(message.split())) from ex
 
 
-def _python_none_as_null(word: str) -> str:
-    # A W&B agent writes Python's None.
-    if word == "None" or (word.startswith("--") and word.endswith("=None")):
-        return word.removesuffix("None") + "null"
-    return word
+def _respelt(word: str) -> str:
+    """A W&B agent writes Python's None. To YAML, the home folder is a null."""
+    value = word.partition("=")[2] if word.startswith("--") else word
+    return word.removesuffix(value) + {"None": "null", "~": "~/"}.get(value, value)
+
+
+def _values_of(flag: str, words: list[str]) -> list[str]:
+    parts = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    return [value for name, value in pairwise(parts) if name == flag]
 
 
 def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str, special: Special | None = None) -> Any:

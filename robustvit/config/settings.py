@@ -1,22 +1,27 @@
 """Merging config files and flags, and turning each section into a typed object."""
 
 import difflib
-import inspect
 import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from types import NoneType
 from typing import Any, TypeVar
 
 from robustvit.config.bundle import find_file
 from robustvit.config.files import parse_yaml, read_with_includes
+from robustvit.config.hints import alternatives, in_words
 from robustvit.config.parser import Parser
+from robustvit.config.scalars import BLANK, VerbatimLoader, plain
 from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
 
 T = TypeVar("T")
 COMMAND_LINE = "the command line"
 CLASS_KEY = "class_path"
+_THREAT_KEYS = ("norm", "eps")
+# Lengths, which mean nothing under another norm.
+_LENGTH_KEYS = ("eps", "step_size")
 _RATIO = re.compile(r"\s*[\d.]+\s*/\s*[\d.]+\s*")
 
 
@@ -24,13 +29,15 @@ class Settings:
     """Values by section and key, and the file that each came from.
 
     Later values win key by key. null drops a section. Naming a section's class drops its earlier arguments, which
-    belonged to another class.
+    belonged to another class, but not the threat. `blank` holds the top-level keys that were left with nothing after
+    their colon, which changes nothing.
     """
 
     def __init__(self, files: Iterable[Path | str] = (), flags: Iterable[tuple[str, Any]] = ()) -> None:
         self.values: dict[str, Any] = {}
+        self.blank: set[str] = set()
         self._origins: dict[str, str] = {}
-        for path, content in read_with_includes([find_file(file) for file in files]):
+        for path, content in read_with_includes([find_file(file) for file in files], VerbatimLoader):
             self._apply(content.items(), str(path))
         self._apply([(key, _flag_value(key, value)) for key, value in flags], COMMAND_LINE)
 
@@ -53,29 +60,38 @@ class Settings:
             given.pop(CLASS_KEY, None)
         parser = Parser()
         self.require_known(given, parser.add_class_arguments(kind, fail_untyped=False), section)
-        hints = {action.dest: getattr(action, "_typehint", Any) for action in parser._actions}
         typed = parser.get_defaults()
         for key, value in given.items():
+            hint, name = parser.hints().get(key, Any), f"{section}.{key}"
             try:
-                typed[key] = parser.parse_object({key: _spelled_out(value, hints[key])}, _skip_required=True)[key]
+                typed[key] = _typed(parser, key, value, hint)
             except InputError as error:
-                name = f"{section}.{key}"
-                raise InputError(f"{self.origin(name)}: {name} must be {_words(hints[key])}, not {value!r}") from error
+                found = "left empty" if value is None else repr(plain(value))
+                raise InputError(f"{self.origin(name)}: {name} must be {in_words(hint)}, not {found}") from error
         try:
             parser.validate(typed)
-            plain = json.loads(parser.dump(typed, format="json", skip_unset=False))
+            resolved = json.loads(parser.dump(typed, format="json", skip_unset=False))
             arguments = parser.instantiate(typed)
-            return kind(**{key: arguments[key] for key in vars(arguments)}), plain
+            return kind(**{key: arguments[key] for key in vars(arguments)}), resolved
         except (InputError, TypeError) as error:
             blamed = [key for key in given if re.search(rf"\b{re.escape(key)}\b", str(error))] or given
             raise InputError(f"{self.origin(*(f'{section}.{key}' for key in blamed))}: {error}") from error
 
     def _apply(self, entries: Iterable[tuple[Any, Any]], origin: str) -> None:
         leaves = [leaf for key, value in entries for leaf in _leaves(str(key).split("."), value)]
+        norm = next((value for path, value in leaves if path == ["objective", "norm"]), None)
+        if norm is not None and norm != self._section("objective").get("norm", "linf"):
+            for key in _LENGTH_KEYS:
+                self._section("objective").pop(key, None)
         # Within one file or command line the class comes first, wherever it was written.
         for path, value in sorted(leaves, key=lambda leaf: leaf[0][1:] != [CLASS_KEY]):
+            self._origins[path[0]] = self._origins[".".join(path[:2])] = origin
+            if value is BLANK:
+                self.blank.add(path[0])
+                continue
+            self.blank.discard(path[0])
             if path[1:] == [CLASS_KEY]:
-                self.values[path[0]] = {}
+                self.values[path[0]] = {key: old for key, old in self._section(path[0]).items() if key in _THREAT_KEYS}
             branch = self.values
             for name in path[:-1]:
                 if not isinstance(branch.get(name), dict):
@@ -84,7 +100,10 @@ class Settings:
             switches_on_again = value == {} and len(path) == 1 and isinstance(branch.get(path[0]), dict)
             if not switches_on_again:
                 branch[path[-1]] = value
-            self._origins[path[0]] = self._origins[".".join(path[:2])] = origin
+
+    def _section(self, name: str) -> dict[str, Any]:
+        section = self.values.get(name)
+        return section if isinstance(section, dict) else {}
 
 
 def _leaves(path: list[str], value: Any) -> list[tuple[list[str], Any]]:
@@ -95,7 +114,10 @@ def _leaves(path: list[str], value: Any) -> list[tuple[list[str], Any]]:
         return [leaf for key, inner in value.items() for leaf in _leaves(path + str(key).split("."), inner)]
     if path == ["objective"] and isinstance(value, str):
         return [(["objective", CLASS_KEY], value)]
-    return [(path, {} if len(path) == 1 and value is True else value)]
+    if len(path) == 1:
+        return [(path, {} if value is True else value if value is BLANK else plain(value))]
+    # Only a section's own keys have a type that can want a number's text.
+    return [(path, value if len(path) == 2 and isinstance(value, int | float) else plain(value))]
 
 
 def _flag_value(key: str, value: Any) -> Any:
@@ -105,7 +127,16 @@ def _flag_value(key: str, value: Any) -> Any:
     if value in ("None", "null"):
         return None
     is_typed = key.replace(".init_args", "").count(".") == 1 and not key.endswith(".arguments")
-    return value if is_typed else parse_yaml(value, f"--{key}")
+    return value if is_typed else parse_yaml(value, f"--{key}", VerbatimLoader) if value else BLANK
+
+
+def _typed(parser: Parser, key: str, value: Any, hint: Any) -> Any:
+    kinds = set(alternatives(hint))
+    if value is None and not kinds & {NoneType, Any}:
+        raise InputError("the parser would let null pass for any type")
+    if kinds <= {str, NoneType} and isinstance(value, str | int | float) and not isinstance(value, bool):
+        return str(value)
+    return parser.parse_object({key: _spelled_out(value, hint)}, _skip_required=True)[key]
 
 
 def _spelled_out(value: Any, hint: Any) -> Any:
@@ -114,11 +145,6 @@ def _spelled_out(value: Any, hint: Any) -> Any:
     if isinstance(value, str) and "float" in str(hint) and _RATIO.fullmatch(value):
         return float(Fraction(value))
     return value if isinstance(value, bool | dict | None) else str(value)
-
-
-def _words(hint: Any) -> str:
-    text = hint.__name__ if inspect.isclass(hint) else re.sub(r"typing\.|Literal|'", "", str(hint))
-    return text.replace("None", "null").replace(" | ", " or ")
 
 
 def split_flags(words: list[str]) -> list[tuple[str, str]]:

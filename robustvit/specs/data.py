@@ -45,6 +45,9 @@ class DataSpec:
     def __post_init__(self) -> None:
         if self.backend not in ("auto", "dali", "torch"):
             raise InputError(f"data.backend must be auto, dali or torch, not {self.backend!r}")
+        # As from a shell variable that is not set. It would stand for the working directory.
+        if "" in (self.root, self.extra):
+            raise InputError(f"data.{'root' if self.root == '' else 'extra'} is empty: give a path, or leave it out")
         require_range("data.batch_size", self.batch_size, 1)
         require_range("data.size", self.size, 1, 4096)
         require_range("data.workers", self.workers, 1, 1024)

@@ -1,6 +1,7 @@
 """The error for bad input, and the checks that raise it."""
 
 import math
+import re
 
 from pydantic import ValidationError
 
@@ -20,9 +21,19 @@ def require_format(origin: object, found: object, readable: int) -> None:
 
 def require_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
     """Refuse a setting outside [low, high]. None, which stands for a default, passes."""
-    if value is not None and not (math.isfinite(value) and low <= value <= high):
-        allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-        raise InputError(f"{name} must be {allowed}, not {value:g}")
+    if value is not None and not (low <= value <= high and abs(value) != math.inf):
+        allowed = f"at least {_shown(low)}" if high == math.inf else f"between {_shown(low)} and {_shown(high)}"
+        raise InputError(f"{name} must be {allowed}, not {_shown(value)}")
+
+
+def _shown(number: float) -> str:
+    return str(number) if isinstance(number, int) else f"{number:g}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for this only on a GPU, so its allocators are known by their words."""
+    words = "out of memory|can't allocate memory|not enough memory|bad_alloc"
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(re.search(words, str(error))))
 
 
 def first_line(error: BaseException) -> str:

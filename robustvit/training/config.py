@@ -79,7 +79,11 @@ class FitConfig:
 
 def read_config(settings: Settings) -> FitConfig:
     values = settings.values
-    settings.require_known(values, ["format", "seed_everything", "objective", *SECTIONS, *SWITCHES])
+    settings.require_known([*values, *settings.blank], ["format", "seed_everything", "objective", *SECTIONS, *SWITCHES])
+    # A section whose keys are all commented out says nothing. An empty switch could mean on or off.
+    if name := min(settings.blank - {"objective", *SECTIONS}, default=""):
+        cure = "write true to switch it on, or false" if name in SWITCHES else "give it a value"
+        raise InputError(f"{settings.origin(name)}: {name} is left empty: {cure}")
     if "format" in values:
         require_format(settings.origin("format"), values["format"], FORMAT)
     seed = values.get("seed_everything", 0)

@@ -1,7 +1,8 @@
 """The sections of a config that steer the training loop."""
 
+import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
@@ -94,6 +95,7 @@ class TrainerConfig:
         if self.max_epochs != -1 or self.max_steps == -1:
             require_range("trainer.max_epochs", self.max_epochs, 1)
         require_range("trainer.limit_train_batches", self.limit_train_batches, 1e-9)
+        require_range("trainer.limit_val_batches", self.limit_val_batches, 0)
 
 
 @dataclass(frozen=True)
@@ -115,12 +117,12 @@ class WandbConfig:
 
     Args:
         mode: Default: WANDB_MODE if it is set, online under a sweep's agent, and otherwise offline.
-        project: The project's name.
+        project: The project's name. WANDB_PROJECT replaces the default.
         entity: The team or user.
         group: A name that groups runs.
     """
 
     mode: Literal["offline", "online", "disabled"] | None = None
-    project: str = "robustvit"
+    project: str = field(default_factory=lambda: os.environ.get("WANDB_PROJECT") or "robustvit")
     entity: str | None = None
     group: str | None = None

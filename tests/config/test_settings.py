@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -69,7 +71,72 @@ def test_spellings_of_one_objective_agree(write, spelling):
 
 def test_naming_an_objective_drops_the_last_ones_arguments():
     objective = resolved("experiments/cifar10_vits_pgd.yaml", flags="--objective=smart+")["objective"]
-    assert (objective["steps"], objective["eps"]) == (3, 2 / 255)
+    assert objective["steps"] == 3
+
+
+@pytest.mark.parametrize("name", ["trades", "smart_plus", "nat"])
+def test_naming_an_objective_keeps_the_threat(write, name):
+    photos = resolved("experiments/imagenet_deitt_reit.yaml", flags=f"--objective={name}")["objective"]
+    assert (photos["class_path"], photos["eps"]) == (name, 4 / 255)
+    files = write("a.yaml", "objective: {norm: l2, eps: 0.5}"), write("b.yaml", f"objective: {name}")
+    assert resolved(*files)["objective"].items() >= {"norm": "l2", "eps": 0.5}.items()
+
+
+def test_a_length_is_not_carried_over_to_another_norm(write):
+    with pytest.raises(InputError, match="l2 has no default eps"):
+        resolved("experiments/imagenet_deitt_reit.yaml", flags="--objective.norm=l2")
+    file = write("a.yaml", "objective: {norm: l2, eps: 0.5, step_size: 0.1}")
+    objectives = [resolved(file, flags=f"--objective.norm={norm}")["objective"] for norm in ("linf", "l2")]
+    assert [(each["eps"], each["step_size"]) for each in objectives] == [(8 / 255, None), (0.5, 0.1)]
+
+
+@pytest.mark.parametrize(
+    "name", ["trainer.max_epochs", "data.split_seed", "data.augment", "model.name", "optimizer.lr", "objective.steps"]
+)
+def test_a_key_that_is_left_empty_is_refused(write, name):
+    with pytest.raises(InputError, match=rf"a\.yaml: {name} must be .* left empty"):
+        resolved(write("a.yaml", name.replace(".", ":\n  ") + ":\n"))
+
+
+def test_a_key_that_takes_null_may_be_left_empty(write):
+    assert resolved(write("a.yaml", "include:\ndata:\n  root:\ntrainer.max_time:\nobjective:\n  eps:")) == resolved()
+
+
+def test_a_section_whose_keys_are_commented_out_changes_nothing(write):
+    file = write("a.yaml", "include: experiments/imagenet_deitt_reit.yaml\ntrainer:\n  # max_epochs: 1\nobjective:")
+    assert resolved(file) == resolved("experiments/imagenet_deitt_reit.yaml")
+
+
+@pytest.mark.parametrize("flag", ["--trainer.max_epochs=None", "--data.augment=null", "--reit=", "--data.root="])
+def test_a_flag_with_no_value_is_refused(flag):
+    with pytest.raises(InputError, match=rf"{flag[2:].partition('=')[0]} .*empty"):
+        resolved(flags=flag)
+
+
+@pytest.mark.parametrize("text", ["2024_01", "2024-13-45", "2024-01-05", "010", "1.10", "1e3", "0x1F", "1:00:00:00"])
+def test_a_key_that_wants_text_gets_it_as_written(write, tmp_path, text):
+    config = resolved(write("a.yaml", f"data:\n  root: {text}\nwandb:\n  group: {text}\ntrainer.max_time: {text}"))
+    assert (config["wandb"]["group"], config["trainer"]["max_time"]) == (text, text)
+    assert config["data"]["root"] == str(tmp_path / text)
+    assert resolved(write("config.yaml", yaml.safe_dump(config))) == config
+
+
+def test_the_home_folder_is_no_null():
+    assert resolved(flags="--data.root=~")["data"]["root"] == str(Path.home())
+
+
+def test_numbers_are_decimal_and_reach_timm_as_plain_ones(write):
+    text = "seed_everything: 010\ndata: {split_seed: 09, batch_size: 1_000, augment: no}\noptimizer: {lr: .5e1}\n"
+    file = write("a.yaml", text + "model.arguments: {depth: 012, drop_rate: 0.10, depths: [02, 1_0]}")
+    config = read_config(Settings([file]))
+    assert (config.seed_everything, config.data.split_seed, config.data.batch_size) == (10, 9, 1000)
+    assert (config.data.augment, config.optimizer.lr) == (False, 5)
+    assert yaml.safe_load(yaml.safe_dump(config.model.arguments)) == {"depth": 12, "drop_rate": 0.1, "depths": [2, 10]}
+
+
+def test_wandbs_own_variable_names_the_project_unless_the_config_does(monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "theirs")
+    assert [resolved(flags=flags)["wandb"]["project"] for flags in ("", "--wandb.project=mine")] == ["theirs", "mine"]
 
 
 @pytest.mark.parametrize("word", ["null", "None", "false"])
@@ -103,12 +170,19 @@ def test_a_batch_limit_keeps_a_count_apart_from_a_share(text, expected):
         ("objective: pdg", "unknown objective 'pdg'"),
         ("objective: os.system", "not a subclass"),
         ("objective: {steps: 2.5}", "objective.steps must be int, not 2.5"),
-        ("optimizer: {name: lion}", "sgd, adam, adamw"),
+        ("optimizer: {name: lion}", "sgd, adam, adamw or muon, not 'lion'"),
         ("optimizer: {lr: .nan}", "optimizer.lr"),
         ("schedule: {milestones: [20, 30]}", "a fraction of the run"),
         ("model: resnet18", "model holds keys, such as model.name"),
         ("clip: 1.0", "such as clip.max_norm"),
         ("seed_everything: -1", "seed_everything"),
+        ("seed_everything:", "seed_everything is left empty"),
+        ("ema:\n  # decay: 0.9", "ema is left empty: write true"),
+        ("objective: {class_path: }", "unknown objective"),
+        ("trainr:", "did you mean trainer?"),
+        ("data: {split_seed: 4294967296}", "between 0 and 4294967295, not 4294967296"),
+        ("data: {size: " + "9" * 400 + "}", "data.size must be between"),
+        ("data: {size: !!int eight}", "cannot be read"),
         ("format: 2", "has format 2"),
         ("data: {batch_size: 1}\ndata: {size: 8}", "line 2: data appears twice"),
         ("data:\n\tsize: 8", "line 2"),

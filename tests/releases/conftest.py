@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def _default_project(monkeypatch):
+    monkeypatch.delenv("WANDB_PROJECT", raising=False)
+
+
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """Works in a copy of the release's folder, and gives the original."""
