@@ -86,11 +86,10 @@ def read_config(settings: Settings) -> FitConfig:
         raise InputError(f"{settings.origin(name)}: {name} is left empty: {cure}")
     if "format" in values:
         require_format(settings.origin("format"), values["format"], FORMAT)
-    seed = values.get("seed_everything", 0)
-    if type(seed) is not int or not 0 <= seed < 2**32:
-        raise InputError(
-            f"{settings.origin('seed_everything')}: seed_everything must be from 0 to 2^32 - 1, not {seed}"
-        )
+    written = str(values.get("seed_everything", 0))
+    if not written.isdecimal() or (seed := int(written)) >= 2**32:
+        origin = settings.origin("seed_everything")
+        raise InputError(f"{origin}: seed_everything must be a whole number from 0 to 2^32 - 1, not {written}")
 
     built: dict[str, Any] = {}
     resolved: dict[str, Any] = {"format": FORMAT, "seed_everything": seed}

@@ -134,6 +134,11 @@ def test_numbers_are_decimal_and_reach_timm_as_plain_ones(write):
     assert yaml.safe_load(yaml.safe_dump(config.model.arguments)) == {"depth": 12, "drop_rate": 0.1, "depths": [2, 10]}
 
 
+def test_a_number_may_stand_in_quotes(write):
+    config = resolved(write("a.yaml", "seed_everything: '12'\ndata: {batch_size: '8'}"))
+    assert (config["seed_everything"], config["data"]["batch_size"]) == (12, 8)
+
+
 def test_wandbs_own_variable_names_the_project_unless_the_config_does(monkeypatch):
     monkeypatch.setenv("WANDB_PROJECT", "theirs")
     assert [resolved(flags=flags)["wandb"]["project"] for flags in ("", "--wandb.project=mine")] == ["theirs", "mine"]
