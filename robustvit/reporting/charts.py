@@ -42,10 +42,12 @@ def choose_looks(figures: Iterable[Sequence[Chart]]) -> dict[str, Look]:
         for name in names:
             legends[name].append(names)
     looks: dict[str, Look] = {}
+    uses = Counter[Look]()
     for name, shared in legends.items():
         taken = Counter(looks[other] for names in shared for other in names if other in looks)
         colours = Counter(look.colour for look in taken.elements())
-        looks[name] = min(_LOOKS, key=lambda look: (taken[look], colours[look.colour]))
+        looks[name] = min(_LOOKS, key=lambda look: (taken[look], colours[look.colour], uses[look]))
+        uses[looks[name]] += 1
     return looks
 
 

@@ -17,6 +17,7 @@ from robustvit.specs.model import short_name
 from robustvit.specs.run_files import CONFIG, METRICS
 from robustvit.specs.threat import ThreatModel
 
+_HASH = "[0-9a-f]{10}"
 _SWITCHES = {
     "ard_prm": "ARD and PRM",
     "clip": "gradient clipping",
@@ -80,9 +81,10 @@ def read_run(folder: Path, path: Path) -> Run:
 
 
 def scale_of(place: Path) -> str | None:
-    """`reproduce` keeps its jobs in SCALE/runs."""
-    homes = (parent.parent.name for parent in place.resolve().parents if parent.name == "runs")
-    return next((name for name in homes if name in get_args(ScaleName)), None)
+    """`reproduce` keeps its jobs in SCALE/runs. So may anyone whose project is called paper, but with no hashes."""
+    scales = "|".join(get_args(ScaleName))
+    found = re.search(rf"/({scales})/runs/(?:[^/]+/)?[^/]+-{_HASH}(?:/|$)", place.resolve().as_posix())
+    return found[1] if found else None
 
 
 def data_title(name: str, root: str | None, generated: bool) -> str:
@@ -98,9 +100,7 @@ def validation_threat(config: dict[str, Any]) -> ThreatModel:
 def _job_hash(name: str, config: dict[str, Any]) -> str | None:
     words = config["data"]["name"], short_name(config["model"]["name"]), config["objective"]["class_path"]
     # Digits alone after "trial" are more likely a date.
-    found = re.fullmatch(
-        rf"(?:{re.escape('-'.join(words))}(?:-reit)?(?:-ard_prm)?|trial(?!-\d+$))-([0-9a-f]{{10}})", name
-    )
+    found = re.fullmatch(rf"(?:{re.escape('-'.join(words))}(?:-reit)?(?:-ard_prm)?|trial(?!-\d+$))-({_HASH})", name)
     return found[1] if found else None
 
 
@@ -144,4 +144,4 @@ def _shortfall(trainer: dict[str, Any], curves: Curves) -> str | None:
         validated = epoch in dict(curves.get("val/clean_accuracy", []))
         finished = validated and (epoch >= most_epochs or steps >= most_steps)
     reached = f"step {steps:,} of {most_steps:,}" if most_steps < inf else f"epoch {epoch} of {most_epochs}"
-    return None if finished else f"its metrics end in {reached}"
+    return None if finished else f"it was last seen in {reached}"

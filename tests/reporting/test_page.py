@@ -116,7 +116,7 @@ def test_the_command_of_a_changed_suite_runs_that_suite(folder, tmp_path, monkey
 
 def test_threat_models_and_scales_get_tables_of_their_own(folder, tmp_path):
     for scale in ("pocket", "smoke"):
-        shutil.copytree(folder / "plain", tmp_path / scale / "runs" / "plain")
+        shutil.copytree(folder / "plain", tmp_path / scale / "runs" / "digits-vit_tiny-nat-0123456789")
     evaluations = list(survey(tmp_path).evaluations.values())
     assert {table.title: len(table.rows) for table in accuracy_tables(evaluations)} == {
         f"digits, {scale} scale, L-inf {eps}/255 at 8 px": 1 for scale in ("pocket", "smoke") for eps in (1, 8)
@@ -124,7 +124,7 @@ def test_threat_models_and_scales_get_tables_of_their_own(folder, tmp_path):
     pocket, _ = eps_charts(evaluations)
     quick, weak = (read_report(folder / "plain" / name) for name in ("quick", "weak"))
     accuracies = {0: quick.clean_accuracy, 1: weak.robust_accuracy, 2: quick.curve["2/255"], 8: quick.robust_accuracy}
-    assert pocket.series == {"pocket/runs/plain": [(eps, 100 * accuracy) for eps, accuracy in accuracies.items()]}
+    assert pocket.series == {"vit_tiny nat": [(eps, 100 * accuracy) for eps, accuracy in accuracies.items()]}
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,13 @@ def test_only_a_job_s_folder_gives_way_to_a_name_and_that_is_its_row_s(tmp_path)
     assert robust(tmp_path) == [{"pgd+clip": {"quick": 77}}]
 
 
+def test_only_the_jobs_of_reproduce_have_a_scale(tmp_path):
+    places = {"paper/runs/mine": None, "paper/runs/digits-vit/quick-0123456789": "paper"}
+    for place in places:
+        stored.evaluation(tmp_path / place, "best.ckpt", "w", 0.5)
+    assert {path.as_posix(): each.scale for path, each in survey(tmp_path).evaluations.items()} == places
+
+
 def test_other_test_images_get_another_row_and_another_curve(tmp_path):
     run, weights = stored.run(tmp_path / "m", "w"), ("m/best.ckpt", "w")
     stored.evaluation(run / "a", *weights, 0.5, curve={"2/255": 0.8, "8/255": 0.5})
@@ -166,9 +173,9 @@ def test_each_shipped_suite_is_known_as_it_now_stands(tmp_path, name):
     ("epochs", "settings", "said"),
     [
         (0, {}, "it has logged no step"),
-        (1, {}, "its metrics end in epoch 1 of 2"),
-        (1, {"trainer__max_epochs": -1, "trainer__max_steps": 5}, "its metrics end in step 3 of 5"),
-        (1, {"trainer__limit_val_batches": 0}, "its metrics end in epoch 1 of 2"),
+        (1, {}, "it was last seen in epoch 1 of 2"),
+        (1, {"trainer__max_epochs": -1, "trainer__max_steps": 5}, "it was last seen in step 3 of 5"),
+        (1, {"trainer__limit_val_batches": 0}, "it was last seen in epoch 1 of 2"),
     ],
 )
 def test_a_killed_run_and_a_killed_evaluation_are_named(tmp_path, epochs, settings, said):
