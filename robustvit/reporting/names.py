@@ -69,13 +69,16 @@ def name_runs(runs: dict[Path, Run], evaluations: dict[Path, Evaluation], tables
 
 def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str]]:
     for file, table in tables.items():
+        names = defaultdict(set)
         for row in table.rows:
             # A sweep's table has no scale, and its labels are the values of settings.
             labels = zip(table.labels[1:], row.labels[1:], strict=True)
-            name = " ".join(label if table.scale else f"{key}={label}" for key, label in labels)
+            name = " ".join(label if table.scale else f"{key}={label}" for key, label in labels).strip()
             for cell in row.cells.values():
                 if len(cell.sources) == 1:
-                    yield source_paths(file, cell.sources)[0], name
+                    names[source_paths(file, cell.sources)[0]].add(name)
+        # Rows that share a source are named after what they read from it, such as a corruption.
+        yield from ((source, found.pop()) for source, found in names.items() if len(found) == 1)
 
 
 def name_evaluations(evaluations: list[Evaluation], runs: dict[Path, Run]) -> dict[Path, Evaluation]:

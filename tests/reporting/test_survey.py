@@ -101,7 +101,7 @@ def test_only_a_job_s_folder_gives_way_to_a_name_and_that_is_its_row_s(tmp_path)
     for name in ("baseline-2026122620", *jobs, "trial-2026122620"):
         stored.run(tmp_path / name, name)
     stored.evaluation(tmp_path / jobs[0] / "quick", f"{jobs[0]}/best.ckpt", jobs[0], 0.77)
-    write_table(tmp_path / "paper.table.json", {"pgd+clip": f"{jobs[0]}/quick"})
+    write_table(tmp_path / "paper.table.json", {"pgd+clip": f"{jobs[0]}/quick", "fog": jobs[1], "snow": jobs[1]})
     write_table(tmp_path / "sweep.table.json", {"0.1": jobs[2]}, None, ("data", "optimizer.lr"))
     assert [run.name for run in survey(tmp_path).runs.values()] == [
         *("baseline-2026122620", "pgd+clip", "vit_tiny pgd 10-step", "trial-2026122620", "optimizer.lr=0.1")
@@ -256,3 +256,14 @@ def test_a_table_that_cannot_be_drawn_is_left_out_by_name(tmp_path, damage):
     path = tmp_path / "t.table.json"
     path.write_text(table_json(replace(write_table(path, {"a": "m"}), **damage)))
     assert f"Left out: {path} is damaged" in write_page(tmp_path).read_text()
+
+
+def test_an_evaluation_with_no_attack_shows_its_errors(tmp_path):
+    unattacked = dict.fromkeys(["threat", "robust_interval", "every_draw_accuracy"])
+    sets = {"clean": {"samples": 360, "error": 0.1}, "fog/1": {"samples": 360, "error": 0.25}}
+    summary = {"corruptions": {"fog": 0.25}, "mce": 1.25}
+    stored.evaluation(tmp_path, "best.ckpt", "w", None, suite="corruptions", sets=sets, summary=summary, **unattacked)
+    (each,) = survey(tmp_path).evaluations.values()
+    figures = {name: figure.value for name, figure in each.figures.items()}
+    assert figures == {"Clean accuracy": 90, "Error: fog": 25, "mCE": 125}
+    assert "mCE" in write_page(tmp_path).read_text()
