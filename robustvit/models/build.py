@@ -1,6 +1,7 @@
 """From a user's choice of model to a spec, and from a spec to a network."""
 
 import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -118,11 +119,12 @@ def _drop_strides(backbone: nn.Module, spec: ModelSpec) -> None:
         convolution.stride = (1, 1)
 
 
-def timm_spec(name: str) -> ModelSpec:
-    """A timm model as published: its own size, and its own classes, as wnids where they are ImageNet's."""
+def timm_spec(name: str, class_names: Iterable[str] | None = None) -> ModelSpec:
+    """A timm model at its published size. Its classes are by default the published ones, with ImageNet's as wnids."""
     defaults = timm_defaults(name)
-    if not defaults.num_classes:
-        raise InputError(f"{name} is published without a classifier: train one with `robustvit fit`")
-    subset = infer_imagenet_subset(defaults.to_dict())
-    class_names = ImageNetInfo(subset).label_names() if subset else map(str, range(defaults.num_classes))
+    if class_names is None:
+        if not defaults.num_classes:
+            raise InputError(f"{name} is published without a classifier: train one with `robustvit fit`")
+        subset = infer_imagenet_subset(defaults.to_dict())
+        class_names = ImageNetInfo(subset).label_names() if subset else map(str, range(defaults.num_classes))
     return ModelConfig(name).spec(tuple(class_names), defaults.input_size[-1])

@@ -23,6 +23,10 @@ _HEADER_KEY = "robustvit"
 _WEIGHT_PREFIX = "classifier.backbone."
 
 
+class _ForeignFile(InputError):
+    """Not a checkpoint of ours, though it may hold weights."""
+
+
 @dataclass(frozen=True)
 class Header:
     """What a run was: its network, the threat it trained for, its data, a user's folder's split, and its config."""
@@ -69,10 +73,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except OSError as error:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror or first_line(error)}") from error
     except Exception as error:  # A damaged file can fail anywhere in pickle or zip.
-        raise InputError(f"{path} is damaged, or is no robustvit checkpoint") from error
+        raise _ForeignFile(f"{path} is damaged, or is no robustvit checkpoint") from error
     plain = stored.get(_HEADER_KEY) if isinstance(stored, dict) else None
     if not isinstance(plain, dict):
-        raise InputError(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
+        raise _ForeignFile(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
     require_format(path, plain.get("format"), FORMAT)
     try:
         return Checkpoint(
@@ -100,6 +104,14 @@ def find_checkpoint(file_or_run: Path | str) -> Path:
         if candidate.is_file():
             return candidate
     raise InputError(f"{path} holds no {BEST} or {LAST}" if path.is_dir() else f"there is no checkpoint at {path}")
+
+
+def own_checkpoint(file_or_run: Path) -> Checkpoint | None:
+    """The checkpoint there, or None for a file of another kind. Its content decides, and not its suffix."""
+    try:
+        return read_checkpoint(find_checkpoint(file_or_run))
+    except _ForeignFile:
+        return None
 
 
 def load(checkpoint: Path | str) -> Classifier:

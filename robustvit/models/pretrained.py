@@ -7,50 +7,91 @@ from typing import Any
 import timm
 from torch import Tensor
 
-from robustvit.models import checkpoint
 from robustvit.models.build import build, timm_defaults, timm_spec
+from robustvit.models.checkpoint import own_checkpoint
 from robustvit.models.classifier import Classifier
+from robustvit.models.weight_files import Weights, read_weights, some_keys
 from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.model import ModelSpec
 
 _PATCH_KERNEL = "patch_embed.proj.weight"
+# The weights that timm resamples, without a word, for another size of image, patch or window.
+_RESAMPLED = ("pos_embed", "position_bias_table", _PATCH_KERNEL)
 
 
 def timm_classifier(name: str, pretrained: bool | str = True) -> Classifier:
-    """A timm model with its own head and input size, in eval mode."""
-    classifier = build(timm_spec(name))
-    load_pretrained(classifier, pretrained)
+    """A timm model at its own input size, in eval mode. It has exactly the given weights, with their head."""
+    if isinstance(pretrained, bool):
+        classifier = build(timm_spec(name))
+        load_pretrained(classifier, pretrained)
+        return classifier.eval()
+
+    # A head of any size shows which keys to look for.
+    classifier = build(timm_spec(name, unnamed_classes(2)))
+    weights, class_names = _from_file(pretrained, classifier)
+    origin = f"the weights in {pretrained}"
+    classes = _head_size(weights, classifier, origin)
+    if class_names is None and classes != timm_defaults(name).num_classes:
+        class_names = unnamed_classes(classes)
+    classifier = build(timm_spec(name, class_names))
+    for key, own in classifier.backbone.state_dict().items():
+        if key.endswith(_RESAMPLED) and key in weights and weights[key].numel() != own.numel():
+            raise InputError(
+                f"{origin} are for another size than {name}: their {key} is {tuple(weights[key].shape)}, "
+                f"not {tuple(own.shape)}. Build their model in a function, and give that as --model.factory"
+            )
+    _load(classifier, weights, origin)
     return classifier.eval()
+
+
+def unnamed_classes(count: int) -> tuple[str, ...]:
+    """Stand-ins for the classes of a head whose file does not name them."""
+    return tuple(f"output {index}" for index in range(count))
 
 
 def load_pretrained(classifier: Classifier, source: bool | str) -> None:
     """Load every weight but a head for other classes, or refuse. True is the hub, and False loads nothing."""
     if source is False:
         return
-    spec = classifier.spec
     if source is True:
-        weights, class_names = _from_hub(spec.name), None
+        weights, class_names = _from_hub(classifier.spec.name), None
     else:
-        weights, class_names = _from_file(Path(source).expanduser())
+        weights, class_names = _from_file(source, classifier)
 
     fresh = classifier.backbone.state_dict()
     head = head_keys(classifier)
     same_shape = all(key in weights and weights[key].shape == fresh[key].shape for key in head)
-    if not same_shape or class_names not in (None, spec.class_names):
+    if not same_shape or class_names not in (None, classifier.spec.class_names):
         weights = weights | {key: fresh[key] for key in head}
+    _load(classifier, weights, "timm's weights" if source is True else f"the weights in {source}")
 
+
+def _load(classifier: Classifier, weights: Weights, origin: str) -> None:
+    fresh = classifier.backbone.state_dict()
     if _shapes(weights) != _shapes(fresh):
-        fitted = _fitted(weights, spec, "timm's weights" if source is True else f"the weights in {source}")
+        fitted = _fitted(weights, classifier.spec, origin)
         # All that can be missing now is a convolutional stem, which has no counterpart to load.
         weights = {key: fitted.get(key, value) for key, value in fresh.items()}
     classifier.backbone.load_state_dict(weights)
 
 
-def _shapes(weights: dict[str, Tensor]) -> dict[str, Any]:
+def _head_size(weights: Weights, classifier: Classifier, origin: str) -> int:
+    """Older files keep under `head` what timm now calls `head.fc`, and timm renames it as it loads them."""
+    names = [key for key in head_keys(classifier) if key.endswith("weight")]
+    for key in (*names, *(f"{name.partition('.')[0]}.weight" for name in names)):
+        if key in weights:
+            return len(weights[key])
+    raise InputError(
+        f"{origin} lack the head of {classifier.spec.name}, {some_keys(names)}. Their last keys: "
+        f"{some_keys(reversed(weights))}. Train a head with `robustvit fit`, or give your model as --model.factory"
+    )
+
+
+def _shapes(weights: Weights) -> dict[str, Any]:
     return {key: getattr(value, "shape", None) for key, value in weights.items()}
 
 
-def _fitted(weights: dict[str, Tensor], spec: ModelSpec, origin: str) -> dict[str, Tensor]:
+def _fitted(weights: Weights, spec: ModelSpec, origin: str) -> Weights:
     """The weights of timm's model at the spec's sizes. timm resizes the position tables."""
     # Told that the head fits, timm loads strictly.
     classes = len(spec.class_names)
@@ -61,7 +102,9 @@ def _fitted(weights: dict[str, Tensor], spec: ModelSpec, origin: str) -> dict[st
         ).state_dict()
     except (RuntimeError, AttributeError, KeyError, ValueError, AssertionError) as error:
         detail = " ".join(str(error).split())[:200]
-        raise InputError(f"{origin} do not fit {spec.name} with {spec.arguments}: {detail}") from error
+        raise InputError(
+            f"{origin} do not fit {spec.name} with {spec.arguments}. Their keys: {some_keys(weights)}. {detail}"
+        ) from error
     if _PATCH_KERNEL in weights and weights[_PATCH_KERNEL].shape[-1] % fitted[_PATCH_KERNEL].shape[-1] == 0:
         fitted[_PATCH_KERNEL] = shrink_kernel(weights[_PATCH_KERNEL], fitted[_PATCH_KERNEL].shape[-1])
     return fitted
@@ -78,7 +121,7 @@ def head_keys(classifier: Classifier) -> list[str]:
     return [key for key in classifier.backbone.state_dict() if key.rpartition(".")[0] in names]
 
 
-def _from_hub(name: str) -> dict[str, Tensor]:
+def _from_hub(name: str) -> Weights:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return timm.create_model(name, pretrained=True).state_dict()
@@ -89,17 +132,11 @@ def _from_hub(name: str) -> dict[str, Tensor]:
         ) from error
 
 
-def _from_file(path: Path) -> tuple[dict[str, Tensor], tuple[str, ...] | None]:
+def _from_file(source: str, classifier: Classifier) -> tuple[Weights, tuple[str, ...] | None]:
     """The weights, and the classes of their head where the file records them."""
+    path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"model.pretrained is true, false or a file of weights, and {path} does not exist")
-    if path.is_dir() or path.suffix == ".ckpt":
-        ours = checkpoint.read_checkpoint(checkpoint.find_checkpoint(path))
+    if ours := own_checkpoint(path):
         return ours.weights, ours.spec.class_names
-    try:
-        weights = timm.models.load_state_dict(str(path))
-    except Exception as error:  # A damaged file can fail anywhere in pickle, zip or safetensors.
-        raise InputError(f"{path} is damaged, or holds more than weights (.safetensors, .pth or .bin)") from error
-    if not weights:
-        raise InputError(f"{path} holds no weights")
-    return weights, None
+    return read_weights(path, classifier.backbone.state_dict().keys()), None

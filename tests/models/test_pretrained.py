@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 from robustvit.models.build import ModelConfig, build
-from robustvit.models.pretrained import load_pretrained
+from robustvit.models.pretrained import load_pretrained, timm_classifier
 from robustvit.specs.errors import InputError
 from tests import tiny
 
@@ -43,6 +43,49 @@ def test_a_head_that_fits_is_kept(tmp_path):
     model = target(*VIT, classes=1000)
     load_pretrained(model, str(tmp_path / "model.pth"))
     torch.testing.assert_close(model.backbone.state_dict(), source.state_dict(), rtol=0, atol=0)
+
+
+def under(prefix, weights):
+    return {prefix + key: value for key, value in weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "wrapped"),
+    [
+        ("bare.ckpt", lambda weights: weights),
+        ("lightning.ckpt", lambda weights: {"epoch": 3, "state_dict": under("net.", weights)}),
+        ("tutorial.pth", lambda weights: {"model": "a name", "model_state_dict": weights, "loss": torch.ones(())}),
+        ("nested.pth", lambda weights: {"net": under("module.model.", weights), "optimiser": {"state": {0: {}}}}),
+        ("twice.pt", lambda weights: under("module.model.", weights) | under("module.attacker.model.", weights)),
+    ],
+)
+def test_weights_load_from_the_wrappings_that_training_scripts_give_them(tmp_path, name, wrapped):
+    weights = timm.create_model("test_resnet", num_classes=10).state_dict()
+    torch.save(wrapped(weights), tmp_path / name)
+    model = target("test_resnet", {})
+    load_pretrained(model, str(tmp_path / name))
+    torch.testing.assert_close(model.backbone.state_dict(), weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "shown"),
+    [
+        (lambda one, other: {"epoch": 3, "accuracy": 0.9}, "no weights. Its keys: epoch, accuracy"),
+        (lambda one, other: {"student": one, "teacher": other}, "each of student, teacher"),
+        (lambda one, other: under("student.", one) | under("teacher.", other), r"each of student\., teacher\."),
+        (lambda one, other: {"encoder.0.kernel": torch.ones(2)}, r"Their keys: encoder\.0\.kernel"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_refused_with_its_keys(tmp_path, wrapped, shown):
+    torch.save(wrapped(*(timm.create_model("test_resnet").state_dict() for _ in range(2))), tmp_path / "x.pth")
+    with pytest.raises(InputError, match=shown):
+        load_pretrained(target("test_resnet", {}), str(tmp_path / "x.pth"))
+
+
+def test_a_model_to_evaluate_is_never_resampled_to_another_size(tmp_path):
+    torch.save(timm.create_model("test_vit", img_size=32).state_dict(), tmp_path / "small.pth")
+    with pytest.raises(InputError, match=r"another size.*pos_embed"):
+        timm_classifier("test_vit", str(tmp_path / "small.pth"))
 
 
 @pytest.mark.parametrize("same_classes", [True, False])
