@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from robustvit.attacks.quantised import float_form
+
 Call = Callable[[nn.Module, Tensor], Any]
 
 _STAIRCASES = {"round", "floor", "ceil", "trunc", "fix", "detach"}
@@ -23,7 +25,10 @@ def directly(model: nn.Module, images: Tensor) -> Any:
 
 
 def passing_through(model: nn.Module, images: Tensor) -> Any:
-    """The same output, with the identity's gradient for rounding and `detach` (BPDA, Athalye et al. 2018)."""
+    """The output with the identity's gradient for rounding and `detach` (BPDA, Athalye et al. 2018).
+
+    Int8 layers run in floating point. A backward pass of the model's own, which would use up the graph, is left out.
+    """
     with _PassThrough():
         return model(images)
 
@@ -48,7 +53,7 @@ def inner_network(model: nn.Module, images: Tensor) -> Tensor:
             return None
         entered, (seen, *others) = True, inputs
         # The model may have switched gradients off.
-        torch.set_grad_enabled(images.requires_grad)
+        torch.set_grad_enabled(images.requires_grad or torch.is_grad_enabled())
         path = F.interpolate(images, seen.shape[2:], mode="bilinear") if seen.ndim == 4 else images.reshape(seen.shape)
         return (seen.detach() + (path - path.detach()), *others)
 
@@ -65,7 +70,9 @@ def inner_network(model: nn.Module, images: Tensor) -> Tensor:
 
 class _PassThrough(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = func(*args, **kwargs or {})
+        if func is Tensor.backward:
+            return None
+        output = (float_form(func) or func)(*args, **kwargs or {})
         if func.__name__ in _STAIRCASES and args and args[0].requires_grad:
             return output.detach() + (args[0] - args[0].detach())
         return output

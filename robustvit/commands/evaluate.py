@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import stdev
 
 from robustvit.config.parser import call_with_flags
+from robustvit.evaluation.findings import ADVICE
 from robustvit.evaluation.job import evaluate_into
 from robustvit.results.report import Report
 
@@ -31,6 +32,8 @@ def _figures(report: Report) -> Iterator[tuple[str, str]]:
             notes += f"  on {details['samples']:,} correctly classified images"
         if details.get("median_distance") is not None:
             notes += f"  unbounded, median distance {details['median_distance']:.4f}"
+        if name == "black-box" and ADVICE["escalated"] not in report.warnings:
+            notes += "  only a spot check, on a few survivors"
         yield f"  {name}", f"{accuracy:7.2%}{notes}"
     if report.robust_accuracy is not None and report.robust_interval:
         yield "Robust accuracy", _with_interval(report.robust_accuracy, report.robust_interval)

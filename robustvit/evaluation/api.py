@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 import robustvit
 from robustvit.attacks.randomness import seeded
+from robustvit.evaluation.loan import Loan, borrowed
 from robustvit.evaluation.measure import Protocol, chunks, measure
-from robustvit.evaluation.subject import Subject, borrowed, choose_device
+from robustvit.evaluation.subject import Subject, choose_device
 from robustvit.evaluation.suites import read_suite
 from robustvit.results.report import Report, summarise
 from robustvit.specs.errors import InputError, first_line
@@ -20,6 +21,7 @@ from robustvit.specs.threat import Norm, ThreatModel
 
 # Resizing and undoing a normalisation leave pixels this little outside [0, 1].
 PIXEL_SLACK = 1e-4
+NEARLY_BLACK = "No pixel is brighter than 1/255, as if the images had been divided by 255 twice."
 LIBRARIES = ("torch", "torchvision", "timm", "torchattacks", "pyautoattack", "numpy", "pillow")
 
 
@@ -55,17 +57,18 @@ def evaluate(
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     if device is None:
-        device = next((each.device for each in chain(model.parameters(), model.buffers()) if each.is_cuda), "cpu")
+        tensors = chain(model.parameters(), model.buffers())
+        device = next((each.device for each in tensors if each.is_cuda or each.is_mps), "cpu")
     device = choose_device(device)
 
-    with borrowed(model, device), pass_meter() as meter:
+    with borrowed(model, device) as loan, pass_meter() as meter:
         images = _checked_images(images)
         labels = _checked_labels(labels, len(images))
         side = images.shape[2] if images.shape[2] == images.shape[3] else None
         protocol = Protocol(read_suite(suite), ThreatModel.of(norm, eps, side), seed, batch_size=batch_size)
         if not protocol.suite.attacks:
             raise InputError(f"suite {suite} reads its images from folders: run it with `robustvit evaluate`")
-        subject = examine(model, images[:batch_size].to(device), protocol, meter)
+        subject = examine(loan, images, protocol, meter)
         if not 0 <= labels.min() <= labels.max() < subject.classes:
             span = f"{int(labels.min())} to {int(labels.max())}"
             raise InputError(f"labels run from {span}, but the model's classes are 0 to {subject.classes - 1}")
@@ -80,12 +83,14 @@ def evaluate(
 
     report = summarise(parts, protocol.suite.name, protocol.suite.version, protocol.threat, seed)
     report.passes, report.versions, report.adversarial = subject.passes, library_versions(), adversarial
+    if 0 < images.max() <= 1 / 255 + PIXEL_SLACK:
+        report.warnings.append(NEARLY_BLACK)
     return report
 
 
-def examine(model: nn.Module, images: Tensor, protocol: Protocol, meter: tqdm) -> Subject:
+def examine(loan: Loan, images: Tensor, protocol: Protocol, meter: tqdm) -> Subject:
     with seeded(protocol.seed):
-        return Subject(model, images, protocol.batch_size, meter)
+        return Subject(loan, images, protocol.batch_size, meter)
 
 
 def pass_meter() -> tqdm:

@@ -20,6 +20,7 @@ class Arena:
 
     Attributes:
         clean: The share of draws on which each clean image is classified correctly.
+        clean_predictions: The commonest class that each clean image is given.
         worst: The examples, always inside the ball and [0, 1].
         open: The images that are not yet misclassified for certain.
         margins, spread: Mean and deviation of the worst example's margin, on the draws that chose it.
@@ -39,7 +40,8 @@ class Arena:
         self.open &= threat.eps > 0
         self._predictions = (subject.draw(images, self.draws) if subject.random else logits).argmax(2)
         self._unscored = torch.zeros_like(self.open)
-        self.clean = self.robust()
+        self.clean = self._shares(self._predictions)
+        self.clean_predictions = self._predictions.cpu().mode(0).values
 
     def admit(self, candidates: Tensor, index: Tensor) -> Tensor:
         """Candidates for the images at `index`, forced into the budget."""
@@ -74,13 +76,20 @@ class Arena:
     def predictions(self) -> Tensor:
         """The classes given to the worst examples on fresh draws, shaped (draws, N)."""
         if self._unscored.any():
+            # Where the batch matters, the examples are scored in the batches that the clean images were in.
+            self._unscored |= self.subject.runner.batch_dependent
             self._predictions[:, self._unscored] = self.subject.draw(self.worst[self._unscored], self.draws).argmax(2)
             self._unscored.fill_(False)
         return self._predictions
 
     def robust(self) -> Tensor:
         """The share of fresh draws on which each worst example is classified correctly."""
-        return (self.predictions() == self.labels).double().mean(0)
+        shares = self._shares(self.predictions())
+        # An image that is wrong when clean must earn nothing from the attacks on its neighbours.
+        return shares.minimum(self.clean) if self.subject.runner.batch_dependent else shares
+
+    def _shares(self, predictions: Tensor) -> Tensor:
+        return (predictions == self.labels).double().mean(0)
 
     @staticmethod
     def _standing(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -56,6 +56,8 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
                 repaired |= not inspect_gradients(ladder.model, arena)
                 ladder.run_all([each for each in rounds if each.noise == "drawn"], name)
             yield name
+        if not repaired:
+            arena.findings.add("unrepaired")
         # With sound gradients back in hand, random search is only a second opinion.
         _search(arena, max(1, plan.queries // 10) if repaired else plan.queries)
     yield "black-box"
@@ -69,7 +71,7 @@ class Ladder:
         self.exact = model is arena.subject and not arena.subject.random
         logits = arena.clean_logits
         if model is not arena.subject:
-            logits = torch.cat([model(batch) for batch in arena.images.split(arena.subject.batch_size)])
+            logits = model(arena.images)
         self.clean = leads(logits, arena.labels)
         self.nearest = self.clean.clone()
         # Multiplies each round's `within`. It grows on a rugged model, where short rounds predict long ones badly.

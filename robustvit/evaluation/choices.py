@@ -12,8 +12,9 @@ from torch import nn
 from robustvit.attacks.randomness import seeded
 from robustvit.config.user_code import import_users
 from robustvit.data.known import known_set
-from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
-from robustvit.models.pretrained import timm_classifier
+from robustvit.models.checkpoint import Checkpoint, find_checkpoint, own_checkpoint, read_checkpoint
+from robustvit.models.classifier import Classifier
+from robustvit.models.pretrained import timm_classifier, unnamed_classes
 from robustvit.models.reit import graft, has_reit, set_reit_mode
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError, first_fault, first_line
@@ -26,7 +27,7 @@ class ModelChoice:
     """A model that is no robustvit checkpoint.
 
     Args:
-        name: A timm model, with its own head.
+        name: A timm model, with the head that its weights have.
         pretrained: For name: true for timm's weights from the hub, or a file of weights.
         factory: A function such as my_package.make_model, which returns an nn.Module from [0, 1] RGB to logits.
     """
@@ -57,6 +58,12 @@ class OpenedModel:
     checkpoint: Checkpoint | None
     source: dict[str, Any]
 
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """None for a model that does not name its classes."""
+        names = self.model.spec.class_names if isinstance(self.model, Classifier) else ()
+        return None if names == unnamed_classes(len(names)) else names
+
     def data(self, choice: DataChoice) -> tuple[DataSpec, dict[str, Any] | None]:
         """The images to open, and the recorded split that keeps training images out of them."""
         stored = self.checkpoint
@@ -77,11 +84,10 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
     """Build the model. `reit` changes its ReiT settings, or grafts ReiT on; None switches ReiT off."""
     if sum(given is not None for given in (checkpoint, choice.name, choice.factory)) != 1:
         raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
-    stored = None
+    stored = _run_behind(choice) if checkpoint is None else read_checkpoint(find_checkpoint(checkpoint))
     # Seeded, so that a resumed evaluation meets the same weights even where they are random.
     with seeded(0):
-        if checkpoint is not None:
-            stored = read_checkpoint(find_checkpoint(checkpoint))
+        if stored:
             model: nn.Module = stored.classifier()
             source: dict[str, Any] = {"model": stored.spec.name, "checkpoint": str(stored.path)}
         else:
@@ -98,6 +104,15 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
         graft(model, settings)
     source["reit"] = "off" if reit is None and has_reit(model) else settings and asdict(settings)
     return OpenedModel(model, stored, source)
+
+
+def _run_behind(choice: ModelChoice) -> Checkpoint | None:
+    """A checkpoint that was given as weights. Its weights alone would lose its sizes, its ReiT and its split."""
+    path = Path(choice.pretrained).expanduser() if choice.name and isinstance(choice.pretrained, str) else None
+    stored = own_checkpoint(path) if path and path.exists() else None
+    if stored and stored.spec.name.partition(".")[0] != str(choice.name).partition(".")[0]:
+        raise InputError(f"{stored.path} holds a {stored.spec.name}, not a {choice.name}: give it as --checkpoint")
+    return stored
 
 
 def _made_by(factory: str) -> nn.Module:

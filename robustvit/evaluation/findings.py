@@ -9,6 +9,7 @@ from torch import Tensor
 
 from robustvit.attacks.margin import climb, margin
 from robustvit.attacks.pgd import Model, ascend, input_gradient
+from robustvit.attacks.quantised import is_quantised
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
 from robustvit.attacks.surrogates import inner_network
@@ -21,6 +22,16 @@ ADVICE = {
     "Use suite adaptive.",
     "probabilities": "The model returns probabilities, not logits, which can mask gradients. "
     "Their logarithm was attacked instead.",
+    "squashed": "The model's outputs look like those of a sigmoid or a tanh, not like logits, which can mask "
+    "gradients. They were attacked through that function's inverse.",
+    "flat": "The model's outputs all lie within 1 of each other, where attacks on cross-entropy, such as PGD, are "
+    "weak. An attack on the margin broke more images, and counts in the robust accuracy. Use suite adaptive.",
+    "batch": "The model's answer for an image depends on the rest of its batch, as with batch statistics in eval mode "
+    "or a softmax over the wrong axis. The figures hold only for this batch size and this order of images, and an "
+    "attacker who also controls the batch may do better.",
+    "adapts": "The model changes itself when it is called. Every call started from the state that it was given in, so "
+    "the figures say nothing of what it becomes over many batches.",
+    "quantised": "The model has int8 layers, which mask gradients. Suite adaptive attacks them in floating point.",
     "one-sided": "The model's single output always lay between 0 and 1, and was read as a logit, so every image got "
     "class 1. If it is a probability, remove the sigmoid.",
     "saturated": "The logits are so large that the gradient of cross-entropy vanishes, which masks gradients from "
@@ -36,8 +47,14 @@ ADVICE = {
     "not converged": "The longest attacks still broke new images, so more steps might lower the accuracy further.",
     "escalated": "Pass-through-gradient, transfer and black-box attacks were added where the model allowed them. "
     "An attack written for this defence may still do better.",
+    "unrepaired": "No sound gradient could be found, so the robust accuracy rests on random search and is probably too "
+    "high. If the model is a converted copy, evaluate its source, and try those examples on the copy.",
 }
-MASKING = {"no gradient", "wrong gradient", "one step", "huge eps", "black box", "transfer", "not converged"}
+MASKING = {
+    "no gradient", "wrong gradient", "quantised", "one step", "huge eps", "black box", "transfer", "not converged"
+}  # fmt: skip
+# These bear on clean accuracy too.
+WITHOUT_ATTACKS = {"random", "one-sided", "batch", "adapts"}
 
 PROBE_IMAGES = 16
 SEARCH_IMAGES, SEARCH_QUERIES = 8, 100
@@ -45,6 +62,8 @@ SEARCH_IMAGES, SEARCH_QUERIES = 8, 100
 TELLING_COUNTS = {"one step": 5, "huge eps": 5, "transfer": 5, "black box": 2}
 # exp(-margin) is zero in fp32 from about here.
 SATURATING_MARGIN = 100
+# With logits this near to each other, cross-entropy pushes towards all rivals alike, and not towards the nearest.
+FLAT_RANGE = 1.0
 # The measured change of the margin over the predicted one. Curvature alone keeps its median inside this range.
 HONEST_SLOPE = (0.05, 4.0)
 # One attack beats another if it gains this much more margin.
@@ -52,12 +71,16 @@ CLEAR_WIN = 0.02
 
 
 def inspect_outputs(arena: Arena) -> set[str]:
-    """What the clean logits show."""
+    """What the model and its clean logits show."""
     subject, logits = arena.subject, arena.clean_logits
     top_two = logits.topk(2).values
     signs = {
         "random": subject.random,
-        "probabilities": subject.probabilities,
+        "probabilities": subject.squash == "softmax",
+        "squashed": subject.squash in ("sigmoid", "tanh"),
+        "batch": subject.runner.batch_dependent,
+        "adapts": subject.runner.adapts,
+        "quantised": is_quantised(subject.model),
         "one-sided": logits.shape[1] == 2
         and bool((logits[:, 0] == 0).all() & (logits >= 0).all() & (logits <= 1).all()),
         "saturated": _share(top_two[:, 0] - top_two[:, 1] > SATURATING_MARGIN) > 0.1,
@@ -83,6 +106,18 @@ def inspect_gradients(model: Model, arena: Arena) -> set[str]:
     return {"wrong gradient"} if slope < HONEST_SLOPE[0] or slope > HONEST_SLOPE[1] else set()
 
 
+def challenge_flat_outputs(arena: Arena) -> set[str]:
+    """Where the logits are too flat for cross-entropy, attack the survivors' margins, which have no scale."""
+    low, high = arena.clean_logits.aminmax(dim=1)
+    index, subject = arena.open.nonzero().squeeze(1), arena.subject
+    if not len(index) or (high - low).max() > FLAT_RANGE:
+        return set()
+    images, labels = arena.images[index], arena.labels[index]
+    found, _ = climb(subject, images, labels, arena.threat, start=images, steps=10, batch_size=subject.batch_size)
+    arena.offer("margin", found, index)
+    return set() if arena.open[index].all() else {"flat"}
+
+
 def challenge_survivors(arena: Arena) -> set[str]:
     """Try, on a few survivors, what cannot work if the gradient attacks did their job."""
     survivors = (arena.open & (arena.margins < 0)).nonzero().squeeze(1)
@@ -91,7 +126,9 @@ def challenge_survivors(arena: Arena) -> set[str]:
     index = ranked[:: max(1, len(ranked) // SEARCH_IMAGES)][:SEARCH_IMAGES]
     batches = index.split(arena.subject.batch_size) if len(index) else ()
     counts = sum((_challenge(arena, batch) for batch in batches), Counter[str]())
-    return {name for name, count in counts.items() if count >= TELLING_COUNTS[name]}
+    signs = {name for name, count in counts.items() if count >= TELLING_COUNTS[name]}
+    # One image is proof enough, if the search has broken it.
+    return signs if arena.open[index].all() else signs | {"black box"}
 
 
 def _challenge(arena: Arena, index: Tensor) -> Counter[str]:

@@ -15,6 +15,7 @@ from robustvit.data.catalogue import TestSet
 from robustvit.data.images import FileImages, ImageSet, read_class_folders
 from robustvit.data.known import KNOWN_SETS, KnownSet, known_set, squash
 from robustvit.specs.errors import InputError
+from robustvit.specs.names import as_text
 
 
 def is_shifted_folder(folder: Path) -> bool:
@@ -48,6 +49,7 @@ class ImageSets:
     warnings: list[str] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
+        self.warnings += self.clean.warnings
         if self.samples is not None and self.samples > len(self.clean.images):
             count = len(self.clean.images)
             self.warnings.append(f"{self.samples} samples were asked for, but there are only {count} test images.")
@@ -128,6 +130,8 @@ def match_classes(found: NamedSet, model_names: Sequence[str] | None, outputs: i
         if outputs not in (len(names), 1000):
             raise InputError(f"the model has {outputs} classes, but the images have {len(names)}, such as {names[0]}")
         model_names = names if outputs == len(names) else known_set("imagenet").class_names
+    # An older checkpoint spells its classes as the disk did.
+    model_names = [as_text(name) for name in model_names]
     position = {name: index for index, name in enumerate(model_names)}
     restricted = shift.is_restricted(names)
     needed = names if restricted else [names[label] for label in np.unique(found.images.labels)]

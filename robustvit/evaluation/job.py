@@ -1,8 +1,7 @@
 """Evaluating a model on a data set into a folder, one chunk at a time."""
 
-import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from robustvit.attacks.randomness import seeded
 from robustvit.data.catalogue import open_test_set
@@ -18,16 +17,19 @@ from robustvit.data.images import FileImages
 from robustvit.data.known import known_set
 from robustvit.evaluation.api import examine, library_versions, pass_meter
 from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
-from robustvit.evaluation.image_sets import ImageSets, is_shifted_folder, match_classes
+from robustvit.evaluation.crops import Crop, read_cropped
+from robustvit.evaluation.identity import behaviour, hash_images, in_terms_of
+from robustvit.evaluation.image_sets import ImageSets, NamedSet, is_shifted_folder, match_classes
+from robustvit.evaluation.loan import borrowed
 from robustvit.evaluation.measure import Protocol, chunks, measure
-from robustvit.evaluation.subject import Subject, borrowed, choose_device
+from robustvit.evaluation.subject import Subject, choose_device
 from robustvit.evaluation.suites import read_suite
 from robustvit.models.attention_maps import attention_map, has_attention_map
 from robustvit.models.classifier import Classifier
 from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report, summarise
 from robustvit.results.rows import Row
-from robustvit.results.store import Store, claimed, read_report
+from robustvit.results.store import Store, claimed, read_report, read_request
 from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import require_range
 from robustvit.specs.files import fresh_folder
@@ -36,6 +38,10 @@ from robustvit.specs.threat import Norm
 
 log = logging.getLogger(__name__)
 PICTURED_IMAGES = 8
+EARLIER_CROP = (
+    "This evaluation was begun with a crop of 0.875 and a bilinear filter, and keeps them. "
+    "For the crop that the weights were published with, give another --out."
+)
 
 
 def evaluate_into(
@@ -73,14 +79,14 @@ def evaluate_into(
         seed: Seeds the sample, the attacks and a random model.
         repeats: How often each attack runs.
         batch_size: Images in one pass.
-        device: cpu, cuda or cuda:N. Default: a GPU if there is one.
+        device: cpu, cuda, cuda:N or mps. Default: an NVIDIA GPU if there is one.
     """
     require_range("samples", samples, 1)
     require_range("attack_resolution", attack_resolution, 1, 4096)
     plan, place = read_suite(suite), choose_device(device)
     opened = open_model(checkpoint, model, reit)
     network = opened.model.spec if isinstance(opened.model, Classifier) else None
-    model_names = network.class_names if network else None
+    model_names = opened.class_names
 
     spec, split = opened.data(data)
     root = shifted_root or spec.root
@@ -96,23 +102,35 @@ def evaluate_into(
     if spec.is_generated:
         sets.warnings.append(STAND_INS)
 
-    with borrowed(opened.model, place), pass_meter() as meter:
-        first = test.images.read(range(min(PICTURED_IMAGES, len(test.images))), size)
-        subject = examine(opened.model, first.to(place), protocol, meter)
+    earlier = read_request(Path(out).expanduser()) if out else {}
+    crop = Crop.published(model.name) if model.name and not opened.checkpoint and not test.images.side else None
+    if crop and earlier and "crop" not in earlier:
+        # Chunks that were cropped in two ways would add up to the figure of neither.
+        crop = None
+        sets.warnings.append(EARLIER_CROP)
+
+    with borrowed(opened.model, place) as loan, pass_meter() as meter:
+        first = read_cropped(test.images, range(min(PICTURED_IMAGES, len(test.images))), size, crop)
+        subject = examine(loan, first, protocol, meter)
         examination = subject.passes
-        images_hash, total = _survey(sets, model_names, subject.outputs)
-        source = opened.source | {"data": spec.name, "root": spec.root, "images_sha256": images_hash}
+        hashes = hash_images(_checked(sets, model_names, subject.outputs))
+        total = hashes.count
+        source = opened.source | {"data": spec.name, "root": spec.root, "crop": crop and asdict(crop)}
+        source |= {"images_sha256": hashes.content, "sample_sha256": hashes.sample}
         request: dict[str, Any] = {"model": [source[key] for key in ("model", "weights_sha256", "reit")]}
-        request |= {"images": images_hash, "suite": plan.model_dump(), "threat": asdict(threat)}
+        request |= {"images": hashes.sample, "suite": plan.model_dump(), "threat": asdict(threat)}
         request |= {"seed": seed, "repeats": repeats, "curve": protocol.curve}
+        request |= {"pixels": hashes.content, "crop": source["crop"]} | behaviour(subject)
 
         folder = Path(out).expanduser() if out else fresh_folder("evaluate")
-        with claimed(folder, request) as store:
+        with claimed(folder, in_terms_of(earlier, request)) as store:
             against = f" against {threat}" if plan.attacks else ""
             log.info("Suite %s on %s images%s, into %s", plan.name, f"{total:,}", against, folder)
             if store.finished:
-                return read_report(folder)
-            _measure_sets(store, subject, protocol, sets, model_names, total)
+                report = read_report(folder)
+                report.warnings += [warning for warning in sets.warnings if warning not in report.warnings]
+                return report
+            _measure_sets(store, subject, protocol, sets, model_names, crop, total)
             report = summarise(store.parts(), plan.name, plan.version, threat if plan.attacks else None, seed)
             report.passes += examination
             report.warnings = sets.warnings + report.warnings
@@ -125,23 +143,23 @@ def evaluate_into(
     return report
 
 
-def _survey(sets: ImageSets, model_names: Sequence[str] | None, outputs: int) -> tuple[str, int]:
-    """Refuse bad files and classes before the long work. Returns a hash that identifies the images, and their count."""
-    digest, total = hashlib.sha256(), 0
+def _checked(sets: ImageSets, model_names: Sequence[str] | None, outputs: int) -> Iterator[NamedSet]:
+    """Refuse bad files and classes before the long work."""
     for found in sets:
         match_classes(found, model_names, outputs)
-        images = found.images
-        if isinstance(images, FileImages) and found.name != "clean":
-            images.check()
-        # Ids can be mere positions, so a few pixels are part of the identity too.
-        pixels = images.read([0, len(images) - 1], images.side or 32).mul(255).round().byte().numpy()
-        digest.update(repr((found.name, list(images.ids), images.labels.tolist())).encode() + pixels.tobytes())
-        total += len(images)
-    return digest.hexdigest(), total
+        if isinstance(found.images, FileImages) and found.name != "clean":
+            found.images.check()
+        yield found
 
 
 def _measure_sets(
-    store: Store, subject: Subject, protocol: Protocol, sets: ImageSets, model_names: Sequence[str] | None, total: int
+    store: Store,
+    subject: Subject,
+    protocol: Protocol,
+    sets: ImageSets,
+    model_names: Sequence[str] | None,
+    crop: Crop | None,
+    total: int,
 ) -> None:
     size, numbers, done = protocol.threat.resolution, count(), 0
     assert size is not None
@@ -155,23 +173,24 @@ def _measure_sets(
             subject.meter.set_description_str(
                 f"Images {done - len(chunk) + 1:,} to {done:,} of {total:,}", refresh=False
             )
-            images = found.images.read(chunk, size)
+            images = read_cropped(found.images, chunk, size, crop)
             labels = torch.from_numpy(classes.positions[found.images.labels[chunk]])
             part, worst = measure(subject, protocol, images, labels, [found.images.ids[row] for row in chunk], number)
             for row in part.rows:
                 row.set = found.name
             if number == 0 and protocol.suite.attacks:
                 with seeded(protocol.seed):
-                    examples = _examples(subject.model, images.to(subject.device), worst, part.rows, classes.names)
+                    examples = _examples(subject, images, worst, part.rows, classes.names)
                 save_examples(store.folder, examples, f"Suite {protocol.suite.name}, {protocol.threat}")
             store.save_part(number, part)
             del images, worst  # Or they would stay in memory all through the next chunk.
 
 
-def _examples(model: nn.Module, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
+def _examples(subject: Subject, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
     """The first few images, preferring those that the model gets right."""
     shown = sorted(range(len(rows)), key=lambda position: rows[position].clean < 0.5)[:PICTURED_IMAGES]
-    pair = images[shown], worst[shown]
+    model, device = subject.model, subject.runner.loan.device
+    pair = images[shown].to(device), worst[shown].to(device)
     maps = [attention_map(model, each).cpu().numpy() if has_attention_map(model) else np.empty(0) for each in pair]
     clean, adversarial = (each.permute(0, 2, 3, 1).cpu().numpy() for each in pair)
     labels, predictions = np.array([(names[rows[at].label], names[rows[at].prediction]) for at in shown]).T

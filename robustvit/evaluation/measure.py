@@ -15,7 +15,13 @@ from robustvit.attacks.randomness import new_seed, seeded, with_own_noise
 from robustvit.attacks.reference import autoattack, qualifier
 from robustvit.evaluation.arena import Arena
 from robustvit.evaluation.cascade import run_cascade
-from robustvit.evaluation.findings import ADVICE, inspect_gradients, inspect_outputs
+from robustvit.evaluation.findings import (
+    ADVICE,
+    WITHOUT_ATTACKS,
+    challenge_flat_outputs,
+    inspect_gradients,
+    inspect_outputs,
+)
 from robustvit.evaluation.subject import Subject
 from robustvit.evaluation.suites import Cascade, Own, Paper, Pgd, Reference, Single, Suite
 from robustvit.results.rows import Part, Row
@@ -76,19 +82,26 @@ def measure(
 ) -> tuple[Part, Tensor]:
     """The rows of chunk `number`, and its worst examples. Its random numbers depend on no other chunk."""
     images, labels, passes = images.to(subject.device), labels.to(subject.device), subject.passes
+    eps = protocol.threat.eps
     curve: dict[str, Tensor] = {}
     findings: set[str] = set()
-    examples = None
+    smaller: Arena | None = None
     with seeded(int(np.random.SeedSequence([protocol.seed, number]).generate_state(1)[0])):
-        for eps in sorted({*protocol.curve, protocol.threat.eps}):
-            arena = Arena(subject, images, labels, replace(protocol.threat, eps=eps), protocol.suite.draws)
-            if examples is not None:
-                arena.offer("smaller eps", examples, torch.arange(len(images), device=subject.device))
-            columns = _run_attacks(arena, protocol)
-            curve[str(Fraction(eps))], examples = arena.robust(), arena.worst
+        # The main eps goes first and starts from nothing, so that its attacks are the same with a curve as without.
+        main = Arena(subject, images, labels, protocol.threat, protocol.suite.draws)
+        columns = _run_attacks(main, protocol)
+        for each in sorted({*protocol.curve, eps}):
+            threat = replace(protocol.threat, eps=each)
+            arena = main if each == eps else Arena(subject, images, labels, threat, protocol.suite.draws)
+            if smaller is not None:
+                # Only where the image still stands: one that is broken keeps the example made for its own eps.
+                index = arena.open.nonzero().squeeze(1)
+                arena.offer("smaller eps", smaller.worst[index], index)
+            if arena is not main:
+                _run_attacks(arena, protocol)
+            curve[str(Fraction(each))], smaller = arena.robust(), arena
             findings |= arena.findings
-            if eps == protocol.threat.eps:
-                rows, worst = _rows(arena, columns, ids), arena.worst
+        rows = _rows(main, columns, ids)
 
     if not protocol.suite.attacks:
         for row in rows:
@@ -96,13 +109,13 @@ def measure(
     if protocol.curve:
         for row, values in zip(rows, torch.stack(list(curve.values()), 1).tolist(), strict=True):
             row.curve = dict(zip(curve, values, strict=True))
-    return Part(rows, subject.passes - passes, [text for key, text in ADVICE.items() if key in findings]), worst
+    return Part(rows, subject.passes - passes, [text for key, text in ADVICE.items() if key in findings]), main.worst
 
 
 def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
     columns, suite = _Columns(), protocol.suite
     if not suite.attacks:
-        arena.findings |= inspect_outputs(arena) & {"random", "one-sided"}
+        arena.findings |= inspect_outputs(arena) & WITHOUT_ATTACKS
         return columns
     arena.findings |= inspect_outputs(arena) | inspect_gradients(arena.subject, arena)
     # The papers judge by a single draw, here too.
@@ -115,6 +128,8 @@ def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
                     columns.add(stage, arena.robust().where(covered, torch.nan))
             else:
                 _run_alone(arena, attack, covered, columns)
+    if suite.rests_on_cross_entropy:
+        arena.findings |= challenge_flat_outputs(arena)
     return columns
 
 
@@ -180,6 +195,8 @@ def _rows(arena: Arena, columns: _Columns, ids: Sequence[str]) -> list[Row]:
     distances = magnitude(arena.worst - arena.images, arena.threat.norm).flatten()
     figures = (arena.labels, arena.clean, arena.robust(), arena.predictions().cpu().mode(0).values, distances)
     rows = [Row(*values) for values in zip(ids, *(each.tolist() for each in figures), arena.found_by, strict=True)]
+    for row, prediction in zip(rows, arena.clean_predictions.tolist(), strict=True):
+        row.clean_prediction = prediction
     for name, repeats in columns.correct.items():
         for row, values in zip(rows, torch.stack(repeats, 1).tolist(), strict=True):
             row.attacks[name] = None if np.isnan(values[0]) else values

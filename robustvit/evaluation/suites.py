@@ -108,6 +108,12 @@ class Suite(_Entry, frozen=True):
     correct_only: bool = False
     attacks: list[Annotated[Cascade | Single, Field(discriminator="method")]] = []
 
+    @property
+    def rests_on_cross_entropy(self) -> bool:
+        """Whether it has attacks on cross-entropy, and neither the cascade nor an AutoAttack to back them up."""
+        kinds = {attack.attack if isinstance(attack, Paper) else attack.method for attack in self.attacks}
+        return bool(kinds & {"pgd", "fgsm", "mifgsm"}) and not kinds & {"cascade", "autoattack"}
+
 
 def read_suite(name: str) -> Suite:
     """A shipped suite by its name, or any by its file."""

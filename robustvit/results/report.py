@@ -7,6 +7,7 @@ from math import sqrt
 from statistics import NormalDist, fmean, median
 from typing import Any
 
+from robustvit.results.chance import chance_warnings
 from robustvit.results.rows import Part, Row
 from robustvit.specs.threat import ThreatModel
 
@@ -65,17 +66,19 @@ def wilson_interval(accuracy: float, samples: int) -> Interval:
 
 
 def summarise(parts: Iterable[Part], suite: str, suite_version: int, threat: ThreatModel | None, seed: int) -> Report:
-    """Sum up the parts. With no `threat` nothing was attacked, and the rows, which can be millions, are not held."""
+    """Sum up the parts. With no `threat` nothing was attacked. Of millions of rows, only the first set's are held."""
     passes, warnings = 0, dict[str, None]()
     counts, correct = defaultdict[str, int](int), defaultdict[str, float](float)
-    attacked: list[Row] = []
+    rows: list[Row] = []
     for part in parts:
         passes += part.passes
         warnings |= dict.fromkeys(part.warnings)
-        attacked += part.rows if threat else []
         for row in part.rows:
             counts[row.set] += 1
             correct[row.set] += row.clean
+            if len(counts) == 1:
+                rows.append(row)
+    warnings |= dict.fromkeys(chance_warnings(rows))
 
     first = next(iter(counts))
     samples, clean = counts[first], correct[first] / counts[first]
@@ -83,7 +86,7 @@ def summarise(parts: Iterable[Part], suite: str, suite_version: int, threat: Thr
         suite, suite_version, threat, seed, samples, clean, wilson_interval(clean, samples), passes, list(warnings)
     )
     if threat:
-        _add_attacks(report, attacked)
+        _add_attacks(report, rows)
     else:
         for name, count in counts.items():
             error = 1 - correct[name] / count

@@ -14,6 +14,7 @@ class Row:
         distances: How far each unbounded attack went, in the threat's norm. None unless it broke the image.
         curve: `robust` at each eps.
         set: The corruption and severity, such as fog/3, or the shifted set that the image is from.
+        clean_prediction: The class given to the image itself. Rows that robustvit 0.1.0 stored have none.
     """
 
     id: str
@@ -27,6 +28,7 @@ class Row:
     distances: dict[str, float | None] = field(default_factory=dict)
     curve: dict[str, float] = field(default_factory=dict)
     set: str = "clean"
+    clean_prediction: int | None = None
 
 
 @dataclass

@@ -41,6 +41,11 @@ def read_rows(folder: Path) -> Iterator[Row]:
                 raise InputError(f"{folder / ROWS}, line {number} is damaged: {first_line(error)}") from error
 
 
+def read_request(folder: Path) -> dict[str, Any]:
+    """What was asked of the evaluation whose results `folder` holds. Empty if it holds none."""
+    return _read(folder / REQUEST) if Store(folder).started and (folder / REQUEST).exists() else {}
+
+
 class Store:
     """The folder of one evaluation, as `claimed` hands it out."""
 
@@ -50,6 +55,10 @@ class Store:
     @property
     def finished(self) -> bool:
         return (self.folder / REPORT).exists()
+
+    @property
+    def started(self) -> bool:
+        return self.finished or self.has_part(0)
 
     def has_part(self, number: int) -> bool:
         return self._part_path(number).exists()
@@ -81,8 +90,8 @@ def claimed(folder: Path, request: dict[str, Any]) -> Iterator[Store]:
     """Hold `folder` for the evaluation that `request` describes. One that holds another's results is refused."""
     with exclusive(folder, "evaluation"):
         store, request = Store(folder), json.loads(json.dumps(request))
-        if store.finished or store.has_part(0):
-            earlier = _read(folder / REQUEST) if (folder / REQUEST).exists() else {}
+        if store.started:
+            earlier = read_request(folder)
             if changed := [key for key in request if key not in earlier or earlier[key] != request[key]]:
                 raise InputError(f"{folder} holds an evaluation that differs in {changed[0]}: give another --out")
         else:

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -57,6 +58,7 @@ def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_pat
     printed = capsys.readouterr().out
     assert "L-inf 12/255 at 8 px" in printed
     assert f"{report.robust_accuracy:.2%}" in printed
+    assert "only a spot check" in printed
 
     test = open_test_set(DataSpec()).images.sample(30, 0)
     direct = robustvit.evaluate(robustvit.load(run), test.read(range(30), 8), test.labels, 12 / 255)
@@ -80,6 +82,22 @@ def test_flags_change_the_threat_model_and_add_a_curve_and_repeats(run, tmp_path
     assert len(report.attack_details["PGD-10"]["repeats"]) == 2
     assert f"there are only {report.samples} test images" in report.warnings[0]
     assert (tmp_path / "curve.png").exists()
+
+
+def test_a_curve_leaves_the_main_eps_its_own_attacks_and_examples(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("robustvit.results.pictures._save", lambda *_: None)
+    flags = "--checkpoint", run, "--suite=adaptive", "--eps=0.4", "--samples=16"
+    plain, curved = evaluate(tmp_path / "plain", *flags), evaluate(tmp_path / "curve", *flags, "--curve=[0.3]")
+    assert curved.attacks == plain.attacks
+    examples = np.load(tmp_path / "curve" / EXAMPLES)
+    # The first are those that the model gets right.
+    assert np.abs(examples["adversarial"] - examples["clean"])[:5].max((1, 2, 3)) == pytest.approx([0.4] * 5)
+
+
+def test_a_run_given_as_pretrained_weights_is_scored_as_the_run_it_is(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    as_weights = evaluate(tmp_path / "a", "--model.name=vit_tiny_patch16_224", "--model.pretrained", run / "best.ckpt")
+    assert as_weights == evaluate(tmp_path / "b", "--checkpoint", run)
 
 
 def test_reit_settings_can_be_changed_or_switched_off(tmp_path):
@@ -145,11 +163,45 @@ def test_a_factory_is_found_in_the_working_directory(factories, tmp_path):
     assert report.threat == ThreatModel("linf", 8 / 255, 8)
 
 
+def test_a_change_to_any_one_image_makes_another_evaluation(factories, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    for number in range(20):
+        (folder := tmp_path / "images" / str(number % 10)).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 12 * number).save(folder / f"{number}.png")
+    flags = "--model.factory=my_models.make", "--data.name=folder", "--data.root=images"
+    first = evaluate(tmp_path / "first", *flags)
+    Image.new("L", (8, 8), 255).save(tmp_path / "images" / list(read_rows(tmp_path / "first"))[10].id)
+    assert evaluate(tmp_path / "second", *flags).source["images_sha256"] != first.source["images_sha256"]
+    with pytest.raises(SystemExit):
+        evaluate(tmp_path / "first", *flags)
+    assert "differs in pixels" in capsys.readouterr().err
+
+
+def test_test_images_that_were_trained_on_draw_a_warning_in_the_report(factories, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    for part, label in product(["train", "test"], range(10)):
+        (folder := tmp_path / "images" / part / str(label)).mkdir(parents=True)
+        Image.new("L", (8, 8), 12 * label).save(folder / "0.png")
+    report = evaluate(tmp_path / "out", "--model.factory=my_models.make", "--data.name=folder", "--data.root=images")
+    assert "copies" in report.warnings[0]
+
+
+def test_a_change_to_a_factorys_code_makes_another_evaluation(factories, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    flags = "--model.factory=my_models.make", "--data.name=digits"
+    assert evaluate(tmp_path / "out", *flags) == evaluate(tmp_path / "out", *flags, "--batch_size=3")
+    monkeypatch.setattr(torch.nn.Flatten, "forward", lambda _, images: 2 * images.flatten(1) - 1)
+    with pytest.raises(SystemExit):
+        evaluate(tmp_path / "out", *flags)
+    assert "differs in outputs" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         ("", "exactly one of"),
         ("--checkpoint={run} --model.name=resnet18", "exactly one of"),
+        ("--model.name=resnet18 --model.pretrained={run}", "holds a vit_tiny_patch16_224, not a resnet18"),
         ("--checkpoint=missing", "no checkpoint"),
         ("--checkpoint={run} --norm=l2", "no default eps"),
         ("--checkpoint={run} --eps=8", "8/255"),

@@ -23,6 +23,16 @@ def digits():
     return model.eval(), images[:120], labels[:120]
 
 
+@pytest.fixture(scope="session")
+def short_suite(tmp_path_factory):
+    """The cascade's checks and escalation, with one round and next to no random search."""
+    rounds = "[{name: targeted, loss: targeted, steps: 6, rivals: 3}]"
+    attack = f"{{method: cascade, queries: 1, rounds: {rounds}, random_rounds: {rounds}}}"
+    path = tmp_path_factory.mktemp("suite") / "short.yaml"
+    path.write_text(f"{{format: 1, name: short, version: 1, attacks: [{attack}]}}")
+    return str(path)
+
+
 class Wrapped(nn.Module):
     def __init__(self, model, call):
         super().__init__()

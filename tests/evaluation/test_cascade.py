@@ -77,7 +77,7 @@ def test_random_search_takes_over_where_the_model_cannot_be_opened(digits, bare,
     model, images, labels = digits
     sealed = wrap(nn.Identity(), lambda _, x: torch.from_numpy(without_gradients(model, x).numpy()))
     report = robustvit.evaluate(sealed, images, labels, EPS)
-    assert {ADVICE["huge eps"], ADVICE["black box"]} < set(report.warnings)
+    assert {ADVICE["huge eps"], ADVICE["black box"], ADVICE["unrepaired"]} < set(report.warnings)
     assert report.attacks["transfer"] > bare.robust_accuracy + 0.2
     assert report.robust_accuracy <= bare.robust_accuracy + 0.03
 

@@ -1,0 +1,138 @@
+"""Calling a borrowed model in a way that it accepts, and that leaves what it computes unchanged."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from robustvit.attacks.randomness import seeded
+from robustvit.attacks.surrogates import Call, directly
+from robustvit.evaluation.loan import Loan
+from robustvit.evaluation.outputs import LOWEST_LOGIT, as_logits, require_finite
+from robustvit.specs.errors import InputError, first_line
+
+TRIAL_IMAGES = 4
+# Tried, with the user's own batch size, on a model that takes batches of one size alone.
+FIXED_SIZES = (*range(1, 17), 32, 64)
+# As shares of the largest logit: how far two calls may differ and count as the same, how far the rest of a batch may
+# move an output, and how far a cast may, by removing the rounding of 16-bit floats.
+REPEAT_SLACK, BATCH_SLACK, CAST_SLACK = 1e-5, 0.02, 0.05
+
+
+class Feed(NamedTuple):
+    """The batches that a model takes. With `cast`, its weights are made fp32 first."""
+
+    fewest: int
+    most: int
+    dtype: torch.dtype
+    cast: bool = False
+
+
+class Runner:
+    """A model as a function from any number of images to its outputs, set up by trials on a few `images`.
+
+    The model is frozen and cast to fp32 only as far as it then gives what it gave untouched.
+
+    Attributes:
+        adapts: Whether a call changes the model, as in test-time adaptation. Each call then starts afresh.
+        batch_dependent: Whether an image's outputs depend on the other images in its batch.
+    """
+
+    def __init__(self, loan: Loan, images: Tensor, batch_size: int, count: Callable[[Tensor], None]) -> None:
+        self.loan, self._spare, self._count = loan, images, count
+        self.adapts = False
+        self._find_feed(batch_size)
+
+        images = images[:TRIAL_IMAGES]
+        outputs = self._trial(images)
+        if repeatable := _agree(self._trial(images), outputs, REPEAT_SLACK):
+            outputs = self._simplify(images, outputs)
+        else:
+            # If a fresh start does not make it repeat itself, it has a generator of its own.
+            self.adapts = True
+            outputs = self._trial(images)
+            self.adapts = repeatable = _agree(self._trial(images), outputs, REPEAT_SLACK)
+        self.batch_dependent = repeatable and self._depends_on_batch(images, outputs)
+
+    def __call__(self, call: Call, images: Tensor) -> Tensor:
+        return torch.cat([self._run(call, batch) for batch in images.split(self.feed.most)])
+
+    def _run(self, call: Call, images: Tensor) -> Tensor:
+        if self.adapts:
+            self._use(self.feed)
+        missing = self.feed.fewest - len(images)
+        batch = torch.cat([images, self._filler(missing)]) if missing > 0 else images
+        try:
+            # A copy, because some models normalise in place.
+            output = call(self.loan.model, batch.to(self.loan.device, self.feed.dtype, copy=True))
+        except Exception as error:  # The user's own code can fail in any way.
+            shape = tuple(batch.shape[1:])
+            raise InputError(
+                f"the model fails on images of shape {shape}, in a batch of {len(batch)}: {first_line(error)}"
+            ) from error
+        self._count(batch)
+        return as_logits(output, len(batch))[: len(images)].to(images.device)
+
+    def _filler(self, count: int) -> Tensor:
+        return self._spare[torch.arange(count) % len(self._spare)]
+
+    def _trial(self, images: Tensor) -> Tensor:
+        with seeded(0):
+            return require_finite(self(directly, images))
+
+    def _use(self, feed: Feed) -> None:
+        self.feed = feed
+        self.loan.renew()
+        if feed.cast:
+            self.loan.model.float()
+
+    def _feeds(self, batch_size: int) -> Iterator[Feed]:
+        """The least intrusive come first. Batch statistics need two images, and an exported model may fix its batch."""
+        dtypes = [each.dtype for each in self.loan.model.parameters() if each.is_floating_point()]
+        precisions = [(torch.float32, False)]
+        if other := next((dtype for dtype in dtypes if dtype != torch.float32), None):
+            precisions += [(other, False), (torch.float32, True)]
+        fixed = sorted({batch_size, *FIXED_SIZES})
+        for sizes in [(1, batch_size), (2, max(2, batch_size)), *zip(fixed, fixed, strict=True)]:
+            yield from (Feed(*sizes, *precision) for precision in precisions)
+
+    def _find_feed(self, batch_size: int) -> None:
+        first_fault = None
+        for feed in self._feeds(batch_size):
+            self._use(feed)
+            try:
+                for count in (3, 1):
+                    self._trial(self._filler(count))
+            except InputError as fault:
+                first_fault = first_fault or fault
+            else:
+                return
+        assert first_fault is not None
+        raise first_fault
+
+    def _simplify(self, images: Tensor, untouched: Tensor) -> Tensor:
+        """Freeze and cast the model, or else only freeze it, or else neither. Returns its outputs in the end."""
+        model, feed = self.loan.model, self.feed
+        self.feed = feed._replace(dtype=torch.float32, cast=True)
+        model.float()
+        for _ in range(2):
+            for parameter in model.parameters():
+                parameter.requires_grad = False
+            with suppress(InputError):
+                if _agree(outputs := self._trial(images), untouched, CAST_SLACK):
+                    return outputs
+            self._use(feed)
+        return untouched
+
+    def _depends_on_batch(self, images: Tensor, outputs: Tensor) -> bool:
+        """Every other image is replaced by its negative. The rest keep their places, and so a random model's noise."""
+        changed = images.clone()
+        changed[1::2] = 1 - changed[1::2]
+        return not _agree(self._trial(changed)[::2], outputs[::2], BATCH_SLACK)
+
+
+def _agree(outputs: Tensor, reference: Tensor, tolerance: float) -> bool:
+    largest = reference.masked_fill(reference <= LOWEST_LOGIT, 0).abs().max()
+    return outputs.shape == reference.shape and bool((outputs - reference).abs().max() <= tolerance * largest)
