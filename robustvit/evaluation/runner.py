@@ -40,6 +40,8 @@ class Runner:
         batch_dependent: Whether an image's outputs depend on the other images in its batch.
     """
 
+    feed: Feed
+
     def __init__(self, loan: Loan, images: Tensor, batch_size: int, count: Callable[[Tensor], None]) -> None:
         self.loan, self._spare, self._count = loan, images, count
         self.adapts = False

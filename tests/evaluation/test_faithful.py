@@ -108,6 +108,21 @@ def test_a_module_exported_for_one_batch_size_is_evaluated_like_its_source(few, 
     assert (report.attacks, report.warnings) == (bare.attacks, [])
 
 
+def weight_normalised(model, _):
+    nn.utils.parametrizations.weight_norm(model[0])
+    return model
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("convert", [torch.jit.trace, weight_normalised])
+def test_weights_that_are_held_in_another_way_can_be_borrowed(few, evaluate, bare, convert):
+    model, images, _ = few
+    converted = convert(copy.deepcopy(model), images)
+    report = evaluate(converted)
+    assert (report.attacks, report.warnings) == (bare.attacks, [])
+    assert all(each.requires_grad for each in converted.parameters())
+
+
 def test_a_model_that_fails_on_a_large_batch_alone_is_refused_in_one_line(few, evaluate, wrap):
     model = few[0]
     limited = wrap(model, lambda model, x: model(x) + torch.zeros(20, 10)[: len(x)])

@@ -94,16 +94,17 @@ def test_squashed_or_tiny_outputs_earn_nothing_in_the_quick_suite(digits, quick,
 
 
 class Residual(nn.Module):
-    """The network, with a path round a layer that leaves its input as it is."""
+    """The network, with a sum and two norms added, which have int8 operators of their own."""
 
     def __init__(self, model):
         super().__init__()
         self.convolution, self.activation, _, self.head = copy.deepcopy(model)
         self.norm, self.sum = nn.BatchNorm2d(8), nn.quantized.FloatFunctional()
+        self.last_norm = nn.LayerNorm(10)
 
     def forward(self, images):
         features = self.activation(self.convolution(images))
-        return self.head(self.sum.add(self.norm(features), features).flatten(1))
+        return self.last_norm(self.head(self.sum.add(self.norm(features), features).flatten(1)))
 
 
 def int8_throughout(model, images):
