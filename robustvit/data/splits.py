@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -134,10 +134,10 @@ def _stem(name: str) -> str:
     return as_text(name.rpartition(".")[0])
 
 
-def _match_recorded(files: dict[int, tuple[str, str]], recorded: dict[str, str]) -> dict[int, str]:
+def _match_recorded(files: Mapping[int, tuple[str, ...]], recorded: dict[str, str]) -> dict[int, str]:
     """The recorded name of each (stem, fingerprint) that has one: by both, else by bytes, else by name."""
     origins: dict[int, str] = {}
-    missing = {name: (_stem(name), mark) for name, mark in recorded.items()}
+    missing: dict[str, tuple[str, ...]] = {name: (_stem(name), mark) for name, mark in recorded.items()}
     for key in (slice(0, 2), slice(1, 2), slice(0, 1)):
         free: dict[tuple[str, ...], list[int]] = {}
         for row, file in files.items():

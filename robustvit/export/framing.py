@@ -48,6 +48,9 @@ class Framing:
 
 def _folder_side(run: Header, resolution: int) -> int | None:
     """The side at which the model met a user's small squares, or None if they were photos."""
+    if run.native_size is not None:
+        return min(run.native_size, resolution) if run.native_size <= LARGEST_SMALL_SIDE else None
+    # The rest is for checkpoints of 0.1.0.
     if run.split and run.split["photos"]:
         return None
     if run.data.size is None:

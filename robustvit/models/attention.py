@@ -15,6 +15,13 @@ from torch.nn import functional as F
 SHORT_SEQUENCE = 128
 
 
+class LateBiasLinear(nn.Linear):
+    """Compiled, a bias that is added apart joins the next kernel. Otherwise it costs a pass over the output."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight) + self.bias if torch.compiler.is_compiling() else super().forward(x)
+
+
 class _OpenLayer(nn.Module):
     qkv: nn.Linear
     proj: nn.Linear
@@ -28,7 +35,7 @@ class _OpenLayer(nn.Module):
 
     def attend(self, tokens: Tensor, bias: Tensor | None, causal: bool = False, queries: int | None = None) -> Tensor:
         dropout = self.attn_drop.p if self.training else 0.0
-        is_plain = not (causal or dropout)
+        is_plain = not (causal or dropout) and _is_bare(self.qkv)
         if queries and tokens.is_cpu and is_plain and bias is None:
             query, mixed = _pool(self, tokens, queries)
         elif self.spelt_out and torch.compiler.is_compiling() and is_plain and tokens.shape[1] <= SHORT_SEQUENCE:
@@ -89,10 +96,24 @@ def open_up(layer: Any) -> None:
 
 def projection(layer: Any) -> tuple[Tensor, Tensor]:
     """The q, k and v projections: weights (3, heads, head width, width) and biases (3, heads, head width)."""
-    weight, bias = layer.qkv.weight, layer.qkv.bias
+    weight, bias = (layer.qkv.weight, layer.qkv.bias) if _is_bare(layer.qkv) else _as_affine_map(layer.qkv)
     if bias is None:
         bias = weight.new_zeros(weight.shape[0])
     return weight.unflatten(0, (3, layer.num_heads, -1)), bias.unflatten(0, (3, layer.num_heads, -1))
+
+
+def _is_bare(qkv: nn.Module) -> bool:
+    """Whether its weight and bias are all that it computes with. An adapter such as LoRA adds more."""
+    is_linear = type(qkv) is nn.Linear or type(qkv) is LateBiasLinear
+    return is_linear and not (qkv._forward_hooks or qkv._forward_pre_hooks)
+
+
+def _as_affine_map(qkv: nn.Module) -> tuple[Tensor, Tensor]:
+    """The weight and bias that the whole adapter amounts to, read off its answers to zero and to the unit vectors."""
+    base = next(part for part in qkv.modules() if isinstance(part, nn.Linear))
+    units = torch.eye(base.in_features, dtype=base.weight.dtype, device=base.weight.device)
+    answers = qkv(F.pad(units, (0, 0, 1, 0)))
+    return (answers[1:] - answers[0]).T, answers[0]
 
 
 def attention_weights(layer: Any, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -108,10 +129,10 @@ def _softmax(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
 
 def _heads(layer: Any, tokens: Tensor, queries: int | None = None) -> tuple[Tensor, ...]:
     """Queries, keys and values, each (rows, heads, tokens, head width)."""
-    if queries is None:
-        parts = layer.qkv(tokens).unflatten(-1, (3, layer.num_heads, -1)).unbind(2)
-        return tuple(part.transpose(1, 2) for part in parts)
-    return _heads_apart(layer, tokens, queries)
+    if queries and _is_bare(layer.qkv):
+        return _heads_apart(layer, tokens, queries)
+    query, key, value = layer.qkv(tokens).unflatten(-1, (3, layer.num_heads, -1)).unbind(2)
+    return tuple(part.transpose(1, 2) for part in (query[:, :queries], key, value))
 
 
 def _heads_apart(layer: Any, tokens: Tensor, queries: int | None) -> tuple[Tensor, ...]:

@@ -1,7 +1,7 @@
 """The checkpoint format: a Lightning checkpoint with a header of plain data that rebuilds the model."""
 
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,11 @@ class Header:
     data: DataSpec
     split: dict[str, Any] | None
     config: dict[str, Any]
+    # The images' own side, and the version of the rules by which a user's folder was read. 0.1.0 stored neither.
+    native_size: int | None = field(default=None, kw_only=True)
+    layout: int = field(default=1, kw_only=True)
+    # A digest of the training and validation images' names, which 0.1.0 lacks too.
+    images: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,9 @@ class Checkpoint(Header):
 def write_checkpoint(path: Path, header: Header, lightning_state: dict[str, Any]) -> None:
     """Write atomically. The state's `state_dict` holds the classifier under the name `classifier`."""
     plain = {"format": FORMAT, "version": __version__, **asdict(header)}
-    with atomic_path(path) as scratch:
-        torch.save({**lightning_state, _HEADER_KEY: plain}, scratch)
+    # Given a path, torch would write by itself, and lose the cause of a failure.
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        torch.save({**lightning_state, _HEADER_KEY: plain}, file)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -85,6 +91,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
             data=DataSpec(**plain["data"]),
             split=plain["split"],
             config=plain["config"],
+            native_size=plain.get("native_size"),
+            layout=plain.get("layout", 1),
+            images=plain.get("images"),
             path=path,
             weights={
                 key.removeprefix(_WEIGHT_PREFIX): value

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from robustvit.models.attention import attention_layers
+from robustvit.models.attention import LateBiasLinear, attention_layers
 from robustvit.models.shortcuts import fuse_attention
 
 # GELU is x Phi(x). Phi and GELU's slope are each 1/2 + x P(x^2) / Q(x^2), to within float32's rounding, up to _REACH,
@@ -51,20 +50,13 @@ class _Gelu(nn.GELU):
         return RationalGelu.apply(x) if torch.compiler.is_compiling() else super().forward(x)
 
 
-class _Linear(nn.Linear):
-    """A bias that is added apart joins the next kernel. Otherwise it costs a pass over the output."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight) + self.bias if torch.compiler.is_compiling() else super().forward(x)
-
-
 def use_cpu_forms(model: nn.Module) -> None:
     """For float32. Compile with `OPTIONS`."""
     for layer in model.modules():
         if type(layer) is nn.GELU and layer.approximate == "none":
             layer.__class__ = _Gelu
         elif type(layer) is nn.Linear and layer.bias is not None:
-            layer.__class__ = _Linear
+            layer.__class__ = LateBiasLinear
     fuse_attention(model)
     for layer in attention_layers(model):
         layer.spelt_out = True

@@ -1,7 +1,8 @@
 """Changes to a network that save time and leave its logits and its state dict as they are."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from timm.models.vision_transformer import Block
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 
 from robustvit.models import attention
 from robustvit.models.classifier import Classifier
-from robustvit.models.reit import set_reit_mode
+from robustvit.models.reit import reit_mode, set_reit_mode
 
 
 class _ClassTokenBlock(Block):
@@ -70,4 +71,25 @@ def frozen_twin(classifier: Classifier, weight_of: Callable[[Tensor], Tensor] = 
     shared |= {id(weight): nn.Parameter(weight_of(weight), requires_grad=False) for weight in classifier.parameters()}
     twin = copy.deepcopy(classifier, shared).eval()
     set_reit_mode(twin, "plain")
+    for layer in twin.modules():
+        if hasattr(layer, "attention_bias_cache"):
+            layer.register_forward_pre_hook(_forget_biases)
     return twin
+
+
+def _forget_biases(layer: Any, _inputs: Any) -> None:
+    # In eval mode TinyViT, LeViT and their kin keep a table made from their weights, which here go on changing.
+    layer.attention_bias_cache.clear()
+
+
+@contextmanager
+def as_under_attack(network: nn.Module) -> Iterator[None]:
+    """Give the network itself a twin's modes for a while. Frozen layers stay frozen afterwards."""
+    modes = {layer: layer.training for layer in network.modules()}
+    try:
+        with reit_mode(network.eval(), "plain"):
+            yield
+    finally:
+        network.train(modes[network])
+        for layer, training in modes.items():
+            layer.training = training

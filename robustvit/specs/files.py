@@ -21,9 +21,16 @@ def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a scratch path. What is written there replaces `target` in one step, or not at all."""
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as folder:
         scratch = Path(folder, target.name)
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        except (OSError, RuntimeError) as error:
+            # A failed write names no file, and torch buries it under an error of its own.
+            cause = error if isinstance(error, OSError) else error.__context__
+            if isinstance(cause, OSError) and cause.errno and cause.filename is None:
+                raise OSError(cause.errno, cause.strerror, str(target)) from error
+            raise
         scratch.replace(target)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from robustvit.specs.errors import InputError, require_range
+from robustvit.specs.names import as_text
 
 ChannelOrder = Literal["rgb", "bgr"]
 ReitVariant = Literal["paper", "authors"]
@@ -59,7 +60,8 @@ class ModelSpec:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
-        return cls(**{**plain, "reit": plain["reit"] and ReitSpec(**plain["reit"])})
+        names = tuple(map(as_text, plain["class_names"]))  # 0.1.0 stored them as the disk spelt them.
+        return cls(**{**plain, "class_names": names, "reit": plain["reit"] and ReitSpec(**plain["reit"])})
 
 
 def short_name(timm_name: str) -> str:

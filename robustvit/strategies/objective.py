@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any
 
 from lightning import Callback
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit.attacks.pgd import Model, ascend
+from robustvit.models.shortcuts import as_under_attack
 from robustvit.specs.errors import require_range
 from robustvit.specs.threat import Norm, ThreatModel
 
@@ -29,6 +31,11 @@ class Objective(Callback):
     label_smoothing: float = field(default=0.0, init=False, repr=False)
     before_step: Callable[[Tensor, Tensor], Tensor] | None = field(default=None, init=False, repr=False)
 
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        if "perturb" in vars(cls):
+            cls.perturb = _undisturbing(cls.perturb)  # type: ignore[method-assign]
+
     def __post_init__(self) -> None:
         self.eps = self.threat.eps
         for name in ("steps", "step_size"):
@@ -47,7 +54,7 @@ class Objective(Callback):
         return getattr(self, "steps", 1)
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
-        """The attacked images. `model` is a frozen view of the network in eval mode, so it cannot be disturbed."""
+        """The attacked images. A network is in eval mode for the while, so that its BatchNorm counts nothing."""
         return images
 
     def loss(self, model: Model, images: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
@@ -61,3 +68,16 @@ class Objective(Callback):
     def ascend(self, model: Model, images: Tensor, target: Tensor, **settings: Any) -> Tensor:
         """`robustvit.attacks.pgd.ascend` within this objective's threat model, as the run's modifiers shape it."""
         return ascend(model, images, target, self.threat, before_step=self.before_step, **settings)
+
+
+def _undisturbing(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`fit` hands over a twin in eval mode, but a user's own loop hands over the network in training."""
+
+    @wraps(perturb)
+    def guarded(self: Objective, model: Model, *batch: Any, **named: Any) -> Tensor:
+        if not (isinstance(model, nn.Module) and model.training):
+            return perturb(self, model, *batch, **named)
+        with as_under_attack(model):
+            return perturb(self, model, *batch, **named)
+
+    return guarded

@@ -1,26 +1,34 @@
 """Running the training attack fast. It takes about nine tenths of a PGD-10 step."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from robustvit.models.classifier import Classifier
+from robustvit.models.pace import pass_operations
 from robustvit.models.shortcuts import frozen_twin
+from robustvit.specs.errors import first_line
 from robustvit.strategies import Objective
 from robustvit.training.compiling import Compiler
 
+log = logging.getLogger(__name__)
 # The attack work, in operations, past which compiling repays itself: some five minutes on 2 cores or on one GPU.
 WORTH_COMPILING = {"cpu": 2e13, "cuda": 5e15}
+
+
+def worth_compiling(attack_operations: float, device_type: str) -> bool:
+    return attack_operations > WORTH_COMPILING.get(device_type, float("inf"))
 
 
 class Attacker:
     """Runs an objective's `perturb` on a frozen twin of the network in training.
 
     Compilation and the CUDA graph are made for one batch shape. Other shapes, such as an epoch's short last batch,
-    take the plain path. So nothing is compiled twice, and only a change of eps is recorded anew.
+    take the plain path. So nothing is compiled twice, and only a change of the objective's
+    settings is recorded anew.
     """
 
     def __init__(self, classifier: Classifier, objective: Objective, bf16: bool = False) -> None:
@@ -37,22 +45,22 @@ class Attacker:
         self.compiler = Compiler(cpu_float32=self.device.type == "cpu" and not bf16)
         self._recorded_shape: torch.Size | None = None
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
-        self._recorded_threat = objective.threat
+        self._recorded_settings = self._settings
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
         if self._replay and images.shape == self._recorded_shape:
-            if self.objective.threat != self._recorded_threat:
-                self.record(images, labels)
-            return self._replay(images, labels)
+            if self._settings == self._recorded_settings:
+                return self._replay(images, labels)
+            self.record(images, labels)
+            return self(images, labels)
         with self.compiler.only_for(images):
             return self._attack(images, labels)
 
     def repays_compiling(self, images: Tensor, batches: float) -> bool:
         """Decided from the run's size, not from a clock, so that a resumed run decides the same."""
-        with self._own_randomness(), self._precision(), torch.no_grad(), FlopCounterMode(display=False) as counter:
-            self.network(images[:1])
-        work = 2 * counter.get_total_flops() * len(images) * self.objective.attack_steps * batches
-        return work > WORTH_COMPILING.get(self.device.type, float("inf"))
+        with self._own_randomness(), self._precision():
+            operations = pass_operations(self.network, images)
+        return worth_compiling(2 * operations * len(images) * self.objective.attack_steps * batches, self.device.type)
 
     def compile(self, parts: Iterable[nn.Module], images: Tensor, labels: Tensor) -> None:
         """Compile these parts of `network` for this batch's shape. If that fails, the run goes on uncompiled."""
@@ -62,7 +70,13 @@ class Attacker:
 
     def record(self, images: Tensor, labels: Tensor) -> None:
         """Record the whole attack as a CUDA graph. Launching its thousands of kernels takes longer than they run."""
-        self._replay, self._recorded_threat = None, self.objective.threat
+        self._replay, self._recorded_settings = None, self._settings
+        try:
+            self._recorded_shape, self._replay = images.shape, self._captured(images, labels)
+        except RuntimeError as error:
+            log.warning("Recording the attack failed, so the run goes on without a graph: %s", first_line(error))
+
+    def _captured(self, images: Tensor, labels: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         images, labels, graph = images.clone(), labels.clone(), torch.cuda.CUDAGraph()
         side_stream = torch.cuda.Stream(self.device)
         side_stream.wait_stream(torch.cuda.current_stream(self.device))
@@ -80,12 +94,17 @@ class Attacker:
             graph.replay()
             return attacked.clone()
 
-        self._recorded_shape, self._replay = images.shape, replay
+        return replay
 
     @property
     def can_record(self) -> bool:
-        """A graph replays kernels and no Python, which only the built-in attacks are known not to mind."""
-        return self.device.type == "cuda" and type(self.objective).perturb.__module__.startswith("robustvit.")
+        """A graph replays kernels and no Python, which only the built-in objectives are known not to mind."""
+        return self.device.type == "cuda" and type(self.objective).__module__.startswith("robustvit.")
+
+    @property
+    def _settings(self) -> tuple[object, ...]:
+        """What a graph has baked in."""
+        return self.objective.threat, repr(self.objective)
 
     def _attack(self, images: Tensor, labels: Tensor) -> Tensor:
         if self._casts:

@@ -2,13 +2,20 @@
 
 import ctypes
 import logging
+import math
+import os
 import platform
 from typing import Any
 
 import torch
 from lightning import Trainer
-from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.plugins import TorchSyncBatchNorm
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.strategies import ParallelStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from timm.layers import convert_sync_batchnorm
+from torch import nn
 
 from robustvit.specs.errors import InputError
 from robustvit.strategies.unfreeze import Unfreeze
@@ -17,35 +24,80 @@ from robustvit.training.options import TrainerConfig
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Intel's matrix units, the vector instructions of AMD's Zen 4 and later, and Arm's.
+_NATIVE_BF16 = ("amx_bf16", "avx512_bf16", "bf16")
 
 
-def build_trainer(config: FitConfig) -> Trainer:
-    """A Trainer that knows its rank, but has no loggers and none of our callbacks yet."""
+class _SyncBatchNorm(TorchSyncBatchNorm):
+    """Lightning's converters drop the activation that timm keeps inside its BatchNorm layers."""
+
+    def apply(self, model: nn.Module) -> nn.Module:
+        return convert_sync_batchnorm(model)
+
+    def revert(self, model: nn.Module) -> nn.Module:
+        return model
+
+
+def build_trainer(config: FitConfig, alone: bool = False) -> Trainer:
+    """A Trainer that knows its rank, but has no loggers and none of our callbacks yet.
+
+    Args:
+        alone: Pay no heed to the cluster job that this process may be part of.
+    """
     options = config.trainer
+    if options.accelerator in ("auto", "gpu", "cuda") and torch.cuda.device_count() and not torch.cuda.is_available():
+        raise InputError(
+            f"there is a GPU, but its driver cannot run this torch, built for CUDA {torch.version.cuda}: update the "
+            "driver, install a torch for an older CUDA, or give --trainer.accelerator=cpu"
+        )
     arguments: dict[str, Any] = vars(options) | {
         "precision": choose_precision(options),
         "callbacks": list(options.callbacks or []),
         "benchmark": bool(options.benchmark),
         "logger": False,
+        # Its timer would drop the rest of the epoch that it stops.
+        "max_time": None,
         "enable_progress_bar": False,
         "enable_checkpointing": False,
         # Our loaders shard themselves, with no repeated images, and validation needs gradients.
         "use_distributed_sampler": False,
         "inference_mode": False,
     }
-    if SLURMEnvironment.detect():
-        # Its requeueing would write, and later prefer, checkpoints of its own.
-        arguments["plugins"] = [SLURMEnvironment(auto_requeue=False)]
     logging.getLogger("lightning.pytorch").setLevel(logging.INFO if options.profiler else logging.WARNING)
     try:
+        allowed_seconds(options)
+        cluster = LightningEnvironment() if alone else _slurm()
+        arguments["plugins"] = list(filter(None, [cluster, options.sync_batchnorm and _SyncBatchNorm()]))
         trainer = Trainer(**arguments)
+        if cluster and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
+            cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
         if trainer.world_size > 1 and any(isinstance(modifier, Unfreeze) for modifier in config.modifiers):
             # Frozen layers get no gradients, which DDP would otherwise wait for.
             arguments["strategy"] = "ddp_find_unused_parameters_true"
             trainer = Trainer(**arguments)
-    except (MisconfigurationException, ValueError, TypeError) as error:
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"the trainer cannot start: {' '.join(str(error).split())}") from error
     return trainer
+
+
+def allowed_seconds(options: TrainerConfig) -> float:
+    seconds = Timer(options.max_time).time_remaining()
+    return math.inf if seconds is None else seconds
+
+
+def _slurm() -> ClusterEnvironment | None:
+    if not SLURMEnvironment.detect():
+        return None
+    # A lone task starts a process for each of its devices itself.
+    # SLURMEnvironment's requeueing would write, and later prefer, checkpoints of its own.
+    return LightningEnvironment() if os.environ["SLURM_NTASKS"] == "1" else SLURMEnvironment(auto_requeue=False)
+
+
+def require_synchronisable(trainer: Trainer, options: TrainerConfig, network: nn.Module) -> None:
+    is_asked = options.sync_batchnorm and isinstance(trainer.strategy, ParallelStrategy)
+    has_batchnorm = any(hasattr(layer, "running_mean") for layer in network.modules())
+    if is_asked and has_batchnorm and trainer.strategy.root_device.type != "cuda":
+        raise InputError("trainer.sync_batchnorm works on GPUs alone: leave it out")
 
 
 def choose_precision(options: TrainerConfig) -> str | int:
@@ -53,8 +105,11 @@ def choose_precision(options: TrainerConfig) -> str | int:
         return options.precision
     if options.accelerator != "cpu" and torch.cuda.is_available():
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    # Emulated bf16 is some 40 times slower than fp32, and only matrix units make it clearly faster.
-    return "bf16-mixed" if torch.cpu.get_capabilities().get("amx_bf16") else "32-true"
+    if options.accelerator != "cpu" and torch.backends.mps.is_available():
+        return "32-true"
+    # Emulated bf16 is 4 to 40 times slower than fp32. It is so too where torch's kernels lack the instructions.
+    is_native = any(map(torch.cpu.get_capabilities().get, _NATIVE_BF16)) and torch.backends.mkldnn.is_available()
+    return "bf16-mixed" if is_native else "32-true"
 
 
 def keep_freed_memory() -> None:

@@ -16,6 +16,7 @@ from robustvit.models.families import Family, family
 from robustvit.models.pretrained import head_keys
 from robustvit.training.attacker import Attacker
 from robustvit.training.config import FitConfig
+from robustvit.training.hardware import keep_freed_memory
 from robustvit.training.validation import ValidationScores
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ class RobustModule(LightningModule):
         return self.classifier(images)
 
     def on_fit_start(self) -> None:
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self.attacker = Attacker(self.classifier, self.objective, bf16=self.trainer.precision == "bf16-mixed")
         for modifier in self.config.modifiers:
             modifier.shape_attack(self.attacker.network, self.objective)
@@ -146,7 +149,9 @@ class SwinModule(RobustModule):
 class MobileViTModule(RobustModule):
     def setup(self, stage: str) -> None:
         # Its convolutions are bound by memory traffic, and the fast kernels want channels last.
-        self.classifier.backbone.to(memory_format=torch.channels_last)
+        # On Apple's GPUs, torch 2.11 to 2.13 gets BatchNorm wrong in that layout.
+        if self.trainer.strategy.root_device.type != "mps":
+            self.classifier.backbone.to(memory_format=torch.channels_last)
 
 
 _MODULES: dict[Family, type[RobustModule]] = {

@@ -6,6 +6,8 @@ from typing import Any
 from lightning import Callback, Trainer
 from tqdm.auto import tqdm
 
+from robustvit.results.chance import FEWEST_IMAGES
+
 log = logging.getLogger(__name__)
 
 
@@ -17,33 +19,33 @@ class Progress(Callback):
         self.interval = 0.2 if interactive else 30
         self.bar: Any = None
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self.bar = tqdm(
-            desc=self.label,
-            total=trainer.estimated_stepping_batches,
-            initial=trainer.global_step,
-            mininterval=self.interval,
-            maxinterval=self.interval,
-            # The mean over the run, so that the time left includes validation.
-            smoothing=0,
-            dynamic_ncols=True,
-            bar_format="{desc} {percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left",
-        )
-
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        # Made only now, so that the time left never multiplies the first step's compiling.
+        if self.bar is None:
+            self.bar = tqdm(
+                desc=self.label,
+                total=trainer.estimated_stepping_batches,
+                initial=trainer.global_step,
+                mininterval=self.interval,
+                maxinterval=self.interval,
+                # The mean over the run, so that the time left includes validation.
+                smoothing=0,
+                dynamic_ncols=True,
+                bar_format="{desc} {percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left",
+            )
         self.bar.update(trainer.global_step - self.bar.n)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if not trainer.sanity_checking:
+        if self.bar is not None:
             clean, robust = (trainer.callback_metrics[f"val/{name}_accuracy"] for name in ("clean", "robust"))
             self.bar.set_postfix_str(f"epoch {trainer.current_epoch + 1}: clean {clean:.1%}, robust {robust:.1%}")
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self.bar.close()
-
-    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         if self.bar is not None:
             self.bar.close()
+
+    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
+        self.on_train_end(trainer, pl_module)
 
 
 class CollapseWarning(Callback):
@@ -63,4 +65,21 @@ class CollapseWarning(Callback):
                 f"\nSingle-step training has collapsed: in epoch {trainer.current_epoch + 1}, FGSM leaves "
                 f"{one_step:.0%} accuracy but PGD-10 only {ten_steps:.0%}. best.ckpt keeps the best weights so far. "
                 "Try a random start, a lower learning rate or --objective=pgd."
+            )
+
+
+class OneAnswerWarning(Callback):
+    """Warns when a model starts to give one answer to every image. No attack moves it, so it looks robust."""
+
+    def __init__(self) -> None:
+        self.is_stuck = False
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        scores, was_stuck = trainer.callback_metrics, self.is_stuck
+        self.is_stuck = bool(scores.get("val/same_answer_share") == 1 and scores["val/images"] >= FEWEST_IMAGES)
+        if self.is_stuck and not was_stuck:
+            log.warning(
+                f"\nAfter epoch {trainer.current_epoch + 1} the model gives the same answer to every validation "
+                f"image, so its robust accuracy of {float(scores['val/robust_accuracy']):.0%} means nothing. If that "
+                "lasts, try --eps_warmup=true, a smaller eps or a lower learning rate."
             )

@@ -1,9 +1,11 @@
-"""Writing last.ckpt and best.ckpt, stopping cleanly on a signal, and going on from where a run stopped."""
+"""Writing last.ckpt and best.ckpt, stopping cleanly on a signal or a clock, and going on from where a run stopped."""
 
+import copy
 import logging
 import signal
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from robustvit.models.checkpoint import Header, write_checkpoint
+from robustvit.specs.budget import OutOfTime
 from robustvit.specs.errors import InputError
 from robustvit.specs.run_files import BEST, LAST
 
@@ -19,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # The most work that a kill without warning can cost, within a long epoch.
 SECONDS_BETWEEN_SAVES = 600
+# As a reason to stop, it stands beside the signals' numbers.
+_CLOCK = 1000
 
 
 class CheckpointWriter(TorchCheckpointIO):
@@ -32,15 +37,23 @@ class CheckpointWriter(TorchCheckpointIO):
 
 
 class Saving(Callback):
-    """Keeps the folder's two checkpoints. best.ckpt has the highest `monitor`, and the later one wins a tie."""
+    """Keeps the folder's two checkpoints. best.ckpt has the highest `monitor`, and the later one wins a tie.
 
-    def __init__(self, folder: Path, monitor: str) -> None:
+    Args:
+        command: What resumes the run.
+        seconds_left: Once it is not positive, the run saves and raises OutOfTime.
+    """
+
+    def __init__(self, folder: Path, monitor: str, command: str, seconds_left: Callable[[], float]) -> None:
         self.folder = folder
         self.monitor = monitor
+        self.command = command
+        self.seconds_left = seconds_left
         self.best_score = -1.0
         self.next_batch = 0
         self._improved = False
-        self._signal = self._stop_signal = 0
+        self._signal = self._stop_reason = 0
+        self._mid_epoch: dict[str, Any] | None = None
         self._saved_at = time.monotonic()
 
     def state_dict(self) -> dict[str, Any]:
@@ -65,7 +78,7 @@ class Saving(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         # Not straight after the save, which comes before Lightning logs that step.
-        self._stop_on(self._stop_signal)
+        self._stop_on(self._stop_reason)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.next_batch = batch_idx + 1
@@ -73,22 +86,39 @@ class Saving(Callback):
             # The final weights are always validated, even if max_steps falls in mid-epoch.
             trainer.check_val_every_n_epoch, trainer.should_stop = 1, True
         elif not trainer.is_last_batch and self.next_batch % trainer.accumulate_grad_batches == 0:
-            self._stop_signal, is_due = self._agree(trainer)
-            if self._stop_signal or is_due:
-                self._save(trainer, LAST)
+            self._stop_reason, is_due = self._agree(trainer)
+            if self._stop_reason or is_due:
+                self._save_last(trainer, self._stop_reason)
+        if trainer.should_stop and not trainer.is_last_batch:
+            # Lightning will count this epoch as done, and a longer run would then skip the rest of it.
+            self._mid_epoch = copy.deepcopy(trainer.fit_loop.state_dict())
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._mid_epoch:
+            checkpoint["loops"]["fit_loop"] = self._mid_epoch
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if not trainer.sanity_checking and (score := float(trainer.callback_metrics[self.monitor])) >= self.best_score:
             self.best_score, self._improved = score, True
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self.next_batch = 0
+        if not self._mid_epoch:
+            self.next_batch = 0
         # With validation switched off, the latest weights are the best known.
         if self._improved or not trainer.enable_validation:
             self._save(trainer, BEST)
         self._improved = False
+        reason = self._agree(trainer)[0]
+        if reason == _CLOCK and trainer.global_step >= trainer.estimated_stepping_batches:
+            reason = 0
+        self._save_last(trainer, reason)
+        self._stop_on(reason)
+
+    def _save_last(self, trainer: Trainer, stop_reason: int) -> None:
+        # A run that ends on time is a result, and needs a best.ckpt. Its first validation will replace this one.
+        if stop_reason == _CLOCK and self.best_score < 0:
+            self._save(trainer, BEST)
         self._save(trainer, LAST)
-        self._stop_on(self._agree(trainer)[0])
 
     def _save(self, trainer: Trainer, name: str) -> None:
         if not torch.nn.utils.get_total_norm(list(trainer.lightning_module.parameters()), float("inf")).isfinite():
@@ -105,18 +135,21 @@ class Saving(Callback):
         self._signal = number
 
     def _agree(self, trainer: Trainer) -> tuple[int, bool]:
-        """The signal that any rank has had, and whether any rank's clock asks for a save."""
-        state = [self._signal, int(time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES)]
+        """The reason that any rank has to stop, and whether any rank's clock asks for a save."""
+        reason = self._signal or _CLOCK * (self.seconds_left() <= 0)
+        state = [reason, int(time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES)]
         if trainer.world_size > 1:
             state = trainer.strategy.reduce(
                 torch.tensor(state, device=trainer.strategy.root_device), None, "max"
             ).tolist()
         return state[0], bool(state[1])
 
-    def _stop_on(self, stop_signal: int) -> None:
-        if stop_signal:
-            log.warning("Stopped and saved. Go on with: robustvit fit --out %s --ckpt_path=last", self.folder)
-            raise SystemExit(128 + stop_signal)
+    def _stop_on(self, reason: int) -> None:
+        if reason == _CLOCK:
+            raise OutOfTime
+        if reason:
+            log.warning("Stopped and saved. Go on with: %s", self.command)
+            raise SystemExit(128 + reason)
 
 
 def _loader(trainer: Trainer) -> Any:

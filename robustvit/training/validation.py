@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torchmetrics import MeanMetric
+from torchmetrics import CatMetric, MeanMetric
 
 from robustvit.attacks.pgd import ascend, cross_entropy, pgd
 from robustvit.models.classifier import Classifier
@@ -10,6 +10,7 @@ from robustvit.specs.threat import ThreatModel
 
 # For a random model: draws behind each gradient, and fresh draws behind each score. With one, luck picks best.ckpt.
 RANDOM_MODEL_DRAWS = 4
+ATTACK_STEPS = 10
 
 
 class ValidationScores(nn.Module):
@@ -22,12 +23,13 @@ class ValidationScores(nn.Module):
         conditions = ["clean", "robust", "fgsm"] if with_fgsm else ["clean", "robust"]
         names = [f"{condition}_{quantity}" for condition in conditions for quantity in ("accuracy", "loss")]
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in names})
+        self.answers = CatMetric(nan_strategy="disable")
 
     def update(self, model: Classifier, images: Tensor, labels: Tensor) -> None:
         draws = 1 if model.spec.reit is None else RANDOM_MODEL_DRAWS
         # Half precision can weaken an attack with no sign of it.
         with torch.autocast(images.device.type, enabled=False):
-            inputs = {"clean": images, "robust": pgd(model, images, labels, self.threat, draws=draws)}
+            inputs = {"clean": images, "robust": pgd(model, images, labels, self.threat, ATTACK_STEPS, draws)}
             if self.with_fgsm:
                 inputs["fgsm"] = ascend(
                     model, images, labels, self.threat, start=images, steps=1, step_size=self.threat.eps, draws=draws
@@ -38,11 +40,16 @@ class ValidationScores(nn.Module):
                 losses = torch.stack([cross_entropy(draw, labels) for draw in logits])
                 self._mean(f"{condition}_accuracy").update(hits.mean(0))
                 self._mean(f"{condition}_loss").update(losses.mean(0))
+                if condition == "clean":
+                    self.answers.update(logits[0].argmax(1))
 
     def finish(self) -> dict[str, Tensor]:
-        """The means over all ranks, and the number of images behind them. Starts afresh."""
+        """Over all ranks: the means, the images behind them, and the commonest answer's share. Starts afresh."""
         with self._mean("clean_accuracy").sync_context():
             scores = {"images": self._mean("clean_accuracy").weight.clone()}
+        answers = self.answers.compute().view(-1)
+        scores["same_answer_share"] = answers.unique(return_counts=True)[1].max() / len(answers)
+        self.answers.reset()
         for name in self.means:
             scores[name] = self._mean(name).compute()
             self._mean(name).reset()
@@ -52,3 +59,8 @@ class ValidationScores(nn.Module):
         metric = self.means[name]
         assert isinstance(metric, MeanMetric)
         return metric
+
+
+def validation_passes(random: bool, with_fgsm: bool) -> int:
+    """Forward plus backward passes for one image."""
+    return (RANDOM_MODEL_DRAWS if random else 1) * (2 * ATTACK_STEPS + 2 + 3 * with_fgsm)

@@ -62,3 +62,43 @@ def test_a_frozen_twin_follows_the_weights_and_disturbs_nothing():
     assert all(module.training for module in model.modules())
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     torch.testing.assert_close(twin(images), model.eval()(images))
+
+
+class Lora(torch.nn.Module):
+    """As peft's wrapper does, it shows the weight and bias of the layer inside."""
+
+    def __init__(self, base):
+        super().__init__()
+        self.base = base
+        self.down = torch.nn.Linear(base.in_features, 2, bias=False, dtype=base.weight.dtype)
+        self.up = torch.nn.Linear(2, base.out_features, bias=False, dtype=base.weight.dtype)
+
+    weight = property(lambda self: self.base.weight)
+    bias = property(lambda self: self.base.bias)
+
+    def forward(self, tokens):
+        return self.base(tokens) + self.up(self.down(tokens))
+
+
+@pytest.mark.parametrize("reit", [None, ReitSpec()])
+def test_an_adapter_on_qkv_acts_and_learns_as_its_merged_weight_would(reit):
+    adapted, images = tiny.classifier("vit", reit).double(), tiny.batch()[0].double()
+    merged = copy.deepcopy(adapted)
+    shortcuts.skip_unread_tokens(adapted.backbone)
+    layer, whole = adapted.backbone.blocks[-1].attn, merged.backbone.blocks[-1].attn.qkv.weight
+    layer.qkv = lora = Lora(layer.qkv)
+    whole.data += lora.up.weight @ lora.down.weight
+    for model in (adapted, merged):
+        torch.manual_seed(1)
+        model.train()(images).square().sum().backward()
+    torch.testing.assert_close(lora.up.weight.grad, whole.grad @ lora.down.weight.T)
+
+
+def test_a_frozen_twin_keeps_no_table_of_old_weights():
+    model = timm.create_model("tiny_vit_5m_224", embed_dims=[8] * 4, depths=[1] * 4, num_heads=[1] * 4).eval()
+    twin, images = shortcuts.frozen_twin(model), tiny.batch(size=64)[0]
+    with torch.no_grad():
+        twin(images)
+        for name, weight in model.named_parameters():
+            weight.add_(torch.randn_like(weight), alpha=5 if "attention_biases" in name else 0.3)
+        torch.testing.assert_close(twin(images), model(images), rtol=0, atol=0)

@@ -1,4 +1,5 @@
 import copy
+import random
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import robustvit
 from robustvit.attacks.divergence import kl_from
 from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.specs.model import ReitSpec
-from robustvit.strategies import FGSM, PGD, TRADES, Objective, SMARTPlus
+from robustvit.strategies import APGD, FGSM, MART, NFGSM, PGD, TRADES, Objective, SMARTPlus
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.training.attacker import Attacker
 from robustvit.training.module import RobustModule
@@ -183,3 +184,37 @@ def test_training_on_a_gpu_moves_the_weights_and_leaves_them_finite(tmp_path, fa
     assert start.precision in ("bf16-mixed", "16-mixed")
     assert all(weight.isfinite().all() for weight in final.values())
     assert sum(not torch.equal(final[name], weight.cpu()) for name, weight in start.weights.items()) > len(final) / 2
+
+
+def test_a_subclass_that_overrides_any_step_is_never_recorded():
+    class Wandering(PGD):
+        @property
+        def stride(self):
+            return random.random() / 255
+
+    built_in, own = (Attacker(tiny.classifier(), kind()) for kind in (PGD, Wandering))
+    built_in.device = own.device = torch.device("cuda")
+    assert (built_in.can_record, own.can_record) == (True, False)
+
+
+def test_if_recording_fails_the_attack_runs_unrecorded(monkeypatch, caplog):
+    def refuse(*_, **__):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", refuse)
+    model, batch = tiny.classifier(), tiny.batch()
+    attacker = Attacker(model, PGD(steps=2))
+    attacker.record(*batch)
+    assert "goes on without a graph" in caplog.text
+    assert torch.equal(seeded(attacker, *batch), seeded(PGD(steps=2).perturb, model, *batch))
+
+
+@pytest.mark.parametrize("kind", [FGSM, PGD, TRADES, SMARTPlus, APGD, NFGSM, MART])
+def test_outside_fit_an_attack_leaves_a_training_network_as_it_was(kind):
+    model, batch = tiny.classifier("cnn").train(), tiny.batch()
+    model.backbone.bn1.eval()
+    modes, state = [layer.training for layer in model.modules()], copy.deepcopy(model.state_dict())
+    attacked = seeded(kind().perturb, model, *batch)
+    assert [layer.training for layer in model.modules()] == modes
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert torch.equal(attacked, seeded(Attacker(model, kind()), *batch))

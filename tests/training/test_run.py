@@ -173,7 +173,11 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("capabilities", "expected"), [({"amx_bf16": True}, "bf16-mixed"), ({"avx2": True}, "32-true")]
+    ("capabilities", "expected"),
+    [
+        *(({name: True}, "bf16-mixed") for name in ("amx_bf16", "avx512_bf16", "bf16")),
+        *(({name: True, "avx512_bf16": False}, "32-true") for name in ("avx2", "avx512_f")),
+    ],
 )
 def test_a_cpu_gets_bf16_only_with_the_instructions_for_it(monkeypatch, capabilities, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
@@ -196,3 +200,19 @@ def test_a_users_objective_is_one_class_in_their_own_file(tmp_path, monkeypatch)
     run = tiny.train(tmp_path / "run", objective=objective)
     assert tiny.metrics(run, "train/loss") == [0.25] * 6
     assert read_checkpoint(run / "last.ckpt").threat.eps == 0.2
+
+
+def test_a_model_that_gives_one_answer_to_every_image_is_named(tmp_path, caplog):
+    def silence(trainer, module):
+        module.classifier.backbone.head.weight.data.zero_()
+
+    settings = {"objective": "nat", "data__validation_images": 20, "optimizer__lr": 0}
+    tiny.train(tmp_path, extra=[LambdaCallback(on_train_start=silence)], **settings)
+    assert caplog.text.count("gives the same answer to every validation image") == 1
+
+
+def test_a_model_whose_answers_differ_is_not(tmp_path, caplog):
+    settings = {"objective": "nat", "data__validation_images": 20, "data__train_images": 200, "trainer__max_epochs": 1}
+    tiny.train(tmp_path, "cnn", optimizer__lr=0.01, **settings)
+    assert tiny.metrics(tmp_path, "val/same_answer_share")[0] < 1
+    assert "same answer" not in caplog.text
