@@ -67,7 +67,7 @@ def _compare(checkpoint: Path, shared: dict[str, Any], cache: Path) -> dict[str,
     with TemporaryDirectory() as scratch:
         ours = evaluate_into(checkpoint, scratch, suite="adaptive", **shared)
         our_rows = list(read_rows(Path(scratch)))
-    identity = [ours.source["checkpoint_sha256"], ours.source["images_sha256"], str(ours.threat), ours.seed]
+    identity = [ours.source["checkpoint_sha256"], ours.source["sample_sha256"], str(ours.threat), ours.seed]
     folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     # A finished evaluation is read back, and an interrupted one goes on.
     reference = evaluate_into(checkpoint, folder, suite="autoattack", **shared)

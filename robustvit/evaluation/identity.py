@@ -61,7 +61,7 @@ def in_terms_of(earlier: dict[str, Any], request: dict[str, Any]) -> dict[str, A
     if not earlier:
         return request
     request = {key: value for key, value in request.items() if key in earlier or key not in LATER_KEYS}
-    ours, theirs = request.get("outputs"), earlier.get("outputs")
+    ours, theirs = request.get("outputs") or [], earlier.get("outputs") or []
     comparable = ours and isinstance(theirs, list) and len(ours) == len(theirs)
     if comparable and np.allclose(ours, theirs, rtol=0.01, atol=OUTPUT_SLACK * np.median(np.abs(ours))):
         request["outputs"] = theirs

@@ -90,7 +90,7 @@ def name_evaluations(evaluations: list[Evaluation], runs: dict[Path, Run]) -> di
         run, protocol = each.run and runs[each.run.path], replace(each.protocol, title=suite)
         rivals[each.data, each.scale].append(replace(each, name=name, run=run, data=title, protocol=protocol))
 
-    named = {}
+    named: dict[Path, Evaluation] = {}
     for group in rivals.values():
         names = told_apart(((each.name, each.report.source["weights_sha256"]) for each in group), "weights ")
         named |= {each.path: replace(each, name=name) for each, name in zip(group, names, strict=True)}

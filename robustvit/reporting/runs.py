@@ -126,7 +126,7 @@ def _recipe(config: dict[str, Any]) -> str:
         f"{optimizer['name']} at {optimizer['lr']:g}",
         f"{config['schedule']['name']} rate",
     ]
-    return ", ".join(filter(None, parts))
+    return ", ".join(part for part in parts if part)
 
 
 def _shortfall(trainer: dict[str, Any], curves: Curves) -> str | None:
