@@ -3,9 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The interpreter for gpu-check. Give another one where the packages are installed already.
 RUN ?= $(BIN)/python
+BUDGET ?= 25m
+KEEP ?= experiments/results
 export OUT_DIR := $(or $(OUT_DIR),runs/gpu-check-$(shell date +%Y%m%d-%H%M%S))
 
-.PHONY: demo test lint gpu-check gpu-tests bench-attack bench-train bench-loader bench-reit
+.PHONY: demo test lint gpu-check gpu-queue gpu-tests bench-attack bench-train bench-loader bench-reit
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -32,6 +34,10 @@ gpu-check: $(if $(filter $(BIN)/python,$(RUN)),$(VENV)/installed)
 	$(RUN) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "gpu-check needs a CUDA device")'
 	$(MAKE) --jobs=2 gpu-tests bench-attack
 	$(MAKE) bench-train bench-loader bench-reit
+
+# Call it again to go on. DATA is a folder from `robustvit prepare first-rows`, for a machine with no network.
+gpu-queue: $(if $(filter $(BIN)/python,$(RUN)),$(VENV)/installed)
+	$(RUN) -m robustvit reproduce first-rows --budget $(BUDGET) --keep $(KEEP) $(if $(DATA),--data.root $(DATA))
 
 gpu-tests:
 	OMP_NUM_THREADS=2 $(RUN) -m pytest -m gpu --numprocesses=6 --dist=worksteal

@@ -14,6 +14,7 @@ VERBS = {
     "fit": "train a model",
     "evaluate": "measure a model's accuracy under attack, noise or shift",
     "reproduce": "run and show the papers' tables and figures",
+    "prepare": "pack the weights and data of an experiment or table, for a machine with no network",
     "sweep": "run a W&B sweep file's grid or random search, with no account",
     "report": "write one HTML page about a folder of runs",
     "export": "write a model as ONNX, as a torch.export program, or as a phone app",

@@ -3,14 +3,22 @@
 from collections.abc import Iterator
 from statistics import stdev
 
-from robustvit.config.parser import call_with_flags
+from robustvit.config.parser import Special, call_with_flags
+from robustvit.evaluation.cost import Estimated
 from robustvit.evaluation.findings import ADVICE
 from robustvit.evaluation.job import evaluate_into
 from robustvit.results.report import Report
 
 
 def run(argv: list[str]) -> None:
-    report = call_with_flags(evaluate_into, argv, "evaluate")
+    special: Special = {
+        "--dry-run": {"action": "store_true", "help": "Check the request and say how long it would take."}
+    }
+    try:
+        report = call_with_flags(evaluate_into, argv, "evaluate", special)
+    except Estimated as estimate:
+        print(estimate)
+        return
     figures = list(_figures(report))
     width = max(len(name) for name, _ in figures)
     for name, figure in figures:

@@ -17,6 +17,7 @@ from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel, o
 from robustvit.evaluation.subject import choose_device
 from robustvit.export.app import Entry, preview_server, write_app
 from robustvit.export.check import ATTACK_STEPS, check
+from robustvit.export.cost import export_seconds
 from robustvit.export.formats import Exported, quantise, to_onnx, to_pt2
 from robustvit.export.framing import Framing
 from robustvit.export.graph import Graph
@@ -25,6 +26,7 @@ from robustvit.export.runtime import runtime_files
 from robustvit.export.trial import Trial
 from robustvit.models.attention_maps import has_attention_map
 from robustvit.models.checkpoint import Checkpoint
+from robustvit.specs.budget import spell_cost
 from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.files import atomic_path
@@ -36,6 +38,7 @@ SWITCHES = {
     "int8": "Store the weights in 8 bits. Not for pt2.",
     "attention": "Add the output `attention`. The app always has it.",
     "serve": "After writing an app, preview it on localhost until Ctrl-C.",
+    "dry-run": "Check the request and say how long it would take.",
 }
 
 
@@ -61,6 +64,7 @@ def export(
     gallery: int = 12,
     runtime: str | None = None,
     device: str | None = None,
+    dry_run: bool = False,
 ) -> None:
     """Write a model as one ONNX file, a torch.export program or a phone app, and check it against the checkpoint.
 
@@ -92,6 +96,10 @@ def export(
     if attention and not all(has_attention_map(model.model) for model in models):
         raise InputError("--attention needs a ViT, DeiT, Swin or MobileViT with plain attention")
     trial = _trial(models[-1], runs[-1], data, samples, eps, device)
+    seconds = sum(export_seconds(run.classifier(), trial, format) for run in runs)
+    (print if dry_run else log.info)(spell_cost(seconds, "check on fewer --samples"))
+    if dry_run:
+        return
     web_runtime = runtime_files(Path(runtime).expanduser() if runtime else None) if format == "app" else {}
     target.parent.mkdir(parents=True, exist_ok=True)
 

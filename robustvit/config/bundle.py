@@ -7,6 +7,8 @@ from robustvit.specs.errors import InputError
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries configs/ and experiments/ inside the package. In a checkout they lie beside it.
 BUNDLE = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.parent
+# The results that ship with the package, and how their rows are marked.
+SHIPPED, RECORDED = BUNDLE / "experiments" / "results", "(recorded)"
 
 
 def find_file(path: Path | str, relative_to: Path = Path()) -> Path:

@@ -17,6 +17,7 @@ from robustvit.data.images import FileImages
 from robustvit.data.known import known_set
 from robustvit.evaluation.api import examine, library_versions, pass_meter
 from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
+from robustvit.evaluation.cost import Estimated, evaluation_seconds
 from robustvit.evaluation.crops import Crop, read_cropped
 from robustvit.evaluation.identity import behaviour, hash_images, in_terms_of
 from robustvit.evaluation.image_sets import ImageSets, NamedSet, is_shifted_folder, match_classes
@@ -30,6 +31,7 @@ from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report, summarise
 from robustvit.results.rows import Row
 from robustvit.results.store import Store, claimed, read_report, read_request
+from robustvit.specs.budget import spell_cost
 from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import require_range
 from robustvit.specs.files import fresh_folder
@@ -38,6 +40,8 @@ from robustvit.specs.threat import Norm
 
 log = logging.getLogger(__name__)
 PICTURED_IMAGES = 8
+# Fewer are done about as soon as they are probed.
+FEWEST_ESTIMATED_IMAGES = 50
 EARLIER_CROP = (
     "This evaluation was begun with a crop of 0.875 and a bilinear filter, and keeps them. "
     "For the crop that the weights were published with, give another --out."
@@ -62,6 +66,7 @@ def evaluate_into(
     repeats: int = 1,
     batch_size: int = 128,
     device: str | None = None,
+    dry_run: bool = False,
 ) -> Report:
     """Measure a model's accuracy under attack, noise or shift, and write report.json.
 
@@ -99,6 +104,7 @@ def evaluate_into(
     size = threat.resolution or size
     protocol = Protocol(plan, threat, seed, repeats, batch_size, tuple(map(float, curve)))
     sets = ImageSets(plan.images, known_set(spec.name), test, Path(root) if root else None, samples, seed)
+    sets.warnings += test.warnings
     if spec.is_generated:
         sets.warnings.append(STAND_INS)
 
@@ -121,6 +127,13 @@ def evaluate_into(
         request |= {"images": hashes.sample, "suite": plan.model_dump(), "threat": asdict(threat)}
         request |= {"seed": seed, "repeats": repeats, "curve": protocol.curve}
         request |= {"pixels": hashes.content, "crop": source["crop"]} | behaviour(subject)
+
+        left = total - (Store(Path(str(out)).expanduser()).images_done(total) if earlier else 0)
+        if dry_run or left >= FEWEST_ESTIMATED_IMAGES:
+            estimate = _estimate(subject, protocol, sets, model_names, crop, left)
+            if dry_run:
+                raise Estimated(estimate)
+            log.info(estimate)
 
         folder = Path(out).expanduser() if out else fresh_folder("evaluate")
         with claimed(folder, in_terms_of(earlier, request)) as store:
@@ -150,6 +163,18 @@ def _checked(sets: ImageSets, model_names: Sequence[str] | None, outputs: int) -
         if isinstance(found.images, FileImages) and found.name != "clean":
             found.images.check()
         yield found
+
+
+def _estimate(
+    subject: Subject, protocol: Protocol, sets: ImageSets, names: Sequence[str] | None, crop: Crop | None, left: int
+) -> str:
+    found, size = next(iter(sets)), protocol.threat.resolution
+    assert size is not None
+    rows, classes = range(min(len(found.images), protocol.batch_size)), match_classes(found, names, subject.outputs)
+    subject.keep = classes.keep
+    labels = torch.from_numpy(classes.positions[found.images.labels[rows]])
+    seconds = evaluation_seconds(subject, protocol, read_cropped(found.images, rows, size, crop), labels, left)
+    return spell_cost(seconds, "score fewer images with --samples, or take a first look with --suite quick")
 
 
 def _measure_sets(

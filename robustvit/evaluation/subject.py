@@ -11,6 +11,7 @@ from robustvit.attacks.surrogates import Call, directly
 from robustvit.evaluation.loan import Loan
 from robustvit.evaluation.outputs import Squash, find_squash, require_finite, unsquashed
 from robustvit.evaluation.runner import Runner
+from robustvit.specs.budget import require_time
 from robustvit.specs.errors import InputError
 
 # Enough calls to notice a defence that tosses one coin for each batch.
@@ -87,6 +88,7 @@ class Subject:
     def _count(self, batch: Tensor) -> None:
         self.passes += len(batch)
         self.meter.update(len(batch))
+        require_time()
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -100,6 +102,8 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f"device must be cpu, cuda, cuda:N or mps, not {str(name)!r}")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"there is no device {device}: torch finds {torch.cuda.device_count()} GPUs")
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"the driver of {device} cannot run this torch: update it, or give --device cpu")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise InputError("there is no device mps: torch finds no Apple GPU")
     return device

@@ -6,6 +6,7 @@ import io
 import logging
 import os
 from collections import defaultdict
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from robustvit import __version__
+from robustvit.config.bundle import RECORDED, SHIPPED
 from robustvit.reporting.charts import chart_svg, choose_looks
 from robustvit.reporting.formats import worded_blocks
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
@@ -61,7 +63,8 @@ def _render(title: str, found: Survey, examples: list[_Example], cautions: list[
         for warning in each.report.warnings:
             warnings[warning].append(each)
 
-    accuracy, eps = list(accuracy_tables(evaluations)), list(eps_charts(evaluations))
+    compared = [*evaluations, *_recorded_beside(evaluations)]
+    accuracy, eps = list(accuracy_tables(compared)), list(eps_charts(evaluations))
     learning = list(learning_charts(found.runs.values()))
     # Lines first, as they have the most need of different colours.
     figures = [*(charts for _, charts in learning), *([chart] for chart in eps)]
@@ -103,6 +106,23 @@ def _render(title: str, found: Survey, examples: list[_Example], cautions: list[
             examples=examples,
             open_examples=OPEN_EXAMPLES,
         )
+
+
+def _recorded_beside(evaluations: list[Evaluation]) -> list[Evaluation]:
+    """The shipped results under a data set, threat and suite that the user has measured too, placed at their scale."""
+
+    def setting(each: Evaluation) -> tuple[object, ...]:
+        return each.data, each.report.threat, each.protocol
+
+    scales = {setting(each): each.scale for each in evaluations}
+    own = {each.report.source["weights_sha256"] for each in evaluations}
+    return [
+        replace(each, name=f"{each.name} {RECORDED}", scale=scales[setting(each)], path=RECORDED / each.path)
+        for each in (survey(SHIPPED).evaluations.values() if scales else ())
+        if setting(each) in scales
+        and scales[setting(each)] in (None, each.scale)
+        and each.report.source["weights_sha256"] not in own
+    ]
 
 
 def _cautions(folder: Path, found: Survey) -> list[str]:

@@ -1,6 +1,7 @@
 """Filling a table with what its jobs have measured."""
 
 import os
+import shlex
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import cast
 
 import numpy as np
 
+from robustvit.config.bundle import RECORDED, SHIPPED
 from robustvit.reporting.curves import read_curves
 from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
 from robustvit.reproduction.jobs import Evaluation, Figures
 from robustvit.reproduction.layouts import Layout, Panel
-from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner
+from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner, jobs_of
+from robustvit.reproduction.records import read_machine
 from robustvit.reproduction.work import sound_figures
 from robustvit.results.report import wilson_interval
 from robustvit.results.seeds import mean_and_interval
@@ -23,21 +26,21 @@ _KEY = "Accuracies and errors are in per cent, with a 95% interval in brackets."
 
 
 def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, home: Path) -> Table:
-    """`home` is the folder that the table will be written to."""
-    jobs = {job.folder: job for cells in planned.values() for cell in cells.values() for job in cell.jobs}
-    figures = {folder: found for folder, job in jobs.items() if (found := sound_figures(job))}
-    rows = [
-        Row(labels, {column: _cell(cell, len(layout.seeds), figures, home) for column, cell in cells.items()})
-        for labels, cells in planned.items()
-    ]
+    """`home` is the folder that the table will be written to. Each row is followed by its recorded one, if any."""
+    jobs = {job.folder: job for job in jobs_of(planned)}
+    figures = _figures(planned)
+    rows = _rows(planned, len(layout.seeds), figures, home)
+    recorded, machines = _recorded(layout, planned, planner)
     notes = [layout.adapted(planner.scale).note, *[STAND_INS] * planner.stand_ins, *layout.notes]
     notes += [_KEY] if any(column.unit == "percent" for column in layout.columns) else []
     warnings = Counter(warning for folder in figures for warning in jobs[folder].warnings() if warning != STAND_INS)
     notes += [f"Warning from {count} of {len(figures)} evaluations: {warning}" for warning, count in warnings.items()]
     if len(figures) < len(jobs):
-        notes.append(f"Empty cells were not measured: robustvit reproduce {name} --scale {planner.scale.name}")
+        notes.append(f"Empty cells were not measured: {_command(name, planner)}")
     elif not all(cell.ours for row in rows for cell in row.cells.values()):
         notes.append("An empty cell had no image to count, as when a model gets none right.")
+    if recorded:
+        notes.append(f"Rows marked {RECORDED} ship with robustvit. They were measured on {' and '.join(machines)}.")
     charts = [_chart(panel, rows, planned) for panel in layout.panels]
     return Table(
         name,
@@ -45,18 +48,50 @@ def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, h
         planner.scale.name,
         ("data", "model", "method"),
         {column.name: column.unit for column in layout.columns},
-        rows,
+        [each for row in rows for each in (row, recorded.get(row.labels)) if each],
         notes,
         [chart for chart in charts if chart.series],
     )
 
 
-def _cell(planned: PlannedCell, seeds: int, figures: dict[Path, Figures], home: Path) -> Cell:
+def _command(name: str, planner: Planner) -> str:
+    """What goes on with these very jobs."""
+    words = ["robustvit", "reproduce", name, "--scale", planner.scale.name, "--out", str(planner.folder.parent)]
+    return shlex.join(words + (["--data.root", planner.root] if planner.root else []))
+
+
+def _figures(planned: PlannedRows) -> dict[Path, Figures]:
+    jobs = {job.folder: job for job in jobs_of(planned)}
+    return {folder: found for folder, job in jobs.items() if (found := sound_figures(job))}
+
+
+def _rows(planned: PlannedRows, seeds: int, figures: dict[Path, Figures], home: Path | None) -> list[Row]:
+    return [
+        Row(labels, {column: _cell(cell, seeds, figures, home) for column, cell in cells.items()})
+        for labels, cells in planned.items()
+    ]
+
+
+def _recorded(layout: Layout, planned: PlannedRows, planner: Planner) -> tuple[dict[tuple[str, ...], Row], list[str]]:
+    """The shipped results of these rows, by the labels of the row that each goes under, and their machines."""
+    if not (folder := SHIPPED / planner.scale.name).is_dir():
+        return {}, []
+    shipped = {labels: row for labels, row in replace(planner, folder=folder).plan(layout).items() if labels in planned}
+    figures = _figures(shipped)
+    rows = {
+        row.labels: Row((*row.labels[:2], f"{row.labels[2]} {RECORDED}".strip()), row.cells)
+        for row in _rows(shipped, len(layout.seeds), figures, home=None)
+        if any(cell.ours for cell in row.cells.values())
+    }
+    return rows, sorted({read_machine(folder) for folder in figures})
+
+
+def _cell(planned: PlannedCell, seeds: int, figures: dict[Path, Figures], home: Path | None) -> Cell:
     found = [figures.get(job.folder, {}).get(read) for job, read in zip(planned.jobs, planned.read, strict=True)]
     terms = [term for term in found if term is not None]
     if len(terms) < len(found):
         return Cell(published=planned.published)
-    sources = tuple(Path(os.path.relpath(job.folder, home)).as_posix() for job in planned.jobs)
+    sources = tuple(Path(os.path.relpath(job.folder, home)).as_posix() for job in planned.jobs) if home else ()
     if seeds:
         return Cell(_over_seeds(planned, seeds, terms[0]), planned.published, sources)
     return Cell(terms[0].minus(terms[1]) if terms[1:] else terms[0], planned.published, sources)

@@ -1,7 +1,7 @@
 """Making sure of the images before any job starts."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from robustvit.data.corruptions import find_corruptions
@@ -29,10 +29,12 @@ def is_downloaded(images: Images) -> bool:
     return images.part in ("train", "test") and known_set(images.name).url is not None
 
 
-def require_images(jobs: Iterable[Job], root: str | None) -> None:
+def require_images(jobs: Iterable[Job], root: str | None, before_fetching: Callable[[], None]) -> None:
     """Name all that is missing at once. Nothing is downloaded until the rest has been found."""
     needed = images_needed(jobs)
     for fetching in (False, True):
+        if fetching:
+            before_fetching()
         turn = [images for images in needed if (root is None and is_downloaded(images)) == fetching]
         if faults := [(images, fault) for images in turn if (fault := _fault(images, root))]:
             listed = "; ".join(f"{describe(images)}, for {needed[images]} jobs: {fault}" for images, fault in faults)

@@ -17,6 +17,7 @@ from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.job import evaluate_into
 from robustvit.models.build import build, timm_spec
 from robustvit.models.checkpoint import read_checkpoint
+from robustvit.models.prepared import prepared_weights
 from robustvit.reporting.curves import read_curves
 from robustvit.reporting.survey import SUITE, validation_threat
 from robustvit.reporting.tables import Measured
@@ -28,6 +29,7 @@ from robustvit.specs.files import write_text
 from robustvit.specs.fraction import Fraction
 from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS
 from robustvit.training.config import read_config
+from robustvit.training.folder import require_resumable
 from robustvit.training.run import fit
 
 FORMAT = 1
@@ -129,6 +131,7 @@ class Training(Job):
         finished = (self.folder / FINISHED).exists()
         if finished or (self.folder / LAST).exists():
             read_checkpoint(self.folder / (BEST if finished else LAST))
+        require_resumable(self.folder)
 
 
 @cache
@@ -155,10 +158,11 @@ class Evaluation(Job):
         root = self.root
         if self.stand_ins and part != "test":
             root = str(shifted_stand_ins(self.folder / "stand-ins", part))
+        model = ModelChoice() if self.after else ModelChoice(self.model, prepared_weights(self.model, True, self.root))
         evaluate_into(
             self.after.folder / BEST if self.after else None,
             self.folder,
-            model=ModelChoice(None if self.after else self.model),
+            model=model,
             # Tiny-ImageNet's own stand-ins serve as the clean images of the corrupted ones.
             data=DataChoice(name, self.root if part == "corruptions" else root),
             shifted_root=root,

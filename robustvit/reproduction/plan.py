@@ -116,7 +116,7 @@ class Planner:
 
     def _start(self, labels: Labels) -> Training | None:
         rules = [rule for rule in self.scale.starts if rule.matches(labels)]
-        return self._training(rules, labels, f"{labels[0]} {labels[1]}, the NAT start", None) if rules else None
+        return self._training(rules, labels, f"{labels[0]} {labels[1]}, the start", None) if rules else None
 
     def _training(self, rules: list[Rule], labels: Labels, title: str, start: Training | None) -> Training:
         settings = _settings(rules, labels)
@@ -164,8 +164,18 @@ def _capped(plain: Any, most: int | None, key: str = "") -> Any:
     return min(plain, most) if most and key in ("steps", "draws", "queries", "rivals") else plain
 
 
+def jobs_of(*tables: PlannedRows) -> list[Job]:
+    """Those that the cells read, in the cells' order."""
+    return [job for rows in tables for cells in rows.values() for cell in cells.values() for job in cell.jobs]
+
+
 def in_order(jobs: Iterable[Job]) -> list[Job]:
     """The jobs and those that they need, once each. Trainings come first, so that few jobs ever wait."""
+    return sorted(row_by_row(jobs), key=lambda job: (not isinstance(job, Training), job.after is not None))
+
+
+def row_by_row(jobs: Iterable[Job]) -> list[Job]:
+    """The same jobs, each straight after what it needs, so that a short stint finishes whole rows."""
     found: dict[Path, Job] = {}
 
     def add(job: Job) -> None:
@@ -175,4 +185,4 @@ def in_order(jobs: Iterable[Job]) -> list[Job]:
 
     for job in jobs:
         add(job)
-    return sorted(found.values(), key=lambda job: (not isinstance(job, Training), job.after is not None))
+    return list(found.values())

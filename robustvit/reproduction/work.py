@@ -4,11 +4,14 @@ import logging
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from robustvit.reproduction.jobs import Figures, Job, fingerprint
+from robustvit.reproduction.records import note_machine
+from robustvit.specs.budget import OutOfTime, require_time
 from robustvit.specs.errors import FormatError, InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -30,8 +33,17 @@ def sound_figures(job: Job) -> Figures | None:
 
 
 def work_through(jobs: Sequence[Job], folder: Path) -> dict[Path, str]:
-    """Finish the jobs, and whatever they need. One's failure does not stop the rest. Returns the causes by folder."""
+    """Finish the jobs, and whatever they need. One's failure does not stop the rest. Returns the causes by folder.
+
+    Within a `time_limit`, it returns when the time is spent, and the job under way can be resumed.
+    """
     failures: dict[Path, str] = {}
+    with suppress(OutOfTime):
+        _work_through(jobs, folder, failures)
+    return failures
+
+
+def _work_through(jobs: Sequence[Job], folder: Path, failures: dict[Path, str]) -> None:
     locks, waiting = folder / ".locks", False
     locks.mkdir(parents=True, exist_ok=True)
     done = sum(sound_figures(job) is not None for job in jobs)
@@ -48,9 +60,9 @@ def work_through(jobs: Sequence[Job], folder: Path) -> dict[Path, str]:
         if held == len(pending):
             if not waiting:
                 log.info("Waiting for another process, to go on with: %s", pending[0].title)
+            require_time()
             time.sleep(SECONDS_BETWEEN_LOOKS)
         waiting = held == len(pending)
-    return failures
 
 
 def require_no_failures(failures: dict[Path, str]) -> None:
@@ -67,9 +79,11 @@ def _finish(job: Job, locks: Path, failures: dict[Path, str], position: str, nee
             return
         for training in job.needs:
             _finish(training, locks, failures, position, needed=True)
+        require_time()
         log.info("%s %s", position, job.title)
         try:
             job.run()
+            note_machine(job.folder)
             job.figures()
         except Exception as error:  # Out of memory, a diverged run, a full disk: the other rows may still work.
             failures[job.folder] = cause = f"{type(error).__name__}: {first_line(error)}".removeprefix("InputError: ")

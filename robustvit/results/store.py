@@ -60,6 +60,9 @@ class Store:
     def started(self) -> bool:
         return self.finished or self.has_part(0)
 
+    def images_done(self, total: int) -> int:
+        return total if self.finished else sum(len(part.rows) for part in self.parts())
+
     def has_part(self, number: int) -> bool:
         return self._part_path(number).exists()
 

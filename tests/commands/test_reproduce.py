@@ -1,5 +1,6 @@
 import csv
 import json
+import shlex
 import shutil
 import statistics
 from itertools import product
@@ -24,6 +25,7 @@ SMALL = ["reit-table3", "--scale=smoke", "--wandb.mode=disabled"]
 def _offline_and_without_pictures():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("robustvit.data.sources.download", lambda *_: pytest.fail("a download was started"))
+        patch.setattr("robustvit.reproduction.supplies._answers", lambda _: True)
         # They take longer than the jobs do, and the evaluator's tests cover them.
         patch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
         patch.setattr("robustvit.bench.loader.race", scripted_race)
@@ -260,3 +262,19 @@ def test_bad_input_is_refused_before_anything_runs(tmp_path, capsys, monkeypatch
     message = refusal(capsys, tmp_path / "out", *words)
     assert all(part in message for part in expected), message
     assert not (tmp_path / "out").exists()
+
+
+def test_the_command_for_empty_cells_goes_on_with_the_same_jobs(tmp_path, real_data):
+    out, root = tmp_path / "my results", real_data / "samples"
+    reproduce(
+        out,
+        "reit-table3",
+        "--scale=smoke",
+        "--wandb.mode=disabled",
+        f"--data.root={root}",
+        "--model=deit_t",
+        "--method=pgd",
+    )
+    (note,) = [note for note in read_table(out / "smoke/tables/reit-table3.table.json").notes if "Empty cells" in note]
+    words = shlex.split(note.partition(": robustvit ")[2])
+    assert words == ["reproduce", "reit-table3", "--scale", "smoke", "--out", str(out), "--data.root", str(root)]

@@ -1,0 +1,88 @@
+"""How long an evaluation will take. An attack's length depends on the model, so this is an expectation."""
+
+from torch import Tensor
+
+from robustvit.attacks.margin import margin
+from robustvit.attacks.papers import SQUARE_QUERIES
+from robustvit.attacks.pgd import ascend
+from robustvit.attacks.randomness import seeded
+from robustvit.evaluation.measure import Protocol
+from robustvit.evaluation.subject import Subject
+from robustvit.evaluation.suites import Cascade, Paper, Pgd, Reference, Round, Single, Suite
+from robustvit.models.pace import clock, pass_seconds
+
+# Of the images, for a model that has not been probed.
+USUAL_STANDING = 0.4
+PROBE_STEPS, PROBE_SECONDS = 2, 4
+# A round with `within` w meets about this many times w rivals of each standing image.
+NEAR_RIVALS = 2.5
+# Spent once in each chunk, on the checks for masked gradients.
+CHECK_PASSES = 1800
+# DeepFool takes about four steps, and goes image by image, which is several times slower than a batch.
+DEEPFOOL_STEPS, ALONE_FACTOR = 4, 3
+
+
+class Estimated(Exception):
+    """Ends a dry run. Its text is the estimate."""
+
+
+def evaluation_seconds(subject: Subject, protocol: Protocol, images: Tensor, labels: Tensor, total: int) -> float:
+    """For `total` images like these, of which a few seconds' worth are probed."""
+    suite, threat = protocol.suite, protocol.threat
+    images, labels = images.to(subject.device), labels.to(subject.device)
+    with seeded(protocol.seed):
+        count = max(2, int(PROBE_SECONDS / (2 * PROBE_STEPS + 1) / pass_seconds(subject, images[:4])))
+        images, labels, started = images[:count], labels[:count], clock(subject.device)
+        size = 1.5 * threat.eps / PROBE_STEPS
+        found = ascend(subject, images, labels, threat, start=images, steps=PROBE_STEPS, step_size=size, loss=margin)
+        standing = (margin(subject.draw(found)[0], labels) < 0).float().mean().item()
+    a_pass = (clock(subject.device) - started) / (2 * PROBE_STEPS + 1) / len(images)
+    passes = expected_passes(suite, total, subject.classes, subject.random, standing, protocol.repeats)
+    return a_pass * passes * len({*protocol.curve, threat.eps})
+
+
+def expected_passes(
+    suite: Suite, images: int, classes: int, random: bool, standing: float = USUAL_STANDING, repeats: int = 1
+) -> float:
+    """Forward plus backward passes at one eps."""
+    draws = suite.draws if random else 1
+    # Each candidate is judged. A random model's is judged beside the example held, and scored afresh if it wins.
+    judging = 2.5 * draws if random else 1
+    each, checks = 0.0, 0
+    for attack in suite.attacks:
+        if isinstance(attack, Cascade):
+            first, *later = attack.random_rounds if random else attack.rounds
+            each += (1 + standing) / 2 * _round_passes(first, classes, random, judging)
+            each += standing * sum(_round_passes(plan, classes, random, judging) for plan in later)
+            checks += CHECK_PASSES * -(-images // 1000)
+        else:
+            each += _single_passes(attack, classes, random, standing) + 1 + judging
+    return images * (draws * (1 + random) + repeats * each) + repeats * checks
+
+
+def _round_passes(plan: Round, classes: int, random: bool, judging: float) -> float:
+    climbs = float(min(plan.rivals, classes - 1, 9) if plan.loss == "targeted" else 1)
+    if plan.within is not None:
+        climbs = min(climbs, NEAR_RIVALS * plan.within)
+    return climbs * (2 * plan.steps + 1) * (plan.draws if random else 1) + min(climbs, 1) * judging
+
+
+def _single_passes(attack: Single, classes: int, random: bool, standing: float) -> float:
+    rivals = min(classes - 1, 9)
+    if isinstance(attack, Pgd):
+        return 2 * attack.steps * (attack.draws if random else 1)
+    if isinstance(attack, Reference):
+        return standing * (2 * 100 * 2 * 20 if random else _autoattack_passes(100, rivals, 5000))
+    if not isinstance(attack, Paper):
+        # A user's own attack is taken to be like PGD-10.
+        return 20
+    if attack.attack == "autoattack":
+        return standing * _autoattack_passes(attack.steps, rivals, SQUARE_QUERIES) + attack.steps
+    if attack.attack == "deepfool":
+        return ALONE_FACTOR * min(attack.steps, DEEPFOOL_STEPS) * (classes + 1)
+    return 0 if attack.attack == "none" else 2 * attack.steps
+
+
+def _autoattack_passes(steps: int, rivals: int, queries: int) -> int:
+    """On an image that withstands all of APGD, targeted APGD, FAB and Square."""
+    return 2 * steps * (1 + rivals) + 3 * steps * rivals + queries

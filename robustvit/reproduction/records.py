@@ -1,0 +1,66 @@
+"""Results that are worth keeping, as small data: a job's folder without its weights, pictures and paths."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+from typing import Any
+
+import yaml
+
+from robustvit.bench import machine
+from robustvit.reporting.survey import SUITE
+from robustvit.reproduction.jobs import FINISHED, Job
+from robustvit.results.store import REPORT, REQUEST, ROWS
+from robustvit.specs.errors import InputError, require_format
+from robustvit.specs.files import write_text
+from robustvit.specs.run_files import BEST, CONFIG, METRICS
+
+FORMAT = 1
+MACHINE = "machine.json"
+# What marks a job as finished comes last.
+_KEPT = (CONFIG, METRICS, MACHINE, SUITE, REQUEST, ROWS, REPORT, FINISHED)
+
+
+def note_machine(job_folder: Path) -> None:
+    write_text(job_folder / MACHINE, json.dumps({"format": FORMAT, **machine.describe()}, indent=2) + "\n")
+
+
+def read_machine(job_folder: Path) -> str:
+    """The hardware that finished the job, in words."""
+    if not (path := job_folder / MACHINE).exists():
+        return "a machine that was not recorded"
+    stored = json.loads(path.read_bytes())
+    require_format(path, stored["format"], FORMAT)
+    hardware = stored["hardware"]
+    return hardware["gpu"] or f"{hardware['cpu']} ({hardware['threads']} thread{'s' * (hardware['threads'] > 1)})"
+
+
+def record(jobs: Iterable[Job], folder: Path, target: Path) -> None:
+    """Copy finished jobs from under `folder` to the same places under `target`. No earlier record is replaced."""
+    for job in jobs:
+        place = job.folder.relative_to(folder)
+        (target / place).mkdir(parents=True, exist_ok=True)
+        texts = {name: _portable(job, name, place) for name in _KEPT if (job.folder / name).exists()}
+        for name, text in texts.items():
+            if (kept := target / place / name).exists() and kept.read_text(encoding="utf-8") != text:
+                raise InputError(f"{kept} holds another result of the same job: give another --keep")
+        for name, text in texts.items():
+            write_text(target / place / name, text)
+
+
+def _portable(job: Job, name: str, place: Path) -> str:
+    """The file's text, with the paths of this machine left out, or made relative to the scale's folder."""
+    text = (job.folder / name).read_text(encoding="utf-8")
+    if name == CONFIG:
+        config: dict[str, Any] = yaml.safe_load(text)
+        config["data"]["root"] = None
+        config["wandb"] |= {"entity": None, "mode": None}
+        if job.after:
+            config["model"]["pretrained"] = (place.parent / job.after.folder.name / BEST).as_posix()
+        return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    if name == REPORT:
+        report = json.loads(text)
+        checkpoint = report["source"]["checkpoint"] and PurePath(place.parent, BEST).as_posix()
+        report["source"] |= {"root": None, "checkpoint": checkpoint}
+        return json.dumps(report, indent=2) + "\n"
+    return text

@@ -1,0 +1,16 @@
+from robustvit.reporting.page import write_page
+from tests.reporting import stored
+
+
+def test_a_shipped_result_stands_beside_the_users_own_under_the_same_threat_alone(tmp_path, monkeypatch):
+    for name, robust, eps in [("theirs", 0.4321, 8 / 255), ("weaker", 0.8765, 2 / 255)]:
+        run = stored.run(tmp_path / "shipped" / name)
+        stored.evaluation(run / "quick", f"{name}/best.ckpt", name, robust, eps=eps)
+    mine = stored.run(tmp_path / "runs" / "mine", "mine")
+    stored.evaluation(mine / "quick", mine / "best.ckpt", "mine", 0.1234)
+    monkeypatch.setattr("robustvit.reporting.page.SHIPPED", tmp_path / "shipped")
+
+    page = write_page(tmp_path / "runs").read_text()
+    (table,) = [table for table in page.split("<table") if "theirs (recorded)" in table.partition("</table>")[0]]
+    assert all(figure in table.partition("</table>")[0] for figure in ("12.34", "43.21"))
+    assert "87.65" not in page
