@@ -36,18 +36,34 @@ def real_data():
     return Path(os.environ["ROBUSTVIT_TEST_DATA"])
 
 
+@pytest.fixture(scope="session")
+def program():
+    """Gives the path of a program that .ci/run installs. Elsewhere, a test that lacks it is skipped."""
+
+    def program(name):
+        return shutil.which(name) or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name} on PATH")
+
+    return program
+
+
 @pytest.fixture(scope="module")
-def browser():
-    """Playwright's handle on the system's Chromium, headless."""
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
+def playwright():
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def chromium_options(program):
+    return {"executable_path": program("chromium"), "args": CHROMIUM_FLAGS}
+
+
+@pytest.fixture(scope="module")
+def browser(chromium_options, playwright):
+    """Playwright's handle on the system's Chromium, headless."""
+    with playwright.chromium.launch(**chromium_options) as launched:
         yield launched
-        launched.close()
 
 
 @pytest.fixture(autouse=True)

@@ -1,18 +1,35 @@
+import json
 import os
 from dataclasses import replace
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 from torch.nn import functional as F
 
+from robustvit.commands import export, main
 from robustvit.data.catalogue import open_dataset
 from robustvit.export import runtime
+from robustvit.export.app import write_app
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import ReitSpec
 from robustvit.specs.threat import ThreatModel
+
+STAND_IN_RUNTIME = b"""
+export const env = { wasm: {} };
+export class Tensor {}
+export const InferenceSession = {
+  async create(bytes) {
+    const [digit] = JSON.parse(new TextDecoder().decode(bytes));
+    return { run: async () => ({ logits: { data: new Float32Array(10).fill(9, digit, digit + 1) } }) };
+  },
+};
+"""
 
 
 @pytest.fixture(scope="session")
@@ -61,3 +78,84 @@ def web_runtime():
         return runtime.runtime_files()
     except InputError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session")
+def exported_app(runs, web_runtime, tmp_path_factory):
+    """What the command gave `write_app` for the two runs. Other apps are made from that, as converting is slow."""
+    folder = tmp_path_factory.mktemp("site") / "app"
+    flags = "--format=app", "--samples=8", "--gallery=3", f"--out={folder}"
+    with mock.patch.object(export, "write_app", wraps=write_app) as writing:
+        main(["export", "--checkpoint", *map(str, runs), *flags])
+    return writing.call_args.args
+
+
+@pytest.fixture(scope="session")
+def app(exported_app):
+    """The app's folder, with markup for class names."""
+    from tests.export.phone import NAMES
+
+    path = exported_app[0] / "app.json"
+    listing = json.loads(path.read_bytes())
+    assert listing["class_names"] == list("0123456789")
+    path.write_text(json.dumps(listing | {"class_names": NAMES}))
+    return path.parent
+
+
+@pytest.fixture(scope="session")
+def light_app(exported_app, tmp_path_factory):
+    """Writes an app that starts fast, with the real page and a stand-in for the runtime. Each model gives one digit."""
+    _, entries, real_runtime, *rest = exported_app
+    stand_in = dict.fromkeys(real_runtime, b"binary") | {"runtime/ort.js": STAND_IN_RUNTIME}
+
+    def light_app(digits, entries=entries):
+        folder = tmp_path_factory.mktemp("light") / "app"
+        models = [
+            replace(entry, exported=replace(entry.exported, content=b"[%d]" % digit))
+            for entry, digit in zip(entries, digits, strict=True)
+        ]
+        write_app(folder, models, stand_in, *rest)
+        return folder
+
+    return light_app
+
+
+@pytest.fixture(scope="module")
+def window(browser):
+    """Tests can share it, as each host has a port of its own, and so its own storage."""
+    from tests.export.phone import PHONE
+
+    with browser.new_context(**PHONE) as context:
+        context.new_page()  # Or the window would close with each tab, and it is slow to open.
+        yield context
+
+
+@pytest.fixture
+def light_phone(window, light_app, tmp_path):
+    """On an app whose models answer 1 and 2."""
+    from tests.export.phone import visiting
+
+    with visiting(window, light_app([1, 2]), tmp_path) as phone:
+        yield phone
+
+
+@pytest.fixture(scope="session")
+def awkward_images(tmp_path_factory):
+    """Files that each browser reads in its own way, and how each should look at 8 px."""
+    folder = tmp_path_factory.mktemp("awkward")
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 12, 3), dtype=np.uint8))
+    looks = {}
+    for suffix, orientations in {"webp": range(1, 9), "png": [5], "jpg": [6]}.items():
+        for orientation in orientations:
+            exif, path = Image.Exif(), folder / f"turned-{orientation}.{suffix}"
+            exif[ExifTags.Base.Make], exif[ExifTags.Base.Orientation] = "camera", orientation
+            picture.save(path, exif=exif, lossless=True, subsampling=0)
+            looks[path] = ImageOps.fit(ImageOps.exif_transpose(Image.open(path)).convert("RGB"), (8, 8))
+    for ink, ground in ("black", "white"), ("white", "black"):
+        stroke, drawing = Image.new("L", (8, 8)), Image.new("RGBA", (8, 8), ink)
+        ImageDraw.Draw(stroke).line([(1, 1), (6, 1), (3, 7)], 255)
+        stroke.putpixel((0, 7), 128)
+        drawing.putalpha(stroke)
+        drawing.save(path := folder / f"{ink} ink.png")
+        looks[path] = Image.alpha_composite(Image.new("RGBA", (8, 8), ground), drawing).convert("RGB")
+    return looks

@@ -1,104 +1,38 @@
 """The exported app, in Chromium at a phone's size."""
 
 import io
-import json
+import itertools
 import re
-import shutil
-import threading
-from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.transforms import CenterCrop, Resize
+from torchvision.transforms.functional import to_tensor
 
 from robustvit.commands import main
 from robustvit.data.images import open_image
-from robustvit.export.app import preview_server
+from robustvit.export.app import Entry
 from robustvit.export.framing import Framing, as_picture
-
-expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
-
-NAMES = [f"<img src=x onerror=alert({digit})> é" for digit in range(10)]
-PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
-
-
-@pytest.fixture(scope="module")
-def app(runs, web_runtime, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site") / "app"
-    main(["export", "--checkpoint", *map(str, runs), "--format=app", "--samples=8", "--gallery=3", f"--out={folder}"])
-    listing = json.loads((folder / "app.json").read_bytes())
-    assert listing["class_names"] == list("0123456789")
-    (folder / "app.json").write_text(json.dumps(listing | {"class_names": NAMES}))
-    return folder
-
-
-class Phone:
-    """A page on a copy of the app, which is served from a subfolder."""
-
-    def __init__(self, context, folder, server):
-        self.context, self.folder, self.server, self.page = context, folder, server, context.new_page()
-        self.address = f"http://127.0.0.1:{server.server_port}/app/"
-        self.requests, self.errors = [], []
-        context.on("request", lambda request: self.requests.append(request))
-        self.page.on("pageerror", lambda error: self.errors.append(error))
-
-    def open(self, status="Works offline"):
-        self.page.goto(self.address)
-        expect(self.page.locator("#status")).to_have_text(status)
-        expect(self.page.locator(".verdict").first).to_be_visible()
-
-    def gallery(self):
-        return json.loads((self.folder / "app.json").read_bytes())["gallery"]["examples"]
-
-    def after(self, action):
-        """Do something, and wait for the app to have dealt with it."""
-        expect(self.page.locator("main")).to_have_attribute("aria-busy", "false")
-        self.page.evaluate("document.querySelector('main').ariaBusy = null")
-        action()
-        expect(self.page.locator("main")).to_have_attribute("aria-busy", "false")
-
-    def choose(self, file):
-        self.after(lambda: self.page.set_input_files("#file", self.folder / file))
-
-    def tap(self, selector):
-        self.after(lambda: self.page.tap(selector))
-
-    def answer(self, panel=0):
-        card = self.page.locator(".panel").nth(panel)
-        shares = [float(share.rstrip("%")) / 100 for share in card.locator(".share").all_inner_texts()]
-        return card.locator(".name").all_text_contents(), shares
-
-    def canvas(self, selector=".photo", panel=0):
-        read = "canvas => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
-        pixels = np.array(self.page.locator(selector).nth(panel).evaluate(read))
-        return pixels.reshape(round((len(pixels) / 4) ** 0.5), -1, 4)
-
-
-@contextmanager
-def visiting(browser, app, site):
-    folder = shutil.copytree(app, site / "app")
-    with preview_server(site) as server, browser.new_context(**PHONE) as context:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        phone = Phone(context, folder, server)
-        yield phone
-        server.shutdown()
-    assert phone.errors == []
-    assert all(request.method == "GET" and request.url.startswith(phone.address) for request in phone.requests)
+from robustvit.models.build import ModelConfig, build
+from robustvit.models.checkpoint import read_checkpoint
+from robustvit.specs.data import DataSpec
+from tests.export.phone import NAMES, expect, top_three, visiting
 
 
 @pytest.fixture
-def phone(browser, app, tmp_path):
-    with visiting(browser, app, tmp_path) as phone:
+def phone(window, app, tmp_path):
+    with visiting(window, app, tmp_path) as phone:
         yield phone
+    window.set_offline(False)
 
 
 @pytest.fixture(scope="module")
-def opened(browser, app, tmp_path_factory):
+def opened(window, app, tmp_path_factory):
     """Shared by the tests that break nothing, as each start compiles the runtime."""
-    with visiting(browser, app, tmp_path_factory.mktemp("shared")) as phone:
+    with visiting(window, app, tmp_path_factory.mktemp("shared")) as phone:
         phone.open()
         yield phone
 
@@ -106,15 +40,14 @@ def opened(browser, app, tmp_path_factory):
 @pytest.fixture
 def agrees(digit_model):
     def agrees(phone, image, within=0.002):
-        shares, classes = digit_model(Framing(8, False, 8)(image))[0].softmax(0).topk(3)
-        assert phone.answer() == ([NAMES[at] for at in classes], pytest.approx(shares.tolist(), abs=within))
+        assert phone.answer() == top_three(digit_model(Framing(8, False, 8)(image)), within=within)
 
     return agrees
 
 
 def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(phone, agrees):
     def classify_both():
-        example = phone.gallery()[1]["clean"]
+        example = phone.host.gallery()[1]["clean"]
         phone.choose(example)
         agrees(phone, open_image(phone.folder / example))
         assert phone.page.locator("dl").first.locator("dt").all_inner_texts() == ["Decode", "Resize", "Model", "Draw"]
@@ -137,14 +70,9 @@ def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(p
     phone.context.grant_permissions(["camera"])
     phone.open()
     classify_both()
-    assert phone.page.evaluate("document.documentElement.scrollWidth") == 390
-    devtools = phone.context.new_cdp_session(phone.page)
-    faults = {fault["errorId"] for fault in devtools.send("Page.getInstallabilityErrors")["installabilityErrors"]}
-    assert faults <= {"in-incognito"}
 
-    phone.server.shutdown()
-    phone.server.server_close()
-    devtools.send("Network.clearBrowserCache")
+    phone.host.server_close()
+    phone.context.new_cdp_session(phone.page).send("Network.clearBrowserCache")
     phone.context.set_offline(True)
     phone.open()
     classify_both()
@@ -156,7 +84,7 @@ def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(opened, 
     phone = opened
     phone.tap("#examples label:last-child")
     phone.tap("#variants label:last-child")
-    example = phone.gallery()[-1]
+    example = phone.host.gallery()[-1]
     clean, *attacked = (open_image(phone.folder / file) for file in (example["clean"], *example["attacked"][-1]))
     agrees(phone, attacked[0])
     assert attacked[0] != attacked[1]
@@ -181,7 +109,7 @@ def test_reit_draws_fresh_normal_noise_at_each_call_and_in_each_session(opened):
             phone.choose("unsure.png")
             seen.append([str(phone.answer(panel)) for panel in (0, 1)])
     assert [len(set(answers)) for answers in zip(*seen, strict=True)] == [1, 4]
-    noise = np.array(phone.page.evaluate("import('./model.js').then((model) => [...model.normalNoise(20000)])"))
+    noise = np.array(phone.in_module("model.js", "(model) => [...model.normalNoise(20000)]"))
     assert [noise.mean(), noise.std(), (abs(noise) < 1).mean()] == pytest.approx([0, 1, 0.683], abs=0.04)
 
 
@@ -194,41 +122,132 @@ def test_photos_are_framed_as_in_python_even_if_huge_or_turned(opened):
     expected = as_picture(Framing(8, False, 8)(open_image(phone.folder / "huge.jpg"))[0])
     assert np.abs(phone.canvas()[..., :3] - expected).max() <= 3
 
-    script = """async ([pixels, width, framing]) =>
-        [...(await import("./pixels.js")).frame(new ImageData(new Uint8ClampedArray(pixels), width), framing).data]"""
+    script = """({ frame }, pixels, width, framing) =>
+        [...frame(new ImageData(new Uint8ClampedArray(pixels), width), framing).data]"""
     for framing in Framing(16, True, 16), Framing(16, False, 20):
         for height, width in (41, 57), (50, 37), (7, 5), (20, 20):
             photo = as_picture(torch.rand(3, height, width))
-            framed = phone.page.evaluate(script, [list(photo.convert("RGBA").tobytes()), width, asdict(framing)])
+            framed = phone.in_module("pixels.js", script, list(photo.convert("RGBA").tobytes()), width, asdict(framing))
             expected = np.asarray(as_picture(framing(photo)[0]).convert("RGBA"))
             assert np.abs(np.reshape(framed, expected.shape) - expected).max() <= 1
 
 
-def test_each_fault_shows_a_message_and_leaves_the_app_usable(phone, agrees):
-    message, example = phone.page.locator("#message"), phone.gallery()[2]["clean"]
-    away = (phone.folder / "model-2.onnx").rename(phone.folder / "away")
-    phone.open(status="Not loaded")
+def test_transparent_and_turned_files_look_as_they_do_to_their_owner(opened, awkward_images):
+    gaps = {}
+    for path, look in awkward_images.items():
+        opened.choose(path)
+        gaps[path.name] = np.abs(opened.canvas()[..., :3] - look).max()
+    assert [name for name, gap in gaps.items() if gap > 2] == []
+
+
+def test_a_file_that_is_no_image_leaves_no_answer_on_the_screen(opened, agrees):
+    phone, example = opened, opened.host.gallery()[2]["clean"]
+    phone.choose(example)
+    phone.choose("app.json")
+    expect(phone.message).to_have_text("app.json is not an image that this browser can read.")
+    assert phone.answer(0) == phone.answer(1) == ([], [])
+    assert not phone.canvas().any()
+    expect(phone.page.locator("#measure")).to_be_disabled()
     phone.choose(example)
     agrees(phone, open_image(phone.folder / example))
-    expect(message).to_have_text("Could not load <b>reit: model-2.onnx gave status 404")
-    away.rename(phone.folder / "model-2.onnx")
-    phone.page.tap("#retry")
-    expect(phone.page.locator("#status")).to_have_text("Works offline")
+    expect(phone.message).to_be_hidden()
 
-    phone.choose("app.json")
-    expect(message).to_have_text("app.json is not an image that this browser can read.")
+
+def test_an_example_that_fails_or_comes_late_is_not_given_another_s_answer(light_phone):
+    phone = light_phone
+    first, _, last = phone.host.gallery()
+    (missing, _), (late, _) = first["attacked"]
+    (phone.folder / missing).unlink()
+    phone.host.silent = late
+    phone.forbid("storage")
+    phone.open("Runs on this device")
+    phone.tap("#variants label:nth-child(2)")
+    expect(phone.message).to_have_text(f"{missing} gave status 404")
+    assert phone.answer() == ([], [])
+    expect(phone.page.locator(".verdict").first).to_be_hidden()
+
+    phone.page.tap("#variants label:last-child")
+    phone.page.set_input_files("#file", phone.folder / last["clean"])
+    expect(phone.page.locator(".panel").first.locator("li")).to_have_count(3)
+    phone.host.speaking.set()
+    phone.reaches("Runs on this device")
+    assert np.array_equal(phone.canvas()[..., :3], open_image(phone.folder / last["clean"]))
+
+
+def test_a_refusal_of_the_camera_is_withdrawn_once_it_opens(opened):
+    phone = opened
+    phone.context.clear_permissions()
     phone.context.grant_permissions([])
     phone.page.tap("#open-camera")
-    expect(message).to_contain_text("The camera did not open")
-    phone.choose(example)
-    agrees(phone, open_image(phone.folder / example))
-    expect(message).to_be_hidden()
+    expect(phone.message).to_contain_text("The camera did not open")
+    phone.context.grant_permissions(["camera"])
+    phone.page.tap("#open-camera")
+    expect(phone.page.locator("#shutter")).to_be_enabled()
+    phone.page.tap("text=Cancel")
+    expect(phone.message).to_be_hidden()
 
 
-def test_a_new_export_at_the_same_address_replaces_the_stored_one(phone):
-    phone.open()
-    for name, old, new in ("app.json", '"plain"', '"newer"'), ("offline.js", 'VERSION = "', 'VERSION = "2'):
-        (phone.folder / name).write_text((phone.folder / name).read_text().replace(old, new))
-    phone.page.reload()
-    expect(phone.page.locator("h2").first).to_have_text("newer")
-    assert len(phone.page.evaluate("caches.keys()")) == 1
+def test_a_double_tap_leaves_no_camera_running(opened):
+    phone = opened
+    phone.context.grant_permissions(["camera"])
+    phone.page.evaluate("""() => {
+        const ask = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+        window.streams = [];
+        navigator.mediaDevices.getUserMedia = (wish) => streams[streams.push(ask(wish)) - 1];
+        for (const _tap of [1, 2]) document.querySelector("#open-camera").click();
+    }""")
+    expect(phone.page.locator("#shutter")).to_be_enabled()
+    phone.page.tap("text=Cancel")
+    expect(phone.page.locator("#shutter")).to_be_disabled()
+    assert set(phone.page.evaluate("async () => (await Promise.all(streams)).map(({ active }) => active)")) == {False}
+
+
+def test_the_first_screen_of_a_small_phone_explains_itself_and_hides_no_control(opened):
+    phone, page = opened, opened.page
+    phone.tap("#examples label:nth-child(2)")
+    page.evaluate("scrollTo(0, 0)")
+    footer = page.locator("footer").bounding_box()["y"]
+    legend = page.locator("#attention-option")
+    for part in page.locator("#examples"), page.get_by_text("to fool a model"), legend:
+        box = part.bounding_box()
+        assert 0 < box["y"] + box["height"] <= footer
+    assert page.locator("#variants label").all_inner_texts() == ["Clean", "FGSM attack", "PGD-5 attack"]
+    assert legend.inner_text().split() == ["Where", "it", "looks", "least", "most"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_each_card_tells_how_its_model_was_trained_whatever_the_order(light_phone, light_app, exported_app, runs):
+    run, exported = read_checkpoint(runs[0] / "best.ckpt"), exported_app[1][0].exported
+    configs = [{"objective": {"class_path": name}} for name in ("trades", "nat", "mine.Objective")] + [{}]
+    entries = [Entry.of("model", exported, replace(run, config=config)) for config in configs]
+    light_phone.host.publish(light_app(range(4), entries))
+    light_phone.open()
+    told = light_phone.page.locator(".training").all_text_contents()
+    assert told == ["Trained to resist attacks", "Trained without attacks", "", ""]
+
+
+def test_an_app_of_one_model_of_224_px_photos_answers_as_python_does(window, save, web_runtime, tmp_path):
+    names = ("cat", "dog", "hen", "owl")
+    for split, name in itertools.product(("train", "test"), names):
+        (tmp_path / "photos" / split / name).mkdir(parents=True)
+        photo = as_picture(torch.rand(3, 9, 12)).resize((400, 300), Image.BICUBIC)
+        photo.save(tmp_path / "photos" / split / name / "photo.png")
+    shape = {"embed_dim": 12, "depth": 1, "num_heads": 1, "mlp_ratio": 1}
+    model = build(ModelConfig(image_size=224, patch_size=32, arguments=shape).spec(names, 224)).eval()
+    # So that at least the cat is classified correctly, and goes into the gallery.
+    model.backbone.head.bias.data[0] = 1
+    checkpoint = save(tmp_path / "pets.ckpt", model, DataSpec("folder", str(tmp_path / "photos")))
+    main(["export", f"--checkpoint={checkpoint}", "--format=app", "--eps=4/255", f"--out={tmp_path / 'pets'}"])
+
+    with visiting(window, tmp_path / "pets", tmp_path) as phone:
+        phone.open()
+        phone.tap("#variants label:last-child")
+        attacked = open_image(phone.folder / phone.host.gallery()[0]["attacked"][-1][0])
+        assert np.array_equal(phone.canvas()[..., :3], attacked)
+        assert phone.page.locator("h2").all_inner_texts() == ["pets"]
+        assert phone.page.locator("#scores tr").all_inner_texts()[0].split("\t") == ["Still correct", "pets"]
+
+        phone.choose(tmp_path / "photos/test/owl/photo.png")
+        seen = CenterCrop(224)(Resize(256)(photo))
+        assert np.abs(phone.canvas()[..., :3] - seen).max() <= 1
+        assert phone.answer() == top_three(model(to_tensor(seen)[None]), names)

@@ -1,24 +1,27 @@
-// The service worker. Export puts a line before this one that defines VERSION, a hash of the app, and FILES.
-// Several apps can share a host, so each touches only the caches named after its own address.
-const PREFIX = `${registration.scope} `;
-const CACHE = PREFIX + VERSION;
+// The service worker. It only reads: code/store.js decides what is stored.
+// Its name and its being a classic script must stay, as phones update the worker that they already have.
+const HOME = registration.scope;
 
-async function storeEverything() {
-  const cache = await caches.open(CACHE);
-  await cache.addAll(FILES.map((file) => new Request(file, { cache: "no-cache" })));
-  await skipWaiting();
+/** The page of the export that was stored whole. Apps with a worker that did the storing keep theirs under HOME. */
+async function page(request) {
+  const read = (address) => caches.match(address, { cacheName: `${HOME} files` });
+  const listing = await (await read("app.json"))?.json();
+  const stored = listing && (await read(`./?${listing.code}`));
+  const fresh = () => fetch(request.url, { cache: "no-store", redirect: "manual" });
+  return stored ?? fresh().catch(() => caches.match(HOME, { ignoreVary: true }));
 }
 
-async function dropOlderVersions() {
-  const older = (await caches.keys()).filter((name) => name.startsWith(PREFIX) && name !== CACHE);
-  await Promise.all(older.map((name) => caches.delete(name)));
-  await clients.claim();
+async function file(request) {
+  return (await caches.match(request, { ignoreVary: true })) ?? fetch(request);
 }
 
-async function answer(request) {
-  return (await caches.match(request, { cacheName: CACHE, ignoreSearch: true, ignoreVary: true })) ?? fetch(request);
-}
-
-addEventListener("install", (event) => event.waitUntil(storeEverything()));
-addEventListener("activate", (event) => event.waitUntil(dropOlderVersions()));
-addEventListener("fetch", (event) => event.respondWith(answer(event.request)));
+addEventListener("install", () => skipWaiting());
+addEventListener("activate", (event) => event.waitUntil(clients.claim()));
+addEventListener("fetch", (event) => {
+  const { request } = event;
+  if ([HOME, `${HOME}index.html`].includes(request.url.split(/[?#]/)[0]) && request.mode === "navigate") {
+    event.respondWith(page(request));
+  } else if (request.cache !== "no-store") {
+    event.respondWith(file(request));
+  }
+});

@@ -1,20 +1,5 @@
 // From a photo to the pixels that a model takes, as robustvit/export/framing.py does it.
 
-// Larger photos are shrunk by the browser first: phones refuse a canvas of 48 megapixels.
-const LONGEST_SIDE = 1280;
-
-/** The ImageData of an image file or a video's frame, upright. */
-export async function decode(source) {
-  const bitmap = await createImageBitmap(source, { colorSpaceConversion: "none" });
-  const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
-  const [width, height] = [bitmap.width, bitmap.height].map((length) => Math.ceil(length * scale));
-  const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
-  context.imageSmoothingQuality = "high";
-  context.drawImage(bitmap, 0, 0, width, height);
-  bitmap.close();
-  return context.getImageData(0, 0, width, height);
-}
-
 /** The square that the model sees. A canvas would resample it differently in each browser, so it is done here. */
 export function frame(image, { side, photos, resolution }) {
   const { width, height } = image;

@@ -1,48 +1,52 @@
 // One model's card: what it sees, what it answers, and how long that took.
 
-import { loadModel } from "./model.js";
+import { $, element, percent } from "./dom.js";
 import { frame, glow, planes } from "./pixels.js";
 
-/** Strings among `children` become text, never markup. */
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-export const percent = (share) => `${(100 * share).toFixed(1)}%`;
-
 export class Panel {
+  /** Adds the card to the page. It can answer once it has been given `run`, which is its model. */
   constructor(model, classNames) {
     Object.assign(this, { model, classNames });
-    this.card = document.querySelector("#panel").content.firstElementChild.cloneNode(true);
+    [this.card, this.timing] = $("#panel").content.cloneNode(true).children;
     this.part("h2").textContent = model.name;
-    this.part(".about").textContent = model.about;
+    this.part(".training").textContent = model.training;
+    this.part(".about").textContent = `${model.name}: ${model.about}`;
+    $("#panels").append(this.card);
+    $("#timings").append(this.timing);
   }
 
   part(selector) {
-    return this.card.querySelector(selector);
+    return this.card.querySelector(selector) ?? this.timing.querySelector(selector);
   }
 
-  async load() {
-    this.run = await loadModel(this.model);
+  endLoading() {
+    this.part("ol").dataset.hint = this.run ? "Take or choose a photo. It stays on this device." : "Not loaded";
+  }
+
+  clear() {
+    this.seen = undefined;
+    this.card.dataset.verdict = "";
+    for (const selector of ["ol", ".verdict", "dl"]) this.part(selector).replaceChildren();
+    for (const selector of [".photo", ".heat"]) paint(this.part(selector), new ImageData(1, 1));
   }
 
   /** `label` is the true class of an example, and undefined for a visitor's own photo. */
-  async classify({ image, decodeTime, label }) {
+  async classify({ image, decodeTime, label }, isCurrent) {
     const start = performance.now();
-    this.seen = frame(image, this.model.framing);
-    const input = planes(this.seen);
+    const seen = frame(image, this.model.framing);
+    const input = planes(seen);
     const framed = performance.now();
-    const { probabilities, attention } = await this.run(input, this.seen.width);
+    const { probabilities, attention } = await this.run(input, seen.width);
     const answered = performance.now();
+    if (!isCurrent()) return;
 
+    this.seen = seen;
     const top = [...probabilities.keys()].sort((a, b) => probabilities[b] - probabilities[a]).slice(0, 3);
     this.part("ol").replaceChildren(...top.map((index) => guess(this.classNames[index], probabilities[index])));
     const verdict = label === undefined ? "" : top[0] === label ? "Right" : "Wrong";
     this.card.dataset.verdict = verdict.toLowerCase();
     this.part(".verdict").textContent = verdict && `${verdict}: it is ${this.classNames[label]}`;
-    paint(this.part(".photo"), this.seen);
+    paint(this.part(".photo"), seen);
     if (attention) paint(this.part(".heat"), glow(attention));
     this.showTimes({
       Decode: decodeTime,
@@ -53,13 +57,14 @@ export class Panel {
   }
 
   async measure(runs) {
-    const times = [];
-    while (times.length < runs) {
-      const input = planes(this.seen);
+    const [seen, times] = [this.seen, []];
+    while (seen && times.length < runs) {
+      const input = planes(seen);
       const start = performance.now();
-      await this.run(input, this.seen.width);
+      await this.run(input, seen.width);
       times.push(performance.now() - start);
     }
+    if (!seen || seen !== this.seen) return;
     this.showTimes({ [`Model, median of ${runs}`]: times.sort((a, b) => a - b)[runs >> 1] });
   }
 
