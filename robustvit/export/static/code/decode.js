@@ -4,7 +4,8 @@
 const LONGEST_SIDE = 1280;
 // For EXIF's orientations 1 to 8, where the stored x and y axes point in the upright image.
 const AXES = [
-  [1, 0, 0, 1], [-1, 0, 0, 1], [-1, 0, 0, -1], [1, 0, 0, -1], [0, 1, 1, 0], [0, 1, -1, 0], [0, -1, -1, 0], [0, -1, 1, 0],
+  [1, 0, 0, 1], [-1, 0, 0, 1], [-1, 0, 0, -1], [1, 0, 0, -1],
+  [0, 1, 1, 0], [0, 1, -1, 0], [0, -1, -1, 0], [0, -1, 1, 0],
 ];
 const ORIENTATION_TAG = 0x112;
 
@@ -36,7 +37,7 @@ function opaque(image) {
   return image;
 }
 
-/** Browsers all turn a JPEG upright, but differ on WebP and PNG. So the EXIF chunk is cut out of those, and read here. */
+/** Browsers all turn a JPEG upright, but differ on WebP and PNG. So their EXIF chunk is cut out and read here. */
 async function withoutExif(file) {
   const start = await file.slice(0, 12).text();
   const webp = start.endsWith("WEBP");

@@ -5,7 +5,7 @@ import { $ } from "./dom.js";
 const notices = new Map();
 let usualStatus = $("#status").textContent;
 
-/** No `text` withdraws the notice. While it is shown, `status` replaces the usual one, and `button` reloads the page. */
+/** No `text` withdraws the notice. Meanwhile `status` replaces the usual one, and `button` reloads the page. */
 export function notify(topic, text, { status, button } = {}) {
   if (text) notices.set(topic, { text, status, button });
   else notices.delete(topic);
