@@ -19,7 +19,6 @@ from robustvit.export.app import Entry, preview_server, write_app
 from robustvit.export.check import ATTACK_STEPS, check
 from robustvit.export.cost import export_seconds
 from robustvit.export.formats import Exported, quantise, to_onnx, to_pt2
-from robustvit.export.framing import Framing
 from robustvit.export.graph import Graph
 from robustvit.export.on_device import OnDevice, on_device_test
 from robustvit.export.runtime import runtime_files
@@ -111,7 +110,7 @@ def export(
         exact = to_pt2(graph) if format == "pt2" else to_onnx(graph)
         files = {"fp32": exact} | ({"int8": quantise(exact)} if int8 else {})
         _print_check(name, files, trial, real_images=samples > 0)
-        entries.append(Entry(name, files["int8" if int8 else "fp32"], Framing.of(stored)))
+        entries.append(Entry.of(name, files["int8" if int8 else "fp32"], stored))
 
     test = OnDevice(0, {}, {}, [])
     if format == "app" and samples:
