@@ -168,7 +168,7 @@ def write_surface():
         "defaults": defaults,
         "changes": changes,
         "files": files,
-        "jobs": {f"{paper} {scale}": surface.job_folders(paper, scale) for paper in papers for scale in scales},
+        "jobs": {f"{paper} {scale}": surface.job_folders([paper], scale) for paper in papers for scale in scales},
         "programs": programs,
     }
     write_json("surface.json", recorded)

@@ -60,7 +60,7 @@ def settings(*words):
     return {f"{name}.{key}".rstrip("."): value for name, keys in sections.items() for key, value in keys.items()}
 
 
-def job_folders(paper, scale):
-    """A hash of the names of all the job folders behind a paper's tables."""
-    listing = printed("reproduce", paper, f"--scale={scale}", "--dry-run", "--out=unused")
+def job_folders(tables, scale):
+    """A hash of the names of all the job folders behind these tables."""
+    listing = printed("reproduce", *tables, f"--scale={scale}", "--dry-run", "--out=unused")
     return hashlib.sha256(" ".join(sorted(re.findall(r"unused/(\S+)", listing))).encode()).hexdigest()
