@@ -15,6 +15,7 @@ from robustvit.reporting.tables import read_table
 from robustvit.reproduction.layouts import table_names
 from robustvit.reproduction.stand_ins import shifted_stand_ins
 from robustvit.results.store import read_report, read_rows
+from robustvit.training.cost import Pace
 from tests.bench.scripted import scripted_race
 from tests.reproduction.sections import parsed_once
 
@@ -142,6 +143,7 @@ def test_the_imagenet_rows_take_published_weights_and_each_set_s_own_clean_error
         return timm.create_model(name).state_dict()
 
     monkeypatch.setattr("robustvit.models.pretrained._from_hub", from_hub)
+    monkeypatch.setattr("robustvit.reproduction.cost.rehearse", lambda *_: Pace(0, 0, 0, 1, "cpu"))
     words = ["lightweight-figure12", "--scale=pocket", "--data.name=imagenet", "--model=mobilevit_xxs"]
     words += [f"--data.root={shifted_stand_ins(tmp_path / 'data', 'shift')}", "--wandb.mode=disabled"]
     reproduce(tmp_path, *words)

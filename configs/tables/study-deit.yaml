@@ -1,0 +1,19 @@
+title: "Study: DeiT-T from its ImageNet weights on a CPU, with and without ReiT"
+notes:
+  - The row cpu is cifar10_deitt_cpu.yaml. The paper's attacks are scored on one draw, and adaptive on fresh draws.
+  - One seed, so the intervals cover the test images alone. A row "a - b" is their difference in points, paired by image.
+  - DeepFool has no eps. It and the paper's AutoAttack meet 200 images.
+seeds: [0]
+scales:
+  pocket: &as_shipped {note: "The experiment as shipped, and 1,000 test images.", samples: 1000, batch_size: 100, rules: []}
+  paper: *as_shipped
+rules:
+  - {config: ../experiments/cifar10_deitt_cpu, suite: reit}
+  - {method: "*+reit", config: modifiers/reit}
+columns:
+  - {name: Clean, suite: adaptive, read: clean}
+  - {name: adaptive, suite: adaptive, read: robust}
+  - {name: AutoAttack, attacks: AutoAttack*, most_samples: 200, read: AutoAttack (torchattacks)}
+  - {name: DeepFool, attacks: DeepFool, most_samples: 200, read: DeepFool}
+rows:
+  - {data: cifar10, model: deit_t, method: [cpu, cpu+reit, cpu+reit - cpu]}

@@ -1,0 +1,31 @@
+"""The results in experiments/results, against the tables and the docs that quote them."""
+
+from pathlib import Path
+
+import pytest
+
+from robustvit.config.bundle import BUNDLE, RECORDED, SHIPPED
+from robustvit.reporting.survey import survey
+from robustvit.reproduction.collect import collect
+from robustvit.reproduction.layouts import read_layout, read_scale
+from robustvit.reproduction.plan import Planner
+
+
+@pytest.mark.parametrize(("name", "count"), [("study-deit", 1), ("study-smart", 9)])
+def test_a_table_finds_its_recorded_rows_and_the_docs_give_their_figures(tmp_path, name, count):
+    planner, layout = Planner(read_scale("pocket"), tmp_path), read_layout(name)
+    table = collect(name, layout, planner.plan(layout), planner, tmp_path)
+    recorded = [row for row in table.rows if row.labels[2].endswith(RECORDED)]
+    assert len(recorded) == count
+    page = (BUNDLE / "docs" / "studies.md").read_text(encoding="utf-8")
+    for row in recorded:
+        clean, robust = row.cells["Clean"].ours, row.cells["adaptive"].ours
+        assert "| {:.1f} | {:.1f} [{:.1f}, {:.1f}] |".format(clean.value, robust.value, *robust.interval) in page
+
+
+def test_the_report_page_can_read_each_of_them_and_none_names_a_machines_folder():
+    found = survey(SHIPPED)
+    assert (found.faults, len(found.evaluations)) == ([], len(list(SHIPPED.rglob("report.json"))))
+    for each in found.evaluations.values():
+        assert each.run is not None
+        assert (each.report.source["root"], Path(each.report.source["checkpoint"]).is_absolute()) == (None, False)
