@@ -21,8 +21,8 @@ from robustvit.training.module import wrap
 from robustvit.training.run import run_length, without_needless_advice
 from robustvit.training.validation import validation_passes
 
-# Both are DeiT-T's on a CPU. Neither can be measured without waiting for the compiler.
-COMPILING_SECONDS, COMPILED_SHARE = 120, 0.85
+# DeiT-T's on a CPU. What compiling saves cannot be timed without waiting for it, and is left out.
+COMPILING_SECONDS = 120
 MOST_STEPS, ENOUGH_SECONDS = 40, 2
 _REHEARSAL = {
     "trainer": {"max_epochs": -1, "max_steps": MOST_STEPS, "limit_train_batches": None, "limit_val_batches": 0},
@@ -79,7 +79,7 @@ def training_seconds(
     attack_work = 2 * pace.pass_operations * config.objective.attack_steps * step_images * steps
     compiles = worth_compiling(attack_work, pace.device_type) if config.speed.compile is None else config.speed.compile
     compiles = compiles and attack_work > 0 and first_step < steps
-    step = step_images * pace.image * (COMPILED_SHARE if compiles else 1) + pace.step
+    step = step_images * pace.image + pace.step
 
     if (limit := options.limit_val_batches) is not None:
         share = isinstance(limit, float) and limit <= 1
