@@ -5,10 +5,15 @@ notes:
   - DeepFool has no eps. It and the paper's AutoAttack meet 200 images.
 seeds: [0]
 scales:
-  pocket: &as_shipped {note: "The experiment as shipped, and 1,000 test images.", samples: 1000, batch_size: 100, rules: []}
+  pocket: &as_shipped
+    note: "The experiments as shipped, and 1,000 test images."
+    samples: 1000
+    batch_size: 100
+    rules: []
+    starts: [{config: ../experiments/cifar10_deitt_cpu}]
   paper: *as_shipped
 rules:
-  - {config: ../experiments/cifar10_deitt_cpu, suite: reit}
+  - {config: ../experiments/cifar10_deitt_cpu_finish, suite: reit}
   - {method: "*+reit", config: modifiers/reit}
 columns:
   - {name: Clean, suite: adaptive, read: clean}
