@@ -5,12 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Plan(NamedTuple):
+class Share(NamedTuple):
     """One rank's images in order, the random integer that augments each, and the sizes of its batches."""
 
     indices: np.ndarray
     draws: np.ndarray
     sizes: list[int]
+
+    def batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The indices and draws of each."""
+        cuts = np.cumsum(self.sizes[:-1], dtype=np.int64)
+        return list(zip(np.split(self.indices, cuts), np.split(self.draws, cuts), strict=True))
 
 
 def step_sizes(count: int, batch_size: int, world_size: int) -> list[int]:
@@ -28,9 +33,9 @@ def step_sizes(count: int, batch_size: int, world_size: int) -> list[int]:
     return sizes
 
 
-def shard(order: np.ndarray, draws: np.ndarray, steps: list[int], rank: int, world_size: int) -> Plan:
+def shard(order: np.ndarray, draws: np.ndarray, steps: list[int], rank: int, world_size: int) -> Share:
     """Deal each step's images to the ranks in turn, so that a step holds the same images for any number of ranks."""
     ends = np.cumsum(steps, dtype=np.int64)
-    batches = [order[end - size + rank : end : world_size] for end, size in zip(ends, steps, strict=True)]
-    indices = np.concatenate([order[:0], *batches])
-    return Plan(indices, draws[indices], [len(batch) for batch in batches if len(batch)])
+    batches = [np.arange(end - size + rank, end, world_size) for end, size in zip(ends, steps, strict=True)]
+    places = np.concatenate([ends[:0], *batches])
+    return Share(order[places], draws[places], [len(batch) for batch in batches if len(batch)])

@@ -13,7 +13,7 @@ from nvidia.dali import fn
 from nvidia.dali.types import DALIDataType
 from torch import Tensor
 
-from robustvit.data.batches import Plan
+from robustvit.data.batches import Share
 from robustvit.data.decoding import image_header, open_image, upright_turn
 from robustvit.data.images import ArrayImages, FileImages, ImageSet
 from robustvit.data.threads import map_ahead
@@ -34,7 +34,7 @@ class DaliBackend:
         # An abandoned pass may still have a batch in the pipeline.
         self._running = threading.Lock()
 
-    def batches(self, plan: Plan) -> Iterator[Tensor]:
+    def batches(self, share: Share) -> Iterator[Tensor]:
         pipeline = self._pipeline
 
         def run(batch: tuple[np.ndarray, dict[str, Any]]) -> Any:
@@ -47,8 +47,7 @@ class DaliBackend:
                     self.images.read(indices, 1)
                     raise
 
-        cuts = np.cumsum(plan.sizes[:-1], dtype=np.int64)
-        batches = zip(np.split(plan.indices, cuts), np.split(plan.draws, cuts), strict=True)
+        batches = share.batches()
         read = map_ahead(lambda batch: (batch[0], self._inputs(*batch)), batches, self.workers, BATCHES_READ_AHEAD)
         for output in map_ahead(run, read, workers=1, ahead=1):
             yield torch.from_dlpack(output.as_tensor()).to(self.device)

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from lightning import LightningDataModule
 
-from robustvit.data.catalogue import Dataset
+from robustvit.data.catalogue import Splits
 from robustvit.data.extra import MixedLoader, open_extra
 from robustvit.data.images import ImageSet
 from robustvit.data.loader import ImageLoader, choose_backend
@@ -16,7 +16,7 @@ from robustvit.specs.data import DataSpec
 class ImageDataModule(LightningDataModule):
     """Loaders that shard themselves and yield on the Trainer's device. Without a Trainer: one rank, on the CPU."""
 
-    def __init__(self, spec: DataSpec, dataset: Dataset, seed: int) -> None:
+    def __init__(self, spec: DataSpec, dataset: Splits, seed: int) -> None:
         super().__init__()
         self.spec, self.dataset, self.seed = spec, dataset, seed
         self.allow_zero_length_dataloader_with_multiple_devices = True
@@ -36,9 +36,6 @@ class ImageDataModule(LightningDataModule):
 
     def val_dataloader(self) -> ImageLoader | MixedLoader:
         return self._loader(self.dataset.validation, training=False)
-
-    def test_dataloader(self) -> ImageLoader | MixedLoader:
-        return self._loader(self.dataset.test, training=False)
 
     @property
     def _device(self) -> torch.device:

@@ -50,7 +50,7 @@ def image_header(path: Path) -> Iterator[ImageFile.ImageFile]:
 def open_image(path: Path | str) -> Image.Image:
     """An image file as upright 8-bit RGB. An animation gives its first frame."""
     with image_header(Path(path)) as file:
-        image = _opaque(_eight_bits(file, Path(path)))
+        image = opaque(_eight_bits(file, Path(path)))
         turn = upright_turn(file)
         image.info = {}  # Or the orientation would stay, to be applied again.
         return image if turn is None else image.transpose(turn)
@@ -119,7 +119,7 @@ def _arguments(tile: Any) -> tuple[Any, ...]:
     return tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
 
 
-def _opaque(image: Image.Image) -> Image.Image:
+def opaque(image: Image.Image) -> Image.Image:
     """RGB, with what is transparent laid on white. White ink would vanish there, so it is laid on black."""
     if not image.has_transparency_data:
         return image.convert("RGB")

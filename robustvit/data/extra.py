@@ -16,7 +16,7 @@ import torch
 from numpy.lib import format as npy
 from torch import Tensor
 
-from robustvit.data.batches import Plan
+from robustvit.data.batches import Share
 from robustvit.data.images import ArrayImages
 from robustvit.data.loader import ImageLoader
 from robustvit.data.torch_backend import TorchBackend
@@ -115,6 +115,6 @@ class MixedLoader:
         loader, sizes = self.loader, [self.count] * BATCHES_IN_A_BLOCK
         generator = np.random.default_rng([loader.seed, self._epoch, loader.rank + 1, number])
         images = self.extra.take(generator.integers(len(self.extra), size=sum(sizes)))
-        plan = Plan(np.arange(len(images)), generator.integers(2**62, size=len(images)), sizes)
-        batches = TorchBackend(images, loader.views, loader.device, workers=1).batches(plan)
+        share = Share(np.arange(len(images)), generator.integers(2**62, size=len(images)), sizes)
+        batches = TorchBackend(images, loader.views, loader.device, workers=1).batches(share)
         return list(zip(batches, torch.from_numpy(images.labels).to(loader.device).split(sizes), strict=True))

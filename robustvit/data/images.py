@@ -65,6 +65,16 @@ class ImageSet(ABC):
         order = np.random.default_rng(seed).permutation(len(self))
         return self.subset(order[np.argsort(ranks_in_class(self.labels[order]), kind="stable")[:count]])
 
+    def epoch(self, generator: np.random.Generator, shuffle: bool) -> tuple[np.ndarray, np.ndarray]:
+        """An epoch's images in order, and the random integer that augments each."""
+        draws = generator.integers(2**62, size=len(self))
+        order = generator.permutation(len(self)) if shuffle else np.arange(len(self))
+        return order, draws[order]
+
+    def shape(self, size: int) -> tuple[int, int, int]:
+        """(C, H, W) of what `read` and the loaders give."""
+        return 3, size, size
+
     def read(self, indices: Indices, size: int) -> Tensor:
         """Float32 (N, 3, size, size) in [0, 1] on the CPU, as evaluation sees them."""
         return to_float(torch.from_numpy(self._stack(indices, Views(size))).permute(0, 3, 1, 2), size)
@@ -73,9 +83,11 @@ class ImageSet(ABC):
     def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
         """uint8 (H, W, 3): a square image whole, or a photo's box at `views.size`."""
 
-    @abstractmethod
     def _stack(self, indices: Indices, views: Views) -> np.ndarray:
         """The `pixels` of several images, (N, H, W, 3)."""
+        side, workers = self.side or views.size, default_workers()
+        decoded = map_ahead(lambda index: self.pixels(index, views), indices, workers, 4 * workers)
+        return np.fromiter(decoded, np.dtype((np.uint8, (side, side, 3))), len(indices))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,11 +138,6 @@ class FileImages(ImageSet):
         if self.side is None:
             image = image.resize((views.size, views.size), Image.Resampling.BILINEAR, views.box(*image.size, draw))
         return np.asarray(image)
-
-    def _stack(self, indices: Indices, views: Views) -> np.ndarray:
-        side, workers = self.side or views.size, default_workers()
-        decoded = map_ahead(lambda index: self.pixels(index, views), indices, workers, 4 * workers)
-        return np.fromiter(decoded, np.dtype((np.uint8, (side, side, 3))), len(indices))
 
     def _require_side(self, index: int, size: tuple[int, int]) -> None:
         if self.side is not None and size != (self.side, self.side):

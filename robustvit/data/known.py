@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from robustvit.specs.data import GIVEN
 from robustvit.specs.errors import InputError
 
 PHOTO_SIZE = 224
@@ -99,6 +100,7 @@ KNOWN_SETS = (
     ),
     KnownSet("imagenet", "ImageNet", 1000, folders="imagenet(1k|2012)?|ilsvrc(2012)?|data|clsloc", test_folders=_VAL),
     KnownSet("folder", "Your images", 10),
+    KnownSet(GIVEN, "Images given from Python", 10),
 )
 
 
@@ -120,4 +122,5 @@ def known_set(name: str) -> KnownSet:
     for known in KNOWN_SETS:
         if squash(name).removesuffix("200").removesuffix("1k") == squash(known.name):
             return known
-    raise InputError(f"data.name must be one of {', '.join(known.name for known in KNOWN_SETS)}, not {name!r}")
+    names = [known.name for known in KNOWN_SETS if known.name != GIVEN]
+    raise InputError(f"data.name must be one of {', '.join(names)}, not {name!r}")

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustvit.data.batches import Plan, shard, step_sizes
+from robustvit.data.batches import Share, shard, step_sizes
+from robustvit.data.given_images import GivenBackend, GivenImages
 from robustvit.data.images import ImageSet
 from robustvit.data.threads import default_workers
 from robustvit.data.torch_backend import TorchBackend, is_resident
@@ -17,7 +18,7 @@ from robustvit.specs.errors import InputError
 
 
 class Backend(Protocol):
-    def batches(self, plan: Plan) -> Iterator[Tensor]: ...
+    def batches(self, share: Share) -> Iterator[Tensor]: ...
 
 
 def has_dali() -> bool:
@@ -26,6 +27,8 @@ def has_dali() -> bool:
 
 def choose_backend(asked: str, images: ImageSet, size: int, device: torch.device) -> str:
     """`dali` or `torch`. `auto` is DALI where installed, but for resident sets that no GPU has to enlarge."""
+    if isinstance(images, GivenImages):
+        return "torch"
     if asked == "dali" and not has_dali():
         raise InputError("data.backend is dali, but DALI is not installed: use torch, or install nvidia-dali-cuda120")
     if asked != "auto":
@@ -35,7 +38,7 @@ def choose_backend(asked: str, images: ImageSet, size: int, device: torch.device
 
 
 class ImageLoader:
-    """Yields float32 (N, 3, size, size) images in [0, 1] and int64 labels, both on `device`.
+    """Yields float32 (N, C, H, W) images in [0, 1] and int64 labels, both on `device`.
 
     Over all ranks, an epoch holds each image once. Order and augmentation depend on `seed` and the epoch alone.
 
@@ -73,7 +76,9 @@ class ImageLoader:
         self.views = views = Views(size, crop=augment, flip=augment and flip)
         workers = workers or default_workers()
         self._source: Backend
-        if self.backend == "dali":
+        if isinstance(images, GivenImages):
+            self._source = GivenBackend(images, views, self.device)
+        elif self.backend == "dali":
             from robustvit.data.dali_backend import DaliBackend
 
             largest_batch = -(-max(self._steps, default=1) // world_size)
@@ -92,11 +97,9 @@ class ImageLoader:
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         # A generator reads the epoch at its first batch. Lightning calls iter() before the hooks that set it.
         first_batch, self._first_batch = self._first_batch, 0
-        generator = np.random.default_rng([self.seed, self._epoch])
-        draws = generator.integers(2**62, size=len(self.images))
-        order = generator.permutation(len(self.images)) if self.shuffle else np.arange(len(self.images))
+        order, draws = self.images.epoch(np.random.default_rng([self.seed, self._epoch]), self.shuffle)
         done = sum(self._steps[:first_batch])
-        plan = shard(order[done:], draws, self._steps[first_batch:], self.rank, self.world_size)
-        if plan.sizes:
-            labels = torch.from_numpy(self.images.labels[plan.indices]).to(self.device)
-            yield from zip(self._source.batches(plan), labels.split(plan.sizes), strict=True)
+        share = shard(order[done:], draws[done:], self._steps[first_batch:], self.rank, self.world_size)
+        if share.sizes:
+            labels = torch.from_numpy(self.images.labels[share.indices]).to(self.device)
+            yield from zip(self._source.batches(share), labels.split(share.sizes), strict=True)

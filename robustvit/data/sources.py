@@ -14,7 +14,7 @@ from robustvit.data.images import ArrayImages
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
 from robustvit.data.layouts import LAYOUT
 from robustvit.data.splits import hold_out
-from robustvit.specs.data import DataSpec
+from robustvit.specs.data import GIVEN, DataSpec
 from robustvit.specs.errors import InputError
 
 DEEPEST_SET = 4
@@ -37,6 +37,11 @@ Source = BuiltIn | CifarFiles | ImageFolders
 
 
 def find_source(known: KnownSet, spec: DataSpec, layout: int = LAYOUT) -> Source:
+    if known.name == GIVEN:
+        raise InputError(
+            "this run's images were given from Python: give --data.name and --data.root, or to train on, "
+            "resume it with robustvit.fit"
+        )
     if known.name == "digits":
         if spec.root is not None:
             raise InputError(f"data.root is {spec.root}, but the digits need no files: give --data.name too")

@@ -28,7 +28,7 @@ def hold_out(images: Images, count: int, seed: int) -> tuple[Images, Images]:
     Any prefix of the held-out images is stratified too. A class gives up its last image only if all others must.
     """
     order = np.random.default_rng(seed).permutation(len(images))
-    labels = images.labels[order]
+    _, labels = np.unique(images.labels[order], return_inverse=True)
     ranks, class_sizes = ranks_in_class(labels), np.bincount(labels)[labels]
     order = order[np.lexsort(((ranks + 0.5) / class_sizes, ranks == class_sizes - 1))]
     count = max(1, count)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robustvit.data.batches import Plan
+from robustvit.data.batches import Share
 from robustvit.data.images import ArrayImages, ImageSet
 from robustvit.data.threads import map_ahead, scan
 from robustvit.data.views import Views, to_float
@@ -29,15 +29,15 @@ class TorchBackend:
     def __init__(self, images: ImageSet, views: Views, device: torch.device, workers: int) -> None:
         self.images, self.views, self.device, self.workers = images, views, device, workers
 
-    def batches(self, plan: Plan) -> Iterator[Tensor]:
-        """The plan goes to the device once, so a step on a resident set neither copies to it nor waits for it."""
+    def batches(self, share: Share) -> Iterator[Tensor]:
+        """The share goes to the device once, so a step on a resident set neither copies to it nor waits for it."""
         batches: Iterator[Tensor]
         if is_resident(self.images, self.device):
-            batches = (self._resident.index_select(0, rows) for rows in self._upload(plan.indices, plan))
+            batches = (self._resident.index_select(0, rows) for rows in self._upload(share.indices, share))
         else:
-            batches = self._stream(plan)
+            batches = self._stream(share)
         if self.views.crop or self.views.flip:
-            batches = self._crop_and_flip(batches, plan)
+            batches = self._crop_and_flip(batches, share)
         return (to_float(pixels, self.views.size) for pixels in batches)
 
     @cached_property
@@ -59,21 +59,21 @@ class TorchBackend:
     def _image_type(self) -> np.dtype:
         return np.dtype((np.uint8, (self._side, self._side, 3)))
 
-    def _upload(self, values: np.ndarray, plan: Plan) -> tuple[Tensor, ...]:
-        return torch.from_numpy(values).to(self.device).split(plan.sizes)
+    def _upload(self, values: np.ndarray, share: Share) -> tuple[Tensor, ...]:
+        return torch.from_numpy(values).to(self.device).split(share.sizes)
 
-    def _stream(self, plan: Plan) -> Iterator[Tensor]:
+    def _stream(self, share: Share) -> Iterator[Tensor]:
         def decode(row: int) -> np.ndarray:
-            return self.images.pixels(plan.indices[row], self.views, int(plan.draws[row]))
+            return self.images.pixels(share.indices[row], self.views, int(share.draws[row]))
 
-        decoded = map_ahead(decode, range(len(plan.indices)), self.workers, BATCHES_AHEAD * max(plan.sizes))
-        for size in plan.sizes:
+        decoded = map_ahead(decode, range(len(share.indices)), self.workers, BATCHES_AHEAD * max(share.sizes))
+        for size in share.sizes:
             pixels = torch.from_numpy(np.fromiter(decoded, self._image_type, size))
             if self.device.type == "cuda":
                 pixels = pixels.pin_memory().to(self.device, non_blocking=True)
             yield pixels.to(self.device).permute(0, 3, 1, 2)
 
-    def _crop_and_flip(self, batches: Iterator[Tensor], plan: Plan) -> Iterator[Tensor]:
+    def _crop_and_flip(self, batches: Iterator[Tensor], share: Share) -> Iterator[Tensor]:
         """Both in one gather from the flattened, padded images. Photos were cropped as they were decoded."""
         side = self._side
         padding = self.views.padding(side) if self.images.side else 0
@@ -81,9 +81,9 @@ class TorchBackend:
         line = torch.arange(side, device=self.device)
         window = line[:, None] * stride + line
         windows = torch.stack([window, window.flip(1)]).view(2, 1, -1)
-        starts = self.views.corners(plan.draws, side) @ (stride, 1) if padding else np.zeros_like(plan.draws)
-        flips = self.views.mirrored(plan.draws).astype(np.int64)
-        moves = zip(self._upload(starts[:, None, None], plan), self._upload(flips, plan), strict=True)
+        starts = self.views.corners(share.draws, side) @ (stride, 1) if padding else np.zeros_like(share.draws)
+        flips = self.views.mirrored(share.draws).astype(np.int64)
+        moves = zip(self._upload(starts[:, None, None], share), self._upload(flips, share), strict=True)
         for pixels, (start, flip) in zip(batches, moves, strict=True):
             sources = (windows.index_select(0, flip) + start).expand(-1, 3, -1)
             yield functional.pad(pixels, [padding] * 4).flatten(2).gather(2, sources).view(pixels.shape)

@@ -67,13 +67,17 @@ def _random_box(width: int, height: int, draw: int) -> Box:
 
 def to_float(pixels: Tensor, size: int) -> Tensor:
     """uint8 (N, 3, S, S) to contiguous float32 (N, 3, size, size) in [0, 1], resized bilinearly."""
-    images = pixels.contiguous().float().div_(255)
-    if size > pixels.shape[-1]:
+    return resized(pixels.contiguous().float().div_(255), size)
+
+
+def resized(images: Tensor, size: int) -> Tensor:
+    """Floats (N, C, H, W) in [0, 1] to (N, C, size, size), bilinearly."""
+    if size > max(images.shape[2:]):
         if images.is_cpu:
             # Several times faster than interpolate, whose CPU kernel works out each pixel on its own.
             return _stretch_rows(_stretch_rows(images.mT.contiguous(), size).mT.contiguous(), size)
         return functional.interpolate(images, size, mode="bilinear")
-    if size < pixels.shape[-1]:
+    if images.shape[2:] != (size, size):
         # The filter's weights can sum to a rounding error over 1.
         return functional.interpolate(images, size, mode="bilinear", antialias=True).clamp_(0, 1)
     return images

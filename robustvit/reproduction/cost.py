@@ -10,7 +10,7 @@ import torch
 
 from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import Settings
-from robustvit.data.catalogue import Dataset
+from robustvit.data.catalogue import Splits
 from robustvit.data.images import ArrayImages
 from robustvit.data.known import PHOTO_SIZE, known_set
 from robustvit.evaluation.cost import expected_passes
@@ -102,7 +102,7 @@ class _Paces:
         if kind not in self._rehearsed and (not self._rehearsed or time.monotonic() < self._until):
             shape = 2 * config.data.batch_size, side, side, 3
             noise = ArrayImages.of(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), [0] * shape[0])
-            self._rehearsed[kind] = config, rehearse(config, Dataset(names, side, size, noise, noise, noise, ""))
+            self._rehearsed[kind] = config, rehearse(config, Splits(names, side, size, noise, noise, noise, ""))
         if kind in self._rehearsed:
             return self._rehearsed[kind][1]
 

@@ -5,6 +5,8 @@ from typing import Literal
 
 from robustvit.specs.errors import InputError, require_range
 
+# The `name` of data that a caller of `robustvit.fit` gave as objects, and that no command can find again.
+GIVEN = "given"
 STAND_INS = "The images are generated stand-ins, so the figures mean nothing."
 
 
@@ -59,4 +61,4 @@ class DataSpec:
     @property
     def is_generated(self) -> bool:
         """Whether stand-ins take the place of real images. The digits are always at hand."""
-        return self.stand_ins and self.root is None and self.name != "digits"
+        return self.stand_ins and self.root is None and self.name not in ("digits", GIVEN)

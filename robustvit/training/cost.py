@@ -10,7 +10,7 @@ from lightning import Callback, Trainer
 
 from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import Settings
-from robustvit.data.catalogue import Dataset
+from robustvit.data.catalogue import Splits
 from robustvit.data.datamodule import ImageDataModule
 from robustvit.models.build import build
 from robustvit.models.pace import clock, images_to_time, pass_operations, pass_seconds
@@ -45,7 +45,7 @@ class Pace:
     device_type: str
 
 
-def rehearse(config: FitConfig, dataset: Dataset, devices: int = 1) -> Pace:
+def rehearse(config: FitConfig, dataset: Splits, devices: int = 1) -> Pace:
     """Time a copy of the run, with random weights. Nothing is written, and no random state changes."""
     with seeded(0), without_needless_advice():
         classifier = build(config.model.spec(dataset.class_names, dataset.size, config.reit))

@@ -18,7 +18,7 @@ from lightning.pytorch.callbacks import LambdaCallback, Timer
 from lightning.pytorch.loggers import Logger
 
 from robustvit.data.batches import step_sizes
-from robustvit.data.catalogue import Dataset, open_dataset
+from robustvit.data.catalogue import Splits, open_dataset
 from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.layouts import LAYOUT
 from robustvit.models.build import build
@@ -119,7 +119,7 @@ def set_up(config: FitConfig, out: Path | None = None, resume: Path | None = Non
     return Run(config, trainer, data, classifier, header, out, resume, checkpoint, first_step, steps)
 
 
-def _digest(dataset: Dataset) -> str:
+def _digest(dataset: Splits) -> str:
     """Of which images train and which validate. One file more or less deals them all anew."""
     parts = [(list(part.ids), part.labels.tolist()) for part in (dataset.train, dataset.validation)]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -1,0 +1,195 @@
+"""A caller's Dataset, DataLoader or pair of tensors as an ImageSet."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils import data as torch_data
+from torch.utils.data import DataLoader
+
+from robustvit.data import checks
+from robustvit.data.batches import Share
+from robustvit.data.given_sources import DatasetSource, TensorSource, Workers, generators_kept, seed_generators
+from robustvit.data.images import ImageSet, Indices
+from robustvit.data.views import Views, resized
+from robustvit.specs.errors import InputError
+from robustvit.specs.names import as_text
+
+log = logging.getLogger(__name__)
+# A sampler that goes through its set more often than this is taken to have no end.
+MOST_REPEATS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GivenImages(ImageSet):
+    """Floats of any shape, read from `source` whenever they are asked for. `side` is None if they are not square.
+
+    Args:
+        rows: Each image's index in the caller's data, beneath any Subset. It is the image's id too.
+        weights: A weighted sampler's, for each row of the source.
+        size: The side that the images are resized to, if any.
+    """
+
+    source: TensorSource | DatasetSource
+    rows: np.ndarray
+    weights: np.ndarray | None = None
+    workers: Workers = Workers()  # noqa: RUF009 (frozen)
+    size: int | None = None
+
+    @classmethod
+    def of(cls, source: TensorSource | DatasetSource, rows: np.ndarray) -> Self:
+        _, height, width = source.shape
+        return cls(source.labels[rows], list(map(str, rows)), height if height == width else None, source, rows)
+
+    def subset(self, indices: Indices) -> Self:
+        return replace(super().subset(indices), rows=self.rows[np.asarray(indices, dtype=np.int64)])
+
+    def shape(self, size: int | None = None) -> tuple[int, int, int]:
+        channels, height, width = self.source.shape
+        return channels, self.size or height, self.size or width
+
+    def read(self, indices: Indices, size: int | None = None) -> Tensor:
+        """Float32 (N, C, H, W) as they were given, whatever `size`. Random transforms draw the same each time."""
+        rows = self.rows[np.asarray(indices, dtype=np.int64)]
+        return self._batch(rows, rows, Views(0))
+
+    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
+        return self.read([index])[0].mul(255).round().byte().permute(1, 2, 0).cpu().numpy()
+
+    def epoch(self, generator: np.random.Generator, shuffle: bool) -> tuple[np.ndarray, np.ndarray]:
+        if not shuffle:
+            return np.arange(len(self)), self.rows
+        order, draws = super().epoch(generator, shuffle)
+        if self.weights is not None:
+            weights = self.weights[self.rows]
+            order = generator.choice(len(self), len(self), p=weights / weights.sum())
+        return order, draws
+
+    def _batch(self, rows: np.ndarray, draws: np.ndarray, views: Views) -> Tensor:
+        images = self.source.read(rows, draws)
+        if views.crop or views.flip:
+            height, width = images.shape[2:]
+            side = min(height, width)
+            padded = functional.pad(images, [views.padding(side)] * 4)
+            for index, (top, left) in enumerate(views.corners(draws, side)):
+                images[index] = padded[index, :, top : top + height, left : left + width]
+            mirrored = torch.from_numpy(views.mirrored(draws))
+            images[mirrored] = images[mirrored].flip(3)
+        return resized(images, self.size) if self.size else images
+
+
+@dataclass(frozen=True)
+class GivenBackend:
+    images: GivenImages
+    views: Views
+    device: torch.device
+
+    def batches(self, share: Share) -> Iterator[Tensor]:
+        calls = [(self.images.rows[indices], draws, self.views) for indices, draws in share.batches()]
+        return (batch.to(self.device) for batch in self.images.workers.map(self.images._batch, calls))
+
+
+def given_images(data: Any, workers: int | None = None) -> tuple[GivenImages, tuple[str, ...]]:
+    """The images, checked on their first batch, and their own class names if they have any.
+
+    Args:
+        workers: Processes that read a Dataset. Default: a DataLoader's own number, or none.
+    """
+    if isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
+        checks.require_channels_first(data[0].shape[1:])
+        source = TensorSource(*data)
+        return GivenImages.of(source, np.arange(len(source.labels))), ()
+    loader = data if isinstance(data, DataLoader) else None
+    dataset = data if loader is None else loader.dataset
+    _require_indexed(dataset)
+    rows, weights, collate, pool = np.arange(len(dataset)), None, None, Workers(workers or 0)
+    if loader is not None and len(rows):
+        rows, weights = _sampled(loader, len(rows))
+        collate = None if loader.collate_fn is torch_data.default_collate else loader.collate_fn
+        pool = Workers(workers or loader.num_workers, loader.worker_init_fn, loader.multiprocessing_context)
+    if not len(rows):
+        raise InputError("the data is empty: check its path, its filter and its indices")
+    while type(dataset) is torch_data.Subset:
+        rows, dataset = np.asarray(dataset.indices, dtype=np.int64)[rows] % len(dataset.dataset), dataset.dataset
+    if type(dataset) is torch_data.TensorDataset and collate is None and len(rows) == len(dataset):
+        images = GivenImages.of(given_images(checks.image_and_label(dataset.tensors))[0].source, rows)
+    else:
+        images = replace(GivenImages.of(DatasetSource(dataset, rows, collate, pool), rows), workers=pool)
+    if weights is not None:
+        images = replace(images, weights=np.bincount(rows, weights) / np.bincount(rows).clip(1))
+    names = _class_names(dataset)
+    # Names that do not cover the labels are of something else, as after a subclass has renumbered its classes.
+    return images, names if images.labels.max() < len(names) == len(set(names)) else ()
+
+
+def _require_indexed(dataset: Any) -> None:
+    if isinstance(dataset, Mapping):
+        raise InputError(f"the data is a dict of {', '.join(map(str, islice(dataset, 5)))}: give one Dataset of it")
+    if isinstance(dataset, Tensor | np.ndarray):
+        raise InputError("the images have no labels: give both, as (images, labels)")
+    if isinstance(dataset, torch_data.IterableDataset | Iterator):
+        raise InputError(
+            "an IterableDataset or other stream cannot be split, shuffled by seed or resumed: give a Dataset with "
+            "__len__ and __getitem__, or list(dataset) if it fits in memory"
+        )
+    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        raise InputError(
+            "the data must be a Dataset (with __len__ and __getitem__) or DataLoader of (image, label), a pair of "
+            f"tensors, or a path, not a {type(dataset).__name__}"
+        )
+
+
+def _sampled(loader: DataLoader, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """The indices that a loader can give, and their weights if it favours some."""
+    batches: Any = loader.batch_sampler
+    if batches is None or type(loader).__iter__ is not DataLoader.__iter__:
+        raise InputError("this DataLoader makes its batches in a way of its own: give a Dataset of single images")
+    sampler: Any = batches.sampler if type(batches) is torch_data.BatchSampler else None
+    if isinstance(sampler, torch_data.DistributedSampler):
+        return np.arange(len(sampler.dataset)), None  # type: ignore[arg-type]
+    if type(sampler) is torch_data.SubsetRandomSampler:
+        return np.sort(np.asarray(sampler.indices, dtype=np.int64)), None
+    if type(sampler) in (torch_data.RandomSampler, torch_data.WeightedRandomSampler):
+        weighted = hasattr(sampler, "weights")
+        weights = sampler.weights.cpu().numpy() if weighted else np.ones(len(sampler.data_source))
+        rows = np.flatnonzero(weights)
+        if len(sampler) != len(rows):
+            log.warning(f"The sampler's num_samples of {len(sampler):,} is not used: a pass has {len(rows):,} images.")
+        # Without replacement, a whole pass holds each image once whatever its weight.
+        return rows, weights[rows] if weighted and (sampler.replacement or len(sampler) < len(rows)) else None
+    passes = []
+    with generators_kept():
+        for seed in range(2):
+            seed_generators(seed)
+            indices = chain.from_iterable(batches) if sampler is None else sampler
+            passes.append(np.sort(np.fromiter(islice(indices, MOST_REPEATS * count), np.int64)))
+    if not np.array_equal(*passes) or len(passes[0]) == MOST_REPEATS * count:
+        raise InputError(
+            f"the DataLoader's {type(batches if sampler is None else sampler).__name__} never ends, or picks other "
+            "images at each pass, which cannot be resumed: use a WeightedRandomSampler, or give a Subset"
+        )
+    return passes[0], None
+
+
+def _class_names(dataset: Any) -> tuple[str, ...]:
+    if isinstance(dataset, torch_data.Subset):
+        return _class_names(dataset.dataset)
+    if isinstance(dataset, torch_data.ConcatDataset):
+        each = set(map(_class_names, dataset.datasets))
+        return each.pop() if len(each) == 1 else ()
+    # It may merge or renumber the classes.
+    if getattr(dataset, "target_transform", None) is not None:
+        return ()
+    names = getattr(dataset, "classes", None)
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        names = next((getattr(features[key], "names", None) for key in checks.LABEL_KEYS if key in features), None)
+    if not isinstance(names, list | tuple | np.ndarray):
+        return ()
+    # torchvision's ImageNet gives each class a tuple of synonyms.
+    return tuple(as_text(", ".join(name) if isinstance(name, tuple) else str(name)) for name in names)
