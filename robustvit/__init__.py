@@ -7,11 +7,13 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `robustvit --help` does not wait for torch.
 _HOMES = {
+    "L2": "robustvit.threats",
+    "Linf": "robustvit.threats",
     "add_reit": "robustvit.models.reit",
     "evaluate": "robustvit.evaluation.api",
     "load": "robustvit.models.checkpoint",
 }
-__all__ = ["add_reit", "evaluate", "load"]
+__all__ = ["L2", "Linf", "add_reit", "evaluate", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from robustvit.attacks.ball import project, steepest_ascent
 from robustvit.attacks.pgd import Loss, Model
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
+from robustvit.threats.l2 import unit_length
 
 MOMENTUM = 0.5
 # A lead smaller than this share of the logits could be rounding, and vanish at another batch size.
@@ -42,7 +42,7 @@ def climb(
     model: Model,
     images: Tensor,
     labels: Tensor,
-    threat: ThreatModel,
+    threat: Threat,
     *,
     start: Tensor,
     steps: int,
@@ -81,12 +81,11 @@ def climb(
             best[kept], best_loss[kept], best_logits[kept] = point[better], losses[better], logits[better]
             active[batch] = ~finished
 
-            heading = MOMENTUM * direction[batch] + steepest_ascent(gradient, "l2")
+            heading = MOMENTUM * direction[batch] + unit_length(gradient)
             direction[batch] = heading
             # A pixel pressed against 0 or 1 cannot move, and would waste its share of an L2 step.
             heading = heading.masked_fill(torch.where(heading > 0, point >= 1, point <= 0), 0)
-            moved = point + size * steepest_ascent(heading, threat.norm)
-            current[batch] = project(moved, images[batch], threat.norm, threat.eps)
+            current[batch] = threat.project(point + size * threat.direction(heading), images[batch])
         if not active.any():
             break
     return best, best_logits

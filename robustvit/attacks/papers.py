@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from robustvit.attacks.pgd import Model
 from robustvit.attacks.randomness import new_seed
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 PaperAttack = Literal["fgsm", "mifgsm", "pgd", "deepfool", "cw", "autoattack"]
 UNBOUNDED = ("deepfool", "cw")
@@ -29,7 +29,7 @@ class AsModule(nn.Module):
 
 
 def paper_attack(
-    model: Model, images: Tensor, labels: Tensor, threat: ThreatModel, name: PaperAttack, steps: int, classes: int
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, name: PaperAttack, steps: int, classes: int
 ) -> Tensor:
     """One L-inf attack with steps of eps / 4, or an unbounded one. It may reseed the global generator."""
     import torchattacks

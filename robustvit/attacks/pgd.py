@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from robustvit.attacks.ball import project, steepest_ascent, uniform_start
-from robustvit.specs.threat import Norm, ThreatModel
+from robustvit.threats import Threat, named_threat
 
 Model = Callable[[Tensor], Tensor]
 # From logits and a target (labels, or the clean logits) to one loss for each image.
@@ -30,13 +29,13 @@ def ascend(
     model: Model,
     images: Tensor,
     target: Tensor,
-    threat: ThreatModel,
+    threat: Threat,
     *,
     start: Tensor,
     steps: int,
     step_size: float,
     loss: Loss = cross_entropy,
-    step_norm: Norm | None = None,
+    step_norm: str | None = None,
     draws: int = 1,
     before_step: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Tensor:
@@ -47,17 +46,16 @@ def ascend(
         draws: Draws of a random model behind each gradient (EOT).
         before_step: Maps the current point and the clean images to the point that the step starts from.
     """
-    current = start
+    current, stepping = start, named_threat(step_norm, 0) if step_norm else threat
     for _ in range(steps):
         if before_step is not None:
             current = before_step(current, images)
         gradient = input_gradient(model, current, target, loss, draws)
-        step = step_size * steepest_ascent(gradient, step_norm or threat.norm)
-        current = project(current + step, images, threat.norm, threat.eps)
+        current = threat.project(current + step_size * stepping.direction(gradient), images)
     return current
 
 
-def pgd(model: Model, images: Tensor, labels: Tensor, threat: ThreatModel, steps: int = 10, draws: int = 1) -> Tensor:
+def pgd(model: Model, images: Tensor, labels: Tensor, threat: Threat, steps: int = 10, draws: int = 1) -> Tensor:
     """The field's usual PGD: cross-entropy, a uniform start and steps of eps / 4."""
-    start = uniform_start(images, threat.norm, threat.eps)
+    start = threat.random_start(images)
     return ascend(model, images, labels, threat, start=start, steps=steps, step_size=threat.eps / 4, draws=draws)

@@ -7,7 +7,7 @@ from torch import Tensor
 from robustvit.attacks.papers import AsModule
 from robustvit.attacks.pgd import Model
 from robustvit.attacks.randomness import new_seed
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 
 def _unusable(random: bool, classes: int) -> str | None:
@@ -28,14 +28,14 @@ def qualifier(random: bool, classes: int) -> str:
 
 
 def autoattack(
-    model: Model, images: Tensor, labels: Tensor, threat: ThreatModel, *, random: bool, classes: int, batch_size: int
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, *, random: bool, classes: int, batch_size: int
 ) -> Tensor:
     """Version `rand` for a random model, else `standard`. It reseeds the global generator."""
     from pyautoattack import AutoAttack
 
     attack = AutoAttack(
         AsModule(model, images.device),
-        norm="Linf" if threat.norm == "linf" else "L2",
+        norm=threat.norm.capitalize(),
         eps=threat.eps,
         version="rand" if random else "standard",
         device=images.device,

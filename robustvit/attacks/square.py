@@ -5,10 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from robustvit.attacks.ball import project, steepest_ascent
 from robustvit.attacks.margin import clearly_wrong, margin
 from robustvit.attacks.pgd import Model
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 # The share of the image under a patch falls geometrically between these.
 FIRST_AREA, LAST_AREA = 0.3, 0.003
@@ -16,12 +15,12 @@ FIRST_AREA, LAST_AREA = 0.3, 0.003
 
 @torch.no_grad()
 def square_search(
-    model: Model, images: Tensor, labels: Tensor, threat: ThreatModel, queries: int, stop_early: bool = True
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, queries: int, stop_early: bool = True
 ) -> Tensor:
     """The point of highest margin found for each image in `queries` calls of `model`, with no gradient."""
     _, channels, height, width = images.shape
     stripes = _signs(images, channels, 1, width).expand_as(images)
-    best = project(images + threat.eps * steepest_ascent(stripes, threat.norm), images, threat.norm, threat.eps)
+    best = threat.project(images + threat.eps * threat.direction(stripes), images)
     best_margin = margin(model(best), labels)
     active = torch.arange(len(images), device=images.device)
 
@@ -30,10 +29,8 @@ def square_search(
         side = max(1, round(math.sqrt(area * height * width)))
         clean = images[active]
         patch = _band(clean, height, side)[:, None, :, None] * _band(clean, width, side)[:, None, None, :]
-        # Twice the radius carries an L-inf patch from one face of the ball to the other.
-        size = threat.eps * (2 if threat.norm == "linf" else math.sqrt(area))
-        step = size * steepest_ascent(patch * _signs(clean, channels, 1, 1), threat.norm)
-        proposal = project(best[active] + step, clean, threat.norm, threat.eps)
+        step = threat.square_step(area) * threat.direction(patch * _signs(clean, channels, 1, 1))
+        proposal = threat.project(best[active] + step, clean)
 
         logits = model(proposal)
         margins = margin(logits, labels[active])

@@ -14,7 +14,7 @@ from robustvit.config.parser import Special, call_with_flags
 from robustvit.data.catalogue import open_test_set
 from robustvit.data.images import ArrayImages
 from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel, open_model
-from robustvit.evaluation.subject import choose_device
+from robustvit.evaluation.victim import choose_device
 from robustvit.export.app import Entry, preview_server, write_app
 from robustvit.export.check import ATTACK_STEPS, check
 from robustvit.export.cost import export_seconds

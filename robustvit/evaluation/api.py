@@ -13,11 +13,11 @@ import robustvit
 from robustvit.attacks.randomness import seeded
 from robustvit.evaluation.loan import Loan, borrowed
 from robustvit.evaluation.measure import Protocol, chunks, measure
-from robustvit.evaluation.subject import Subject, choose_device
 from robustvit.evaluation.suites import read_suite
+from robustvit.evaluation.victim import Victim, choose_device
 from robustvit.results.report import Report, summarise
 from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.threat import Norm, ThreatModel
+from robustvit.threats import named_threat
 
 # Resizing and undoing a normalisation leave pixels this little outside [0, 1].
 PIXEL_SLACK = 1e-4
@@ -33,7 +33,7 @@ def evaluate(
     suite: str = "adaptive",
     seed: int = 0,
     *,
-    norm: Norm = "linf",
+    norm: str = "linf",
     batch_size: int = 128,
     device: str | torch.device | None = None,
 ) -> Report:
@@ -65,32 +65,32 @@ def evaluate(
         images = _checked_images(images)
         labels = _checked_labels(labels, len(images))
         side = images.shape[2] if images.shape[2] == images.shape[3] else None
-        protocol = Protocol(read_suite(suite), ThreatModel.of(norm, eps, side), seed, batch_size=batch_size)
+        protocol = Protocol(read_suite(suite), named_threat(norm, eps, resolution=side), seed, batch_size=batch_size)
         if not protocol.suite.attacks:
             raise InputError(f"suite {suite} reads its images from folders: run it with `robustvit evaluate`")
-        subject = examine(loan, images, protocol, meter)
-        if not 0 <= labels.min() <= labels.max() < subject.classes:
+        victim = examine(loan, images, protocol, meter)
+        if not 0 <= labels.min() <= labels.max() < victim.classes:
             span = f"{int(labels.min())} to {int(labels.max())}"
-            raise InputError(f"labels run from {span}, but the model's classes are 0 to {subject.classes - 1}")
+            raise InputError(f"labels run from {span}, but the model's classes are 0 to {victim.classes - 1}")
 
         parts, adversarial = [], torch.empty_like(images)
         for number, chunk in enumerate(chunks(len(images), images[0].numel())):
             meter.set_description_str(f"Images {chunk.start + 1} to {chunk.stop} of {len(images)}", refresh=False)
             span_of = slice(chunk.start, chunk.stop)
-            part, worst = measure(subject, protocol, images[span_of], labels[span_of], list(map(str, chunk)), number)
+            part, worst = measure(victim, protocol, images[span_of], labels[span_of], list(map(str, chunk)), number)
             adversarial[span_of] = worst
             parts.append(part)
 
     report = summarise(parts, protocol.suite.name, protocol.suite.version, protocol.threat, seed)
-    report.passes, report.versions, report.adversarial = subject.passes, library_versions(), adversarial
+    report.passes, report.versions, report.adversarial = victim.passes, library_versions(), adversarial
     if 0 < images.max() <= 1 / 255 + PIXEL_SLACK:
         report.warnings.append(NEARLY_BLACK)
     return report
 
 
-def examine(loan: Loan, images: Tensor, protocol: Protocol, meter: tqdm) -> Subject:
+def examine(loan: Loan, images: Tensor, protocol: Protocol, meter: tqdm) -> Victim:
     with seeded(protocol.seed):
-        return Subject(loan, images, protocol.batch_size, meter)
+        return Victim(loan, images, protocol.batch_size, meter)
 
 
 def pass_meter() -> tqdm:

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from robustvit.attacks.ball import project
 from robustvit.attacks.margin import clearly_wrong, margin
 from robustvit.attacks.randomness import new_seed, seeded
-from robustvit.evaluation.subject import Subject
-from robustvit.specs.threat import ThreatModel
+from robustvit.evaluation.victim import Victim
+from robustvit.threats import Threat
 
 # A random model's margin is taken to stay within this many standard deviations of its mean.
 NOISE_DEVIATIONS = 3
@@ -27,18 +26,18 @@ class Arena:
         findings: Signs that the attacks were hindered, as keys of `findings.ADVICE`.
     """
 
-    def __init__(self, subject: Subject, images: Tensor, labels: Tensor, threat: ThreatModel, draws: int) -> None:
-        self.subject, self.images, self.labels, self.threat = subject, images, labels, threat
-        self.draws = draws if subject.random else 1
+    def __init__(self, victim: Victim, images: Tensor, labels: Tensor, threat: Threat, draws: int) -> None:
+        self.victim, self.images, self.labels, self.threat = victim, images, labels, threat
+        self.draws = draws if victim.random else 1
         self.worst = images.clone()
         self.found_by: list[str | None] = [None] * len(images)
         self.findings: set[str] = set()
 
-        logits = subject.draw(images, self.draws)
+        logits = victim.draw(images, self.draws)
         self.clean_logits = logits.mean(0)
         self.margins, self.spread, self.open = self._standing(logits, labels)
         self.open &= threat.eps > 0
-        self._predictions = (subject.draw(images, self.draws) if subject.random else logits).argmax(2)
+        self._predictions = (victim.draw(images, self.draws) if victim.random else logits).argmax(2)
         self._unscored = torch.zeros_like(self.open)
         self.clean = self._shares(self._predictions)
         self.clean_predictions = self._predictions.cpu().mode(0).values
@@ -46,7 +45,7 @@ class Arena:
     def admit(self, candidates: Tensor, index: Tensor) -> Tensor:
         """Candidates for the images at `index`, forced into the budget."""
         images = self.images[index]
-        return project(torch.where(candidates.isnan(), images, candidates), images, self.threat.norm, self.threat.eps)
+        return self.threat.project(torch.where(candidates.isnan(), images, candidates), images)
 
     def offer(self, attack: str, candidates: Tensor, index: Tensor) -> None:
         """Keep those of the candidates, for the images at `index`, that are worse for the model than what is held."""
@@ -55,12 +54,12 @@ class Arena:
         candidates, labels = self.admit(candidates, index), self.labels[index]
         seed = new_seed()
         with seeded(seed):
-            logits = self.subject.draw(candidates, self.draws)
+            logits = self.victim.draw(candidates, self.draws)
         margins, spread, still_open = self._standing(logits, labels)
-        if self.subject.random:
+        if self.victim.random:
             # Both meet the same noise, so that luck cancels. The error rate is smoothed to tell near ties apart.
             with seeded(seed):
-                held = margin(self.subject.draw(self.worst[index], self.draws), labels)
+                held = margin(self.victim.draw(self.worst[index], self.draws), labels)
             offered = margin(logits, labels)
             width = torch.cat([held, offered]).std(0).clamp_min(1e-12).double() / 2
             wins = (offered / width).sigmoid().mean(0) > (held / width).sigmoid().mean(0)
@@ -77,8 +76,8 @@ class Arena:
         """The classes given to the worst examples on fresh draws, shaped (draws, N)."""
         if self._unscored.any():
             # Where the batch matters, the examples are scored in the batches that the clean images were in.
-            self._unscored |= self.subject.runner.batch_dependent
-            self._predictions[:, self._unscored] = self.subject.draw(self.worst[self._unscored], self.draws).argmax(2)
+            self._unscored |= self.victim.runner.batch_dependent
+            self._predictions[:, self._unscored] = self.victim.draw(self.worst[self._unscored], self.draws).argmax(2)
             self._unscored.fill_(False)
         return self._predictions
 
@@ -86,7 +85,7 @@ class Arena:
         """The share of fresh draws on which each worst example is classified correctly."""
         shares = self._shares(self.predictions())
         # An image that is wrong when clean must earn nothing from the attacks on its neighbours.
-        return shares.minimum(self.clean) if self.subject.runner.batch_dependent else shares
+        return shares.minimum(self.clean) if self.victim.runner.batch_dependent else shares
 
     def _shares(self, predictions: Tensor) -> Tensor:
         return (predictions == self.labels).double().mean(0)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.attacks import surrogates
-from robustvit.attacks.ball import uniform_start
 from robustvit.attacks.margin import clearly_wrong, climb, leads, margin, targeted_margin
 from robustvit.attacks.pgd import Model, cross_entropy
 from robustvit.attacks.randomness import with_fixed_noise
@@ -30,17 +29,17 @@ SMOOTH_GROWTH, WIDEST_REACH = 0.03, 4.0
 
 def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
     """Attack the arena's images, and yield the name of each stage as it ends."""
-    subject = arena.subject
-    rounds = plan.random_rounds if subject.random else plan.rounds
-    ladder = Ladder(arena, subject)
+    victim = arena.victim
+    rounds = plan.random_rounds if victim.random else plan.rounds
+    search = RivalSearch(arena, victim)
     stages = [(name, list(stage)) for name, stage in groupby(rounds, lambda each: each.name)]
     for name, stage in stages[:-1]:
-        ladder.run_all(stage, name)
+        search.run_all(stage, name)
         yield name
     name, stage = stages[-1]
     for doubling in range(DOUBLINGS + 1):
-        broken = ladder.run_all([each.model_copy(update={"steps": each.steps << doubling}) for each in stage], name)
-        if subject.random or broken <= max(1, LATE_SHARE * len(arena.images)):
+        broken = search.run_all([each.model_copy(update={"steps": each.steps << doubling}) for each in stage], name)
+        if victim.random or broken <= max(1, LATE_SHARE * len(arena.images)):
             break
     else:
         arena.findings.add("not converged")
@@ -51,10 +50,10 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
         arena.findings.add("escalated")
         repaired = False
         for name, call in SURROGATES.items():
-            if subject.can_differentiate(call, arena.images):
-                ladder = Ladder(arena, subject.through(call))
-                repaired |= not inspect_gradients(ladder.model, arena)
-                ladder.run_all([each for each in rounds if each.noise == "drawn"], name)
+            if victim.can_differentiate(call, arena.images):
+                search = RivalSearch(arena, victim.through(call))
+                repaired |= not inspect_gradients(search.model, arena)
+                search.run_all([each for each in rounds if each.noise == "drawn"], name)
             yield name
         if not repaired:
             arena.findings.add("unrepaired")
@@ -63,14 +62,14 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
     yield "black-box"
 
 
-class Ladder:
+class RivalSearch:
     """Rounds against one model, with a record of how near each rival class has come to each label."""
 
     def __init__(self, arena: Arena, model: Model) -> None:
         self.arena, self.model = arena, model
-        self.exact = model is arena.subject and not arena.subject.random
+        self.exact = model is arena.victim and not arena.victim.random
         logits = arena.clean_logits
-        if model is not arena.subject:
+        if model is not arena.victim:
             logits = model(arena.images)
         self.clean = leads(logits, arena.labels)
         self.nearest = self.clean.clone()
@@ -111,7 +110,7 @@ class Ladder:
 
         index = margins.isfinite().nonzero().squeeze(1)
         arena.offer(name, examples[index], index)
-        if plan.within is not None and attacked.any() and not arena.subject.random:
+        if plan.within is not None and attacked.any() and not arena.victim.random:
             growth = ((self.nearest - before) / (before - self.clean))[attacked]
             self.reach = min(max(self.reach, growth.nan_to_num(0).quantile(0.9).item() / SMOOTH_GROWTH), WIDEST_REACH)
 
@@ -131,20 +130,20 @@ class Ladder:
             images,
             arena.labels[index],
             threat,
-            start=uniform_start(images, threat.norm, threat.eps) if plan.start == "random" else start,
+            start=threat.random_start(images) if plan.start == "random" else start,
             steps=plan.steps,
-            batch_size=arena.subject.batch_size,
+            batch_size=arena.victim.batch_size,
             loss=LOSSES[plan.loss],
             target=pairs if plan.loss == "targeted" else None,
             first_step=plan.first_step,
-            draws=plan.draws if arena.subject.random else 1,
+            draws=plan.draws if arena.victim.random else 1,
             stop_early=self.exact,
         )
 
     def _with_noise(self, noise: str) -> Model | None:
-        subject = self.arena.subject
+        victim = self.arena.victim
         if noise == "off":
-            return subject.through(_quietly) if subject.can_differentiate(_quietly, self.arena.images) else None
+            return victim.through(_quietly) if victim.can_differentiate(_quietly, self.arena.images) else None
         return with_fixed_noise(self.model) if noise == "fixed" else self.model
 
 
@@ -154,13 +153,13 @@ def _quietly(model: nn.Module, images: Tensor) -> Any:
 
 
 def _search(arena: Arena, queries: int) -> None:
-    subject, index = arena.subject, arena.open.nonzero().squeeze(1)
+    victim, index = arena.victim, arena.open.nonzero().squeeze(1)
     if not len(index):
         return
 
     def drawn(images: Tensor) -> Tensor:
-        return subject.draw(images)[0]
+        return victim.draw(images)[0]
 
-    model = with_fixed_noise(drawn) if subject.random else drawn
-    found = square_search(model, arena.images[index], arena.labels[index], arena.threat, queries, not subject.random)
+    model = with_fixed_noise(drawn) if victim.random else drawn
+    found = square_search(model, arena.images[index], arena.labels[index], arena.threat, queries, not victim.random)
     arena.offer("black-box", found, index)

@@ -19,7 +19,7 @@ from robustvit.models.reit import graft, has_reit, set_reit_mode
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError, first_fault, first_line
 from robustvit.specs.model import ReitSpec
-from robustvit.specs.threat import Norm, ThreatModel
+from robustvit.threats import Threat, named_threat
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ class OpenedModel:
             raise InputError("give --data.name, such as cifar10, imagenet or folder, and --data.root")
         return DataSpec(choice.name, choice.root), stored.split if stored else None
 
-    def threat(self, norm: Norm | None, eps: float | None, resolution: int | None, native: int) -> ThreatModel:
-        trained = self.checkpoint.threat if self.checkpoint else ThreatModel()
+    def threat(self, norm: str | None, eps: float | None, resolution: int | None, native: int) -> Threat:
+        trained = self.checkpoint.threat if self.checkpoint else named_threat()
         if eps is None and norm in (None, trained.norm):
             eps = trained.eps
-        return ThreatModel.of(norm or trained.norm, eps, resolution or trained.resolution or native)
+        return named_threat(norm or trained.norm, eps, resolution=resolution or trained.resolution or native)
 
 
 def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None) -> OpenedModel:

@@ -7,8 +7,8 @@ from robustvit.attacks.papers import SQUARE_QUERIES
 from robustvit.attacks.pgd import ascend
 from robustvit.attacks.randomness import seeded
 from robustvit.evaluation.measure import Protocol
-from robustvit.evaluation.subject import Subject
 from robustvit.evaluation.suites import Cascade, Paper, Pgd, Reference, Round, Single, Suite
+from robustvit.evaluation.victim import Victim
 from robustvit.models.pace import clock, pass_seconds
 
 # Of the images, for a model that has not been probed.
@@ -26,18 +26,18 @@ class Estimated(Exception):
     """Ends a dry run. Its text is the estimate."""
 
 
-def evaluation_seconds(subject: Subject, protocol: Protocol, images: Tensor, labels: Tensor, total: int) -> float:
+def evaluation_seconds(victim: Victim, protocol: Protocol, images: Tensor, labels: Tensor, total: int) -> float:
     """For `total` images like these, of which a few seconds' worth are probed."""
     suite, threat = protocol.suite, protocol.threat
-    images, labels = images.to(subject.device), labels.to(subject.device)
+    images, labels = images.to(victim.device), labels.to(victim.device)
     with seeded(protocol.seed):
-        count = max(2, int(PROBE_SECONDS / (2 * PROBE_STEPS + 1) / pass_seconds(subject, images[:4])))
-        images, labels, started = images[:count], labels[:count], clock(subject.device)
+        count = max(2, int(PROBE_SECONDS / (2 * PROBE_STEPS + 1) / pass_seconds(victim, images[:4])))
+        images, labels, started = images[:count], labels[:count], clock(victim.device)
         size = 1.5 * threat.eps / PROBE_STEPS
-        found = ascend(subject, images, labels, threat, start=images, steps=PROBE_STEPS, step_size=size, loss=margin)
-        standing = (margin(subject.draw(found)[0], labels) < 0).float().mean().item()
-    a_pass = (clock(subject.device) - started) / (2 * PROBE_STEPS + 1) / len(images)
-    passes = expected_passes(suite, total, subject.classes, subject.random, standing, protocol.repeats)
+        found = ascend(victim, images, labels, threat, start=images, steps=PROBE_STEPS, step_size=size, loss=margin)
+        standing = (margin(victim.draw(found)[0], labels) < 0).float().mean().item()
+    a_pass = (clock(victim.device) - started) / (2 * PROBE_STEPS + 1) / len(images)
+    passes = expected_passes(suite, total, victim.classes, victim.random, standing, protocol.repeats)
     return a_pass * passes * len({*protocol.curve, threat.eps})
 
 

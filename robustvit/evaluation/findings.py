@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import replace
-from math import sqrt
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
 from robustvit.attacks.surrogates import inner_network
 from robustvit.evaluation.arena import Arena
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 ADVICE = {
     "random": "The model is random. Accuracy is the mean over fresh draws that no attack saw.",
@@ -72,15 +71,15 @@ CLEAR_WIN = 0.02
 
 def inspect_outputs(arena: Arena) -> set[str]:
     """What the model and its clean logits show."""
-    subject, logits = arena.subject, arena.clean_logits
+    victim, logits = arena.victim, arena.clean_logits
     top_two = logits.topk(2).values
     signs = {
-        "random": subject.random,
-        "probabilities": subject.squash == "softmax",
-        "squashed": subject.squash in ("sigmoid", "tanh"),
-        "batch": subject.runner.batch_dependent,
-        "adapts": subject.runner.adapts,
-        "quantised": is_quantised(subject.model),
+        "random": victim.random,
+        "probabilities": victim.squash == "softmax",
+        "squashed": victim.squash in ("sigmoid", "tanh"),
+        "batch": victim.runner.batch_dependent,
+        "adapts": victim.runner.adapts,
+        "quantised": is_quantised(victim.model),
         "one-sided": logits.shape[1] == 2
         and bool((logits[:, 0] == 0).all() & (logits >= 0).all() & (logits <= 1).all()),
         "saturated": _share(top_two[:, 0] - top_two[:, 1] > SATURATING_MARGIN) > 0.1,
@@ -89,8 +88,8 @@ def inspect_outputs(arena: Arena) -> set[str]:
 
 
 def inspect_gradients(model: Model, arena: Arena) -> set[str]:
-    """Whether `model`, the subject or a surrogate of it, has gradients that agree with its outputs."""
-    count = min(PROBE_IMAGES, arena.subject.batch_size)
+    """Whether `model`, the victim or a surrogate of it, has gradients that agree with its outputs."""
+    count = min(PROBE_IMAGES, arena.victim.batch_size)
     images, labels = arena.images[:count], arena.clean_logits[:count].argmax(1)
     model = with_fixed_noise(model)
     gradient = input_gradient(model, images, labels, margin)
@@ -98,7 +97,7 @@ def inspect_gradients(model: Model, arena: Arena) -> set[str]:
         return {"no gradient"}
 
     before = margin(model(images), labels)
-    if arena.subject.random and not torch.allclose(before, margin(model(images), labels)):
+    if arena.victim.random and not torch.allclose(before, margin(model(images), labels)):
         return set()  # Noise from a generator of the model's own would drown the change.
     moved = (images + gradient.sign() / 255).clamp(0, 1)
     predicted = (gradient * (moved - images)).flatten(1).sum(1)
@@ -109,11 +108,11 @@ def inspect_gradients(model: Model, arena: Arena) -> set[str]:
 def challenge_flat_outputs(arena: Arena) -> set[str]:
     """Where the logits are too flat for cross-entropy, attack the survivors' margins, which have no scale."""
     low, high = arena.clean_logits.aminmax(dim=1)
-    index, subject = arena.open.nonzero().squeeze(1), arena.subject
+    index, victim = arena.open.nonzero().squeeze(1), arena.victim
     if not len(index) or (high - low).max() > FLAT_RANGE:
         return set()
     images, labels = arena.images[index], arena.labels[index]
-    found, _ = climb(subject, images, labels, arena.threat, start=images, steps=10, batch_size=subject.batch_size)
+    found, _ = climb(victim, images, labels, arena.threat, start=images, steps=10, batch_size=victim.batch_size)
     arena.offer("margin", found, index)
     return set() if arena.open[index].all() else {"flat"}
 
@@ -124,7 +123,7 @@ def challenge_survivors(arena: Arena) -> set[str]:
     # Spread from the nearest to breaking to the furthest, since masking hides how near an image is.
     ranked = survivors[arena.margins[survivors].argsort(descending=True)]
     index = ranked[:: max(1, len(ranked) // SEARCH_IMAGES)][:SEARCH_IMAGES]
-    batches = index.split(arena.subject.batch_size) if len(index) else ()
+    batches = index.split(arena.victim.batch_size) if len(index) else ()
     counts = sum((_challenge(arena, batch) for batch in batches), Counter[str]())
     signs = {name for name, count in counts.items() if count >= TELLING_COUNTS[name]}
     # One image is proof enough, if the search has broken it.
@@ -134,7 +133,7 @@ def challenge_survivors(arena: Arena) -> set[str]:
 def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
     """On how many of these images each sign shows."""
     images, labels, threat = arena.images[index], arena.labels[index], arena.threat
-    model = with_fixed_noise(arena.subject)
+    model = with_fixed_noise(arena.victim)
 
     def reached(examples: Tensor) -> Tensor:
         return margin(model(examples), labels)
@@ -142,7 +141,7 @@ def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
     def plain_steps(steps: int, size: float) -> Tensor:
         return reached(ascend(model, images, labels, threat, start=images, steps=steps, step_size=size, loss=margin))
 
-    def climbed(source: Model, ball: ThreatModel = threat, first_step: float = 2) -> Tensor:
+    def climbed(source: Model, ball: Threat = threat, first_step: float = 2) -> Tensor:
         count = len(index)
         found, _ = climb(source, images, labels, ball, start=images, steps=10, batch_size=count, first_step=first_step)
         return reached(found)
@@ -151,14 +150,14 @@ def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
         return int((challenger - holder > CLEAR_WIN * (holder - clean).abs() + 1e-3 * clean.abs()).sum())
 
     clean, direct = reached(images), climbed(model)
-    repaint = replace(threat, eps=0.5 if threat.norm == "linf" else 0.5 * sqrt(images[0].numel()))
+    repaint = replace(threat, eps=float(threat.measure(torch.full_like(images[:1], 0.5))))
     searched = square_search(model, images, labels, threat, SEARCH_QUERIES, stop_early=False)
     counts = Counter[str]()
     counts["one step"] = wins(plain_steps(1, threat.eps), plain_steps(10, threat.eps / 4))
     counts["huge eps"] = int((climbed(model, repaint, first_step=0.5) <= 0).sum())
     counts["black box"] = wins(reached(searched), torch.maximum(reached(arena.worst[index]), direct))
-    if arena.subject.can_differentiate(inner_network, images):
-        counts["transfer"] = wins(climbed(arena.subject.through(inner_network)), direct)
+    if arena.victim.can_differentiate(inner_network, images):
+        counts["transfer"] = wins(climbed(arena.victim.through(inner_network)), direct)
     arena.offer("black-box", searched, index)
     return counts
 

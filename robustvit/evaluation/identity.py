@@ -12,7 +12,7 @@ from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.threads import scan
 from robustvit.data.views import Views
 from robustvit.evaluation.image_sets import NamedSet
-from robustvit.evaluation.subject import Subject
+from robustvit.evaluation.victim import Victim
 
 # A request that robustvit 0.1.0 stored has none of these keys, and is recognised by the others.
 LATER_KEYS = ("pixels", "crop", "outputs", "batch_size")
@@ -48,11 +48,11 @@ def _digest(images: ImageSet, index: int) -> bytes:
     return hashlib.sha256(images.pixels(index, Views(images.side or 32)).tobytes()).digest()
 
 
-def behaviour(subject: Subject) -> dict[str, Any]:
+def behaviour(victim: Victim) -> dict[str, Any]:
     """What the weights do not show: a few outputs, which change with a factory's code, and a batch size that counts."""
     return {
-        "outputs": None if subject.random else subject.first_outputs[:, :KEPT_CLASSES].flatten().tolist(),
-        "batch_size": subject.batch_size if subject.runner.batch_dependent else None,
+        "outputs": None if victim.random else victim.first_outputs[:, :KEPT_CLASSES].flatten().tolist(),
+        "batch_size": victim.batch_size if victim.runner.batch_dependent else None,
     }
 
 

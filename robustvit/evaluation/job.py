@@ -23,8 +23,8 @@ from robustvit.evaluation.identity import behaviour, hash_images, in_terms_of
 from robustvit.evaluation.image_sets import ImageSets, NamedSet, is_shifted_folder, match_classes
 from robustvit.evaluation.loan import borrowed
 from robustvit.evaluation.measure import Protocol, chunks, measure
-from robustvit.evaluation.subject import Subject, choose_device
 from robustvit.evaluation.suites import read_suite
+from robustvit.evaluation.victim import Victim, choose_device
 from robustvit.models.attention_maps import attention_map, has_attention_map
 from robustvit.models.classifier import Classifier
 from robustvit.results.pictures import Examples, save_curve, save_examples
@@ -36,7 +36,6 @@ from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import require_range
 from robustvit.specs.files import fresh_folder
 from robustvit.specs.fraction import Fraction
-from robustvit.specs.threat import Norm
 
 log = logging.getLogger(__name__)
 PICTURED_IMAGES = 8
@@ -56,7 +55,7 @@ def evaluate_into(
     data: DataChoice = DataChoice(),  # noqa: B008
     suite: str = "adaptive",
     eps: Fraction | None = None,
-    norm: Norm | None = None,
+    norm: str | None = None,
     samples: int | None = None,
     reit: dict[str, Any] | None = {},  # noqa: B006 (never changed, and None means off)
     attack_resolution: int | None = None,
@@ -75,7 +74,7 @@ def evaluate_into(
         out: Where results go. The same request resumes an interrupted evaluation there. Default: a fresh folder.
         suite: adaptive, quick, autoattack, reit, lightweight, corruptions, shift, or a suite's YAML file.
         eps: The attacker's budget on [0, 1] pixels. Default: the checkpoint's, else 8/255 for L-inf.
-        norm: Default: the checkpoint's, else linf.
+        norm: linf or l2. Default: the checkpoint's, else linf.
         samples: How many test images, with the classes taking turns. Default: all.
         reit: Changes to ReiT's settings, such as --reit.pair=false. null switches ReiT off.
         attack_resolution: Side of the images that the attacker works on. Default: the checkpoint's, else native.
@@ -117,20 +116,20 @@ def evaluate_into(
 
     with borrowed(opened.model, place) as loan, pass_meter() as meter:
         first = read_cropped(test.images, range(min(PICTURED_IMAGES, len(test.images))), size, crop)
-        subject = examine(loan, first, protocol, meter)
-        examination = subject.passes
-        hashes = hash_images(_checked(sets, model_names, subject.outputs))
+        victim = examine(loan, first, protocol, meter)
+        examination = victim.passes
+        hashes = hash_images(_checked(sets, model_names, victim.outputs))
         total = hashes.count
         source = opened.source | {"data": spec.name, "root": spec.root, "crop": crop and asdict(crop)}
         source |= {"images_sha256": hashes.content, "sample_sha256": hashes.sample}
         request: dict[str, Any] = {"model": [source[key] for key in ("model", "weights_sha256", "reit")]}
         request |= {"images": hashes.sample, "suite": plan.model_dump(), "threat": asdict(threat)}
         request |= {"seed": seed, "repeats": repeats, "curve": protocol.curve}
-        request |= {"pixels": hashes.content, "crop": source["crop"]} | behaviour(subject)
+        request |= {"pixels": hashes.content, "crop": source["crop"]} | behaviour(victim)
 
         left = total - (Store(Path(str(out)).expanduser()).images_done(total) if earlier else 0)
         if dry_run or left >= FEWEST_ESTIMATED_IMAGES:
-            estimate = _estimate(subject, protocol, sets, model_names, crop, left)
+            estimate = _estimate(victim, protocol, sets, model_names, crop, left)
             if dry_run:
                 raise Estimated(estimate)
             log.info(estimate)
@@ -143,7 +142,7 @@ def evaluate_into(
                 report = read_report(folder)
                 report.warnings += [warning for warning in sets.warnings if warning not in report.warnings]
                 return report
-            _measure_sets(store, subject, protocol, sets, model_names, crop, total)
+            _measure_sets(store, victim, protocol, sets, model_names, crop, total)
             report = summarise(store.parts(), plan.name, plan.version, threat if plan.attacks else None, seed)
             report.passes += examination
             report.warnings = sets.warnings + report.warnings
@@ -166,20 +165,20 @@ def _checked(sets: ImageSets, model_names: Sequence[str] | None, outputs: int) -
 
 
 def _estimate(
-    subject: Subject, protocol: Protocol, sets: ImageSets, names: Sequence[str] | None, crop: Crop | None, left: int
+    victim: Victim, protocol: Protocol, sets: ImageSets, names: Sequence[str] | None, crop: Crop | None, left: int
 ) -> str:
     found, size = next(iter(sets)), protocol.threat.resolution
     assert size is not None
-    rows, classes = range(min(len(found.images), protocol.batch_size)), match_classes(found, names, subject.outputs)
-    subject.keep = classes.keep
+    rows, classes = range(min(len(found.images), protocol.batch_size)), match_classes(found, names, victim.outputs)
+    victim.keep = classes.keep
     labels = torch.from_numpy(classes.positions[found.images.labels[rows]])
-    seconds = evaluation_seconds(subject, protocol, read_cropped(found.images, rows, size, crop), labels, left)
+    seconds = evaluation_seconds(victim, protocol, read_cropped(found.images, rows, size, crop), labels, left)
     return spell_cost(seconds, "score fewer images with --samples, or take a first look with --suite quick")
 
 
 def _measure_sets(
     store: Store,
-    subject: Subject,
+    victim: Victim,
     protocol: Protocol,
     sets: ImageSets,
     model_names: Sequence[str] | None,
@@ -189,32 +188,32 @@ def _measure_sets(
     size, numbers, done = protocol.threat.resolution, count(), 0
     assert size is not None
     for found in sets:
-        classes = match_classes(found, model_names, subject.outputs)
-        subject.keep = classes.keep
+        classes = match_classes(found, model_names, victim.outputs)
+        victim.keep = classes.keep
         for chunk, number in zip(chunks(len(found.images), 3 * size * size), numbers, strict=False):
             done += len(chunk)
             if store.has_part(number):
                 continue
-            subject.meter.set_description_str(
+            victim.meter.set_description_str(
                 f"Images {done - len(chunk) + 1:,} to {done:,} of {total:,}", refresh=False
             )
             images = read_cropped(found.images, chunk, size, crop)
             labels = torch.from_numpy(classes.positions[found.images.labels[chunk]])
-            part, worst = measure(subject, protocol, images, labels, [found.images.ids[row] for row in chunk], number)
+            part, worst = measure(victim, protocol, images, labels, [found.images.ids[row] for row in chunk], number)
             for row in part.rows:
                 row.set = found.name
             if number == 0 and protocol.suite.attacks:
                 with seeded(protocol.seed):
-                    examples = _examples(subject, images, worst, part.rows, classes.names)
+                    examples = _examples(victim, images, worst, part.rows, classes.names)
                 save_examples(store.folder, examples, f"Suite {protocol.suite.name}, {protocol.threat}")
             store.save_part(number, part)
             del images, worst  # Or they would stay in memory all through the next chunk.
 
 
-def _examples(subject: Subject, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
+def _examples(victim: Victim, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
     """The first few images, preferring those that the model gets right."""
     shown = sorted(range(len(rows)), key=lambda position: rows[position].clean < 0.5)[:PICTURED_IMAGES]
-    model, device = subject.model, subject.runner.loan.device
+    model, device = victim.model, victim.runner.loan.device
     pair = images[shown].to(device), worst[shown].to(device)
     maps = [attention_map(model, each).cpu().numpy() if has_attention_map(model) else np.empty(0) for each in pair]
     clean, adversarial = (each.permute(0, 2, 3, 1).cpu().numpy() for each in pair)

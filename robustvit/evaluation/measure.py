@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustvit.attacks.ball import magnitude
 from robustvit.attacks.papers import UNBOUNDED, paper_attack
 from robustvit.attacks.pgd import Model, pgd
 from robustvit.attacks.randomness import new_seed, seeded, with_own_noise
@@ -22,12 +21,12 @@ from robustvit.evaluation.findings import (
     inspect_gradients,
     inspect_outputs,
 )
-from robustvit.evaluation.subject import Subject
 from robustvit.evaluation.suites import Cascade, Own, Paper, Pgd, Reference, Single, Suite
+from robustvit.evaluation.victim import Victim
 from robustvit.results.rows import Part, Row
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.fraction import Fraction
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 # A chunk is large, so that its survivors fill batches, and bounded, so that memory does not grow with the set.
 CHUNK_IMAGES, CHUNK_VALUES = 1000, 2**25
@@ -38,7 +37,7 @@ class Protocol:
     """A suite, and how it is run. `curve` holds further values of eps to run it at."""
 
     suite: Suite
-    threat: ThreatModel
+    threat: Threat
     seed: int = 0
     repeats: int = 1
     batch_size: int = 128
@@ -78,21 +77,21 @@ class _Columns:
 
 
 def measure(
-    subject: Subject, protocol: Protocol, images: Tensor, labels: Tensor, ids: Sequence[str], number: int
+    victim: Victim, protocol: Protocol, images: Tensor, labels: Tensor, ids: Sequence[str], number: int
 ) -> tuple[Part, Tensor]:
     """The rows of chunk `number`, and its worst examples. Its random numbers depend on no other chunk."""
-    images, labels, passes = images.to(subject.device), labels.to(subject.device), subject.passes
+    images, labels, passes = images.to(victim.device), labels.to(victim.device), victim.passes
     eps = protocol.threat.eps
     curve: dict[str, Tensor] = {}
     findings: set[str] = set()
     smaller: Arena | None = None
     with seeded(int(np.random.SeedSequence([protocol.seed, number]).generate_state(1)[0])):
         # The main eps goes first and starts from nothing, so that its attacks are the same with a curve as without.
-        main = Arena(subject, images, labels, protocol.threat, protocol.suite.draws)
+        main = Arena(victim, images, labels, protocol.threat, protocol.suite.draws)
         columns = _run_attacks(main, protocol)
         for each in sorted({*protocol.curve, eps}):
             threat = replace(protocol.threat, eps=each)
-            arena = main if each == eps else Arena(subject, images, labels, threat, protocol.suite.draws)
+            arena = main if each == eps else Arena(victim, images, labels, threat, protocol.suite.draws)
             if smaller is not None:
                 # Only where the image still stands: one that is broken keeps the example made for its own eps.
                 index = arena.open.nonzero().squeeze(1)
@@ -109,7 +108,7 @@ def measure(
     if protocol.curve:
         for row, values in zip(rows, torch.stack(list(curve.values()), 1).tolist(), strict=True):
             row.curve = dict(zip(curve, values, strict=True))
-    return Part(rows, subject.passes - passes, [text for key, text in ADVICE.items() if key in findings]), main.worst
+    return Part(rows, victim.passes - passes, [text for key, text in ADVICE.items() if key in findings]), main.worst
 
 
 def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
@@ -117,7 +116,7 @@ def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
     if not suite.attacks:
         arena.findings |= inspect_outputs(arena) & WITHOUT_ATTACKS
         return columns
-    arena.findings |= inspect_outputs(arena) | inspect_gradients(arena.subject, arena)
+    arena.findings |= inspect_outputs(arena) | inspect_gradients(arena.victim, arena)
     # The papers judge by a single draw, here too.
     covered = arena.predictions()[0] == arena.labels if suite.correct_only else torch.ones_like(arena.open)
 
@@ -135,10 +134,10 @@ def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
 
 def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns) -> None:
     """Score an attack by itself, and then let its examples compete for the worst case."""
-    subject, threat = arena.subject, arena.threat
-    name = "AutoAttack" + qualifier(subject.random, subject.classes) if isinstance(attack, Reference) else attack.name
+    victim, threat = arena.victim, arena.threat
+    name = "AutoAttack" + qualifier(victim.random, victim.classes) if isinstance(attack, Reference) else attack.name
     unbounded = isinstance(attack, Paper) and attack.attack in UNBOUNDED
-    if subject.random and not isinstance(attack, Pgd):
+    if victim.random and not isinstance(attack, Pgd):
         arena.findings.add("lucky")
 
     index = covered.nonzero().squeeze(1)
@@ -147,11 +146,11 @@ def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns)
     if len(index):
         images, labels = arena.images[index], arena.labels[index]
         with seeded(new_seed()):
-            examples = _examples(subject, attack, images, labels, threat) if threat.eps or unbounded else images
+            examples = _examples(victim, attack, images, labels, threat) if threat.eps or unbounded else images
         examples = torch.where(examples.isnan(), images, examples) if unbounded else arena.admit(examples, index)
         draws = 1 if isinstance(attack, Paper) else arena.draws
-        correct[index] = (subject.draw(examples, draws).argmax(2) == labels).double().mean(0)
-        distance[index] = magnitude(examples - images, threat.norm).flatten().double()
+        correct[index] = (victim.draw(examples, draws).argmax(2) == labels).double().mean(0)
+        distance[index] = threat.measure(examples - images).flatten().double()
         inside = (distance[index] <= threat.eps) | (not unbounded)
         arena.offer(name, examples[inside], index[inside])
 
@@ -161,28 +160,28 @@ def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns)
         columns.distances[name] = distance.where((correct == 0) & (distance > 0) & (arena.clean > 0), torch.nan)
 
 
-def _examples(subject: Subject, attack: Single, images: Tensor, labels: Tensor, threat: ThreatModel) -> Tensor:
+def _examples(victim: Victim, attack: Single, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     def in_batches(run: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        return torch.cat(list(map(run, images.split(subject.batch_size), labels.split(subject.batch_size))))
+        return torch.cat(list(map(run, images.split(victim.batch_size), labels.split(victim.batch_size))))
 
     if isinstance(attack, Pgd):
-        draws = attack.draws if subject.random else 1
-        return in_batches(lambda batch, truth: pgd(subject, batch, truth, threat, attack.steps, draws))
-    model = with_own_noise(subject) if subject.random else subject
+        draws = attack.draws if victim.random else 1
+        return in_batches(lambda batch, truth: pgd(victim, batch, truth, threat, attack.steps, draws))
+    model = with_own_noise(victim) if victim.random else victim
     if isinstance(attack, Own):
         return in_batches(lambda batch, truth: _own_examples(attack, model, batch, truth, threat))
     if isinstance(attack, Reference):
         return autoattack(
-            model, images, labels, threat, random=subject.random, classes=subject.classes, batch_size=subject.batch_size
+            model, images, labels, threat, random=victim.random, classes=victim.classes, batch_size=victim.batch_size
         )
     if (kind := attack.attack) == "none":
         return images
     return in_batches(
-        lambda batch, truth: paper_attack(model, batch, truth, threat, kind, attack.steps, subject.classes)
+        lambda batch, truth: paper_attack(model, batch, truth, threat, kind, attack.steps, victim.classes)
     )
 
 
-def _own_examples(attack: Own, model: Model, images: Tensor, labels: Tensor, threat: ThreatModel) -> Tensor:
+def _own_examples(attack: Own, model: Model, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
     # Copies, as an attack that works in place would move the centre of the ball.
     with torch.enable_grad():
         examples = attack.load()(model, images.clone(), labels.clone(), threat)
@@ -192,7 +191,7 @@ def _own_examples(attack: Own, model: Model, images: Tensor, labels: Tensor, thr
 
 
 def _rows(arena: Arena, columns: _Columns, ids: Sequence[str]) -> list[Row]:
-    distances = magnitude(arena.worst - arena.images, arena.threat.norm).flatten()
+    distances = arena.threat.measure(arena.worst - arena.images).flatten()
     figures = (arena.labels, arena.clean, arena.robust(), arena.predictions().cpu().mode(0).values, distances)
     rows = [Row(*values) for values in zip(ids, *(each.tolist() for each in figures), arena.found_by, strict=True)]
     for row, prediction in zip(rows, arena.clean_predictions.tolist(), strict=True):

@@ -76,7 +76,7 @@ class Reference(_Entry, frozen=True):
 
 
 class Own(_Entry, frozen=True):
-    """A user's `function`, named as module.name. It maps a model, images, labels and a ThreatModel to images."""
+    """A user's `function`, named as module.name. It maps a model, images, labels and a Threat to images."""
 
     method: Literal["function"]
     name: str

@@ -22,7 +22,7 @@ from robustvit.export.on_device import OnDevice
 from robustvit.models.checkpoint import Header
 from robustvit.specs.files import PARTIAL
 from robustvit.specs.model import short_name
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 STATIC = Path(__file__).with_name("static")
 CODE = "code"
@@ -43,7 +43,7 @@ class Entry:
 
 
 def write_app(
-    folder: Path, entries: Sequence[Entry], runtime: dict[str, bytes], test: OnDevice, threat: ThreatModel
+    folder: Path, entries: Sequence[Entry], runtime: dict[str, bytes], test: OnDevice, threat: Threat
 ) -> None:
     """Write the folder whole, or not at all."""
     code, files = _code(runtime)
@@ -107,7 +107,7 @@ def _training(objective: str | None) -> str:
     return "Trained without attacks" if objective == "nat" else "Trained to resist attacks"
 
 
-def _add_gallery(files: dict[str, bytes], test: OnDevice, threat: ThreatModel) -> dict[str, Any] | None:
+def _add_gallery(files: dict[str, bytes], test: OnDevice, threat: Threat) -> dict[str, Any] | None:
     def add(image: Tensor) -> str:
         # PNG at the attack's own size: compressing or resampling would change what the model is shown.
         name = f"gallery/{len(files)}.png"

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from robustvit.attacks.ball import uniform_start
 from robustvit.attacks.pgd import ascend
 from robustvit.data.catalogue import TestSet
 from robustvit.data.images import ImageSet
 from robustvit.export.graph import Graph
 from robustvit.specs.errors import InputError
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 BATCH_SIZE = 16
 # Draws of a random model behind each gradient (EOT).
@@ -28,12 +27,12 @@ class Trial:
     """`images` labelled as the model labels them, a `threat` that has a resolution, and the `device` for attacks."""
 
     images: ImageSet
-    threat: ThreatModel
+    threat: Threat
     device: torch.device
 
     @classmethod
     def of(
-        cls, test: TestSet, class_names: Sequence[str], samples: int | None, threat: ThreatModel, device: torch.device
+        cls, test: TestSet, class_names: Sequence[str], samples: int | None, threat: Threat, device: torch.device
     ) -> Self:
         """A seeded sample, with its classes matched to the model's by name."""
         images = test.images.sample(samples or len(test.images), seed=0)
@@ -63,7 +62,7 @@ class Attacker:
     def __call__(self, images: Tensor, labels: Tensor, steps: int) -> Tensor:
         """FGSM if `steps` is 1, and else PGD. From 8-bit images to 8-bit images that are still within eps."""
         images, labels, threat = images.to(self.device), labels.to(self.device), self.threat
-        start = images if steps == 1 else uniform_start(images, threat.norm, threat.eps)
+        start = images if steps == 1 else threat.random_start(images)
         size = threat.eps if steps == 1 else threat.eps / 4
         found = ascend(self.model, images, labels, threat, start=start, steps=steps, step_size=size, draws=self.draws)
         # Towards the clean image, in any norm. The factor keeps 7.99999 levels from falling to 7.

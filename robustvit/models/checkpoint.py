@@ -16,7 +16,7 @@ from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.files import atomic_path
 from robustvit.specs.model import ModelSpec
 from robustvit.specs.run_files import BEST, LAST
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat, named_threat
 
 FORMAT = 1
 _HEADER_KEY = "robustvit"
@@ -32,7 +32,7 @@ class Header:
     """What a run was: its network, the threat it trained for, its data, a user's folder's split, and its config."""
 
     spec: ModelSpec
-    threat: ThreatModel
+    threat: Threat
     data: DataSpec
     split: dict[str, Any] | None
     config: dict[str, Any]
@@ -87,7 +87,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         return Checkpoint(
             spec=ModelSpec.from_plain(plain["spec"]),
-            threat=ThreatModel(**plain["threat"]),
+            threat=named_threat(**plain["threat"]),
             data=DataSpec(**plain["data"]),
             split=plain["split"],
             config=plain["config"],

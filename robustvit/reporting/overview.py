@@ -100,7 +100,7 @@ def eps_charts(evaluations: Iterable[Evaluation]) -> Iterator[Chart]:
     def protocol(each: Evaluation) -> str:
         threat = each.report.threat
         assert threat is not None
-        return f"suite {each.protocol.title}, {'L-inf' if threat.norm == 'linf' else 'L2'} at {threat.resolution} px"
+        return f"suite {each.protocol.title}, {threat.title} at {threat.resolution} px"
 
     for title, group in _grouped((each for each in evaluations if each.report.threat), protocol).items():
         for images, sample in _by_images(group).items():

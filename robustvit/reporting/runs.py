@@ -15,7 +15,7 @@ from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import short_name
 from robustvit.specs.run_files import CONFIG, METRICS
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat, named_threat
 
 _HASH = "[0-9a-f]{10}"
 _SWITCHES = {
@@ -92,9 +92,9 @@ def data_title(name: str, root: str | None, generated: bool) -> str:
     return f"generated stand-ins for {name}" if generated else f"folder {root}" if name == "folder" else name
 
 
-def validation_threat(config: dict[str, Any]) -> ThreatModel:
+def validation_threat(config: dict[str, Any]) -> Threat:
     """That of the robust figures in a run's metrics, from its resolved config."""
-    return ThreatModel(config["objective"]["norm"], config["objective"]["eps"], config["data"]["size"])
+    return named_threat(config["objective"]["norm"], config["objective"]["eps"], resolution=config["data"]["size"])
 
 
 def _job_hash(name: str, config: dict[str, Any]) -> str | None:

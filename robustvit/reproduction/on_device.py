@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from robustvit.attacks.randomness import seeded
 from robustvit.data.catalogue import open_test_set
-from robustvit.evaluation.subject import choose_device
+from robustvit.evaluation.victim import choose_device
 from robustvit.export.graph import Graph
 from robustvit.export.trial import Trial
 from robustvit.models.checkpoint import read_checkpoint

@@ -59,14 +59,14 @@ def save_curve(folder: Path, report: Report) -> None:
     assert report.threat is not None
     points = {0.0: report.clean_accuracy} | {Fraction(eps): accuracy for eps, accuracy in report.curve.items()}
     factor, unit = eps_axis(points)
-    radii, norm = [eps * factor for eps in points], "L-inf" if report.threat.norm == "linf" else "L2"
+    radii = [eps * factor for eps in points]
     low, high = zip(*(wilson_interval(accuracy, report.samples) for accuracy in points.values()), strict=True)
 
     figure = Figure((6, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(radii, list(points.values()), marker="o", clip_on=False)
     axes.fill_between(radii, low, high, alpha=0.2, label="95% interval")
-    axes.set(xlabel=f"{norm} {unit}", ylabel="Robust accuracy", xlim=0, ylim=(0, 1))
+    axes.set(xlabel=f"{report.threat.title} {unit}", ylabel="Robust accuracy", xlim=0, ylim=(0, 1))
     title = f"Suite {report.suite}, {report.samples:,} images at {report.threat.resolution} px"
     axes.set_title(drawable(title), **_plain(title))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

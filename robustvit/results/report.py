@@ -9,7 +9,7 @@ from typing import Any
 
 from robustvit.results.chance import chance_warnings
 from robustvit.results.rows import Part, Row
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 Interval = tuple[float, float]
 
@@ -33,7 +33,7 @@ class Report:
 
     suite: str
     suite_version: int
-    threat: ThreatModel | None
+    threat: Threat | None
     seed: int
     samples: int
     clean_accuracy: float
@@ -65,7 +65,7 @@ def wilson_interval(accuracy: float, samples: int) -> Interval:
     return max(0.0, min(accuracy, centre - half)), min(1.0, max(accuracy, centre + half))
 
 
-def summarise(parts: Iterable[Part], suite: str, suite_version: int, threat: ThreatModel | None, seed: int) -> Report:
+def summarise(parts: Iterable[Part], suite: str, suite_version: int, threat: Threat | None, seed: int) -> Report:
     """Sum up the parts. With no `threat` nothing was attacked. Of millions of rows, only the first set's are held."""
     passes, warnings = 0, dict[str, None]()
     counts, correct = defaultdict[str, int](int), defaultdict[str, float](float)

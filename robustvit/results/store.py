@@ -12,7 +12,7 @@ from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
 from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.files import atomic_path, exclusive, write_text
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 FORMAT = 1
 REPORT, ROWS, REQUEST, PARTS = "report.json", "images.jsonl", "request.json", "unfinished"
@@ -24,7 +24,7 @@ def read_report(folder: Path) -> Report:
     plain = _read(path)
     try:
         intervals = {key: tuple(plain[key]) for key in ("clean_interval", "robust_interval") if plain[key]}
-        plain |= intervals | {"threat": plain["threat"] and ThreatModel(**plain["threat"])}
+        plain |= intervals | {"threat": plain["threat"] and named_threat(**plain["threat"])}
         return Report(**plain)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {first_line(error)}") from error

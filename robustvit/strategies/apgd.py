@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robustvit.attacks.ball import project
 from robustvit.attacks.pgd import Model, cross_entropy
 from robustvit.strategies.objective import Objective
 
@@ -35,7 +34,5 @@ class APGD(Objective):
         first = self.ascend(visit, images, labels, start=images, steps=1, step_size=2 * eps)
         second = self.ascend(visit, images, labels, start=first, steps=1, step_size=2 * eps)
         with torch.no_grad():
-            visit(
-                project(first + (1 - MOMENTUM) * (second - first) + MOMENTUM * (first - images), images, self.norm, eps)
-            )
+            visit(self.threat.project(first + (1 - MOMENTUM) * (second - first) + MOMENTUM * (first - images), images))
         return torch.stack(points)[torch.stack(losses).argmax(0), torch.arange(len(images), device=images.device)]

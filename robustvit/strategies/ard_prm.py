@@ -44,15 +44,13 @@ class ArdPrm(Modifier):
         if self.ard and not attention_layers(classifier):
             raise InputError(f"ARD needs attention layers, and {classifier.spec.name} has none: set ard_prm.ard=false")
 
-    def shape_attack(self, attacked_network: Classifier, objective: Objective) -> None:
+    def shape_attack(self, attacked_network: Classifier) -> None:
         self.probability = torch.ones((), device=attacked_network.mean.device)
         if self.ard:
             for layer in attention_layers(attacked_network):
                 layer.register_forward_hook(self._drop_gradient)
-        if self.prm:
-            patches = getattr(attacked_network.backbone, "patch_embed", None)
-            self._grid = getattr(patches, "grid_size", None) or DEFAULT_GRID
-            objective.before_step = self._reset_patches
+        patches = getattr(attacked_network.backbone, "patch_embed", None)
+        self._grid = getattr(patches, "grid_size", None) or DEFAULT_GRID
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self.probability.fill_(1 - min(run_fraction(trainer) / self.warmup, 1))
@@ -60,7 +58,9 @@ class ArdPrm(Modifier):
     def _drop_gradient(self, layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
         return torch.where(torch.rand_like(self.probability) < self.probability, output.detach(), output)
 
-    def _reset_patches(self, attacked: Tensor, images: Tensor) -> Tensor:
+    def before_attack_step(self, attacked: Tensor, images: Tensor) -> Tensor:
+        if not self.prm:
+            return attacked
         patches = self._grid[0] * self._grid[1]
         ranks = torch.rand(len(images), patches, device=images.device).argsort(1)
         reset = (ranks < (self.probability * patches).floor()).view(-1, 1, *self._grid)

@@ -1,6 +1,6 @@
 """A training attack that starts small."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lightning import Trainer
@@ -24,6 +24,8 @@ class EpsWarmup(Modifier):
 
     warmup: float = 0.25
 
+    _share: float = field(default=1.0, init=False, repr=False)
+
     def __post_init__(self) -> None:
         require_range("eps_warmup.warmup", self.warmup, 0.001, 1)
 
@@ -32,4 +34,7 @@ class EpsWarmup(Modifier):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         stair = int(STAIRS * run_fraction(trainer) / self.warmup + 1e-9) + 1
-        pl_module.objective.strength = min(stair / STAIRS, 1)
+        self._share = min(stair / STAIRS, 1)
+
+    def eps_share(self) -> float:
+        return self._share

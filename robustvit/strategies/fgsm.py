@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from robustvit.attacks.ball import uniform_start
 from robustvit.attacks.pgd import Model
 from robustvit.strategies.objective import Objective
 
@@ -23,6 +22,6 @@ class FGSM(Objective):
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
         eps = self.threat.eps
-        start, usual_step = (uniform_start(images, self.norm, eps), 1.25 * eps) if self.random_start else (images, eps)
+        start, usual_step = (self.threat.random_start(images), 1.25 * eps) if self.random_start else (images, eps)
         step_size = usual_step if self.step_size is None else self.step_size
         return self.ascend(model, images, labels, start=start, steps=1, step_size=step_size)

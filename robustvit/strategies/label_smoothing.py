@@ -1,9 +1,6 @@
 """Label smoothing."""
 
 from dataclasses import dataclass
-from typing import Any
-
-from lightning import Trainer
 
 from robustvit.specs.errors import require_range
 from robustvit.strategies.modifier import Modifier
@@ -22,5 +19,5 @@ class LabelSmoothing(Modifier):
     def __post_init__(self) -> None:
         require_range("label_smoothing.amount", self.amount, 0, 1)
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.objective.label_smoothing = self.amount
+    def label_smoothing_amount(self) -> float:
+        return self.amount

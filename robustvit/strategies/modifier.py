@@ -11,13 +11,25 @@ from robustvit.strategies.objective import Objective
 
 
 class Modifier(Callback):
-    """Each modifier owns a different hook, so they compose in any order."""
+    """The hooks that a run calls beside Lightning's. Any callback may have them, and they compose in any order."""
 
     def check(self, classifier: Classifier, objective: Objective) -> None:
         """Raise InputError, before training, if this cannot work with the model or the objective."""
 
-    def shape_attack(self, attacked_network: Classifier, objective: Objective) -> None:
-        """Change the training attack. Called once, before compilation, which would ignore later hooks."""
+    def shape_attack(self, attacked_network: Classifier) -> None:
+        """Change the network that the training attack sees. Called before compilation, which ignores later hooks."""
+
+    def eps_share(self) -> float:
+        """How much of eps the training attack may use now. The callbacks' shares multiply."""
+        return 1.0
+
+    def before_attack_step(self, attacked: Tensor, images: Tensor) -> Tensor:
+        """The point that the attack's next step starts from."""
+        return attacked
+
+    def label_smoothing_amount(self) -> float:
+        """For the loss that is trained on. The largest counts."""
+        return 0.0
 
     def before_loss(self, trainer: Trainer, classifier: Classifier, loss: Callable[[], Tensor]) -> None:
         """Act between the attack and the pass that is trained on. `loss` computes the batch's loss."""

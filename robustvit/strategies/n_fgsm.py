@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from robustvit.attacks.ball import steepest_ascent, uniform_start
 from robustvit.attacks.pgd import Model, cross_entropy, input_gradient
 from robustvit.strategies.objective import Objective
 
@@ -14,9 +13,7 @@ class NFGSM(Objective):
     """Cross-entropy after noise within 2 eps and one step of eps. The result is not projected into the ball."""
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
-        eps = self.threat.eps
-        start = uniform_start(images, self.norm, 2 * eps)
-        if self.before_step is not None:
-            start = self.before_step(start, images)
+        threat = self.threat
+        start = self.before_step((images + 2 * threat.noise(images)).clamp(0, 1), images)
         gradient = input_gradient(model, start, labels, cross_entropy)
-        return (start + eps * steepest_ascent(gradient, self.norm)).clamp(0, 1)
+        return (start + threat.eps * threat.direction(gradient)).clamp(0, 1)

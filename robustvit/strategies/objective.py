@@ -1,9 +1,11 @@
 """What a run minimises. Lightning ignores what hooks return, so the module calls `perturb` and `loss` itself."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import wraps
-from typing import Any
+from math import prod
+from typing import Any, ClassVar
 
 from lightning import Callback
 from torch import Tensor, nn
@@ -12,24 +14,24 @@ from torch.nn import functional as F
 from robustvit.attacks.pgd import Model, ascend
 from robustvit.models.shortcuts import as_under_attack
 from robustvit.specs.errors import require_range
-from robustvit.specs.threat import Norm, ThreatModel
+from robustvit.threats import Threat, named_threat
 
 
 @dataclass(eq=False, kw_only=True)
 class Objective(Callback):
-    """A training attack and a loss. Images are (N, 3, H, W) in [0, 1].
+    """A training attack and a loss. Images are (N, C, H, W) in [0, 1].
 
     Args:
-        eps: The radius of the training attack, and of the attack that validation uses. Default: 8/255 for L-inf.
-        norm: linf or l2.
+        eps: The same as threat.eps.
+        norm: The same as threat.norm.
     """
 
     eps: float | None = None
-    norm: Norm = "linf"
-    # Modifiers set these three: the share of eps in use, the labels' smoothing, and an edit before each attack step.
-    strength: float = field(default=1.0, init=False, repr=False)
-    label_smoothing: float = field(default=0.0, init=False, repr=False)
-    before_step: Callable[[Tensor, Tensor], Tensor] | None = field(default=None, init=False, repr=False)
+    norm: str = "linf"
+
+    default_threat: ClassVar[Threat] = named_threat()
+    _run_threat: Threat | None = field(default=None, init=False, repr=False)
+    _callbacks: Sequence[Callback] = field(default=(), init=False, repr=False)
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -37,16 +39,17 @@ class Objective(Callback):
             cls.perturb = _undisturbing(cls.perturb)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
+        if self.eps is None and self.norm == self.default_threat.norm:
+            self.eps = self.default_threat.eps
         self.eps = self.threat.eps
-        for name in ("steps", "step_size"):
-            require_range(f"objective.{name}", getattr(self, name, None), 1 if name == "steps" else 0)
-        if self.norm == "linf":
-            require_range("objective.step_size, on [0, 1] pixels,", getattr(self, "step_size", None), 0, 0.99)
+        require_range("objective.steps", getattr(self, "steps", None), 1)
+        self.threat.require_length("objective.step_size", getattr(self, "step_size", None))
 
     @property
-    def threat(self) -> ThreatModel:
-        """The training attack's ball, as it is now."""
-        return ThreatModel.of(self.norm, self.eps and self.eps * self.strength)
+    def threat(self) -> Threat:
+        """What the training attack may do, as it is now."""
+        full = replace(self._run_threat, eps=self.eps or 0) if self._run_threat else named_threat(self.norm, self.eps)
+        return full.scaled(prod(share() for share in hooks(self._callbacks, "eps_share")))
 
     @property
     def attack_steps(self) -> int:
@@ -63,11 +66,33 @@ class Objective(Callback):
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The mean over the batch, with the run's label smoothing."""
-        return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        smoothing = max((amount() for amount in hooks(self._callbacks, "label_smoothing_amount")), default=0.0)
+        return F.cross_entropy(logits, labels, label_smoothing=smoothing)
 
     def ascend(self, model: Model, images: Tensor, target: Tensor, **settings: Any) -> Tensor:
-        """`robustvit.attacks.pgd.ascend` within this objective's threat model, as the run's modifiers shape it."""
+        """`robustvit.attacks.pgd.ascend` within this objective's threat, as the run's modifiers shape it."""
         return ascend(model, images, target, self.threat, before_step=self.before_step, **settings)
+
+    def before_step(self, attacked: Tensor, images: Tensor) -> Tensor:
+        """The point that the attack's next step starts from."""
+        for edit in hooks(self._callbacks, "before_attack_step"):
+            attacked = edit(attacked, images)
+        return attacked
+
+    @contextmanager
+    def in_run(self, threat: Threat, callbacks: Sequence[Callback]) -> Iterator[None]:
+        """Within, it trains against `threat`, and asks the callbacks' hooks. Afterwards it can serve another run."""
+        own = self.norm, self.eps
+        self.norm, self.eps, self._run_threat, self._callbacks = threat.norm, threat.eps, threat, callbacks
+        try:
+            yield
+        finally:
+            (self.norm, self.eps), self._run_threat, self._callbacks = own, None, ()
+
+
+def hooks(callbacks: Sequence[Callback], name: str) -> list[Callable[..., Any]]:
+    """The hook of this name, as `Modifier` describes it, of each callback that has one."""
+    return [hook for callback in callbacks if callable(hook := getattr(callback, name, None))]
 
 
 def _undisturbing(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from robustvit.attacks.ball import uniform_start
 from robustvit.attacks.pgd import Model
 from robustvit.strategies.objective import Objective
 
@@ -26,5 +25,5 @@ class PGD(Objective):
         return self.threat.eps * max(0.25, 1.25 / self.steps) if self.step_size is None else self.step_size
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
-        start = uniform_start(images, self.norm, self.threat.eps)
+        start = self.threat.random_start(images)
         return self.ascend(model, images, labels, start=start, steps=self.steps, step_size=self.stride)

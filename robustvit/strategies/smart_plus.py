@@ -7,7 +7,6 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from robustvit.attacks.ball import project
 from robustvit.attacks.divergence import symmetric_kl
 from robustvit.attacks.pgd import Model
 from robustvit.models.classifier import Classifier
@@ -15,6 +14,7 @@ from robustvit.models.shortcuts import frozen_twin
 from robustvit.specs.errors import require_range
 from robustvit.strategies.modifier import has_stepped
 from robustvit.strategies.objective import Objective
+from robustvit.threats import L2, Linf
 
 
 @dataclass(eq=False, kw_only=True)
@@ -41,12 +41,11 @@ class SMARTPlus(Objective):
     mu: float = 1.0
     momentum: float = 0.9
 
+    default_threat = Linf(2 / 255)
     teacher: Classifier = field(init=False, repr=False)
     _restored: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.eps is None and self.norm == "linf":
-            self.eps = 2 / 255
         super().__post_init__()
         for name in ("noise_variance", "lambda_s", "mu"):
             require_range(f"objective.{name}", getattr(self, name), 0)
@@ -54,7 +53,7 @@ class SMARTPlus(Objective):
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
         eps = self.threat.eps
-        start = project(images + self.noise_variance**0.5 * torch.randn_like(images), images, self.norm, eps)
+        start = self.threat.project(images + self.noise_variance**0.5 * torch.randn_like(images), images)
         with torch.no_grad():
             clean = model(images)
         return self.ascend(
@@ -64,7 +63,7 @@ class SMARTPlus(Objective):
             start=start,
             steps=self.steps,
             step_size=eps / 5 if self.step_size is None else self.step_size,
-            step_norm="l2" if self.step == "printed" else self.norm,
+            step_norm=L2.norm if self.step == "printed" else None,
             loss=symmetric_kl,
         )
 

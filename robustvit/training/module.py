@@ -51,7 +51,7 @@ class RobustModule(LightningModule):
             keep_freed_memory()
         self.attacker = Attacker(self.classifier, self.objective, bf16=self.trainer.precision == "bf16-mixed")
         for modifier in self.config.modifiers:
-            modifier.shape_attack(self.attacker.network, self.objective)
+            modifier.shape_attack(self.attacker.network)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if not self._tuned and self.objective.attack_steps:

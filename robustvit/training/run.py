@@ -149,6 +149,7 @@ def train(run: Run, extra: Sequence[Callback] = ()) -> Path:
             trainer.loggers = _loggers(config, out, run.first_step, cleanup)
         trainer.strategy.checkpoint_io = CheckpointWriter(run.header)
         trainer.callbacks += [*_callbacks(config, trainer, out), *extra]  # type: ignore[attr-defined]
+        cleanup.enter_context(config.objective.in_run(config.objective.threat, trainer.callbacks))  # type: ignore[attr-defined]
 
         log.info(
             f"Training {spec.name} ({sum(weight.numel() for weight in run.classifier.parameters()):,} parameters) with "

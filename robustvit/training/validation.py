@@ -6,7 +6,7 @@ from torchmetrics import CatMetric, MeanMetric
 
 from robustvit.attacks.pgd import ascend, cross_entropy, pgd
 from robustvit.models.classifier import Classifier
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import Threat
 
 # For a random model: draws behind each gradient, and fresh draws behind each score. With one, luck picks best.ckpt.
 RANDOM_MODEL_DRAWS = 4
@@ -16,7 +16,7 @@ ATTACK_STEPS = 10
 class ValidationScores(nn.Module):
     """Accuracy and loss on clean images, under PGD-10 and, for spotting a collapse, under FGSM."""
 
-    def __init__(self, threat: ThreatModel, with_fgsm: bool) -> None:
+    def __init__(self, threat: Threat, with_fgsm: bool) -> None:
         super().__init__()
         self.threat = threat
         self.with_fgsm = with_fgsm

@@ -19,7 +19,7 @@ from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import claimed, read_report, read_rows
 from robustvit.specs.data import DataSpec
 from robustvit.specs.model import ModelSpec, ReitSpec
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 TINY = {"img_size": 8, "patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2}
 
@@ -38,7 +38,7 @@ def save_run(folder, data=None, reit=None):
         torch.nn.functional.cross_entropy(model(images), labels).backward()
         optimiser.step()
     folder.mkdir(exist_ok=True)
-    header = Header(spec, ThreatModel("linf", 12 / 255, 8), data, dataset.split, {})
+    header = Header(spec, named_threat("linf", 12 / 255, resolution=8), data, dataset.split, {})
     write_checkpoint(folder / "best.ckpt", header, {"state_dict": model.state_dict(prefix="classifier.")})
     return folder
 
@@ -77,7 +77,7 @@ def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_pat
 def test_flags_change_the_threat_model_and_add_a_curve_and_repeats(run, tmp_path):
     flags = "--norm=l2", "--eps=0.5", "--attack_resolution=16", "--curve=[2,0.1]", "--repeats=2", "--samples=9999"
     report = evaluate(tmp_path, "--checkpoint", run, *flags)
-    assert report.threat == ThreatModel("l2", 0.5, 16)
+    assert report.threat == named_threat("l2", 0.5, resolution=16)
     assert report.curve["0.1"] > report.curve["0.5"] == report.robust_accuracy > report.curve["2.0"]
     assert len(report.attack_details["PGD-10"]["repeats"]) == 2
     assert f"there are only {report.samples} test images" in report.warnings[0]
@@ -160,7 +160,7 @@ def factories(tmp_path, monkeypatch):
 
 def test_a_factory_is_found_in_the_working_directory(factories, tmp_path):
     report = evaluate(tmp_path / "out", "--model.factory=my_models.make", "--data.name=digits")
-    assert report.threat == ThreatModel("linf", 8 / 255, 8)
+    assert report.threat == named_threat("linf", 8 / 255, resolution=8)
 
 
 def test_a_change_to_any_one_image_makes_another_evaluation(factories, tmp_path, monkeypatch, capsys):

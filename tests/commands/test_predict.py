@@ -14,7 +14,7 @@ from robustvit.export.framing import Framing
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.checkpoint import Header, load, read_checkpoint, write_checkpoint
 from robustvit.specs.data import DataSpec
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 
 def save_photos(root, shape):
@@ -34,7 +34,7 @@ def save_run(path, data):
     model = build(ModelConfig(patch_size=8, arguments=shape).spec(dataset.class_names, dataset.size))
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.5)
-    header = Header(model.spec, ThreatModel(resolution=dataset.size), data, dataset.split, {})
+    header = Header(model.spec, named_threat(resolution=dataset.size), data, dataset.split, {})
     write_checkpoint(path, header, {"state_dict": model.state_dict(prefix="classifier.")})
     return path
 

@@ -4,7 +4,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from robustvit.attacks.pgd import pgd
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,7 @@ def digits():
     model = nn.Sequential(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(512, 10))
     optimiser = torch.optim.Adam(model.parameters(), 0.01)
     for batch in torch.randint(120, len(images), (150, 64)):
-        attacked = pgd(model, images[batch], labels[batch], ThreatModel(eps=0.1), steps=3)
+        attacked = pgd(model, images[batch], labels[batch], named_threat(eps=0.1), steps=3)
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(attacked), labels[batch]).backward()
         optimiser.step()

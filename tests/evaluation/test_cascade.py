@@ -9,7 +9,7 @@ from torch import nn
 import robustvit
 from robustvit.attacks.pgd import pgd
 from robustvit.evaluation.findings import ADVICE
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 EPS = 32 / 255
 
@@ -59,7 +59,7 @@ def test_the_bare_model_draws_no_warning_and_is_attacked_harder_than_by_long_pgd
     model, _, labels = digits
     assert bare.warnings == []
     assert 0.2 < bare.robust_accuracy < bare.clean_accuracy - 0.2
-    assert bare.robust_accuracy <= fresh_accuracy(model, pgd(*digits, ThreatModel(eps=EPS), 200), labels, 1)
+    assert bare.robust_accuracy <= fresh_accuracy(model, pgd(*digits, named_threat(eps=EPS), 200), labels, 1)
     assert bare.robust_accuracy == pytest.approx(fresh_accuracy(model, bare.adversarial, labels, 1))
     assert list(bare.attacks.values()) == sorted(bare.attacks.values(), reverse=True)
 
@@ -117,7 +117,7 @@ def test_noise_is_attacked_as_hard_as_by_eot_pgd_and_scored_without_luck(digits,
     report = robustvit.evaluate(noisy, images, labels, EPS)
     rescored = fresh_accuracy(noisy, report.adversarial, labels)
     assert report.warnings == [ADVICE["random"]]
-    assert rescored <= fresh_accuracy(noisy, pgd(noisy, images, labels, ThreatModel(eps=EPS), 40, 20), labels) + 0.01
+    assert rescored <= fresh_accuracy(noisy, pgd(noisy, images, labels, named_threat(eps=EPS), 40, 20), labels) + 0.01
     assert report.robust_accuracy == pytest.approx(rescored, abs=0.025)
     assert report.every_draw_accuracy < report.robust_accuracy
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import robustvit
-from robustvit.evaluation.subject import choose_device
+from robustvit.evaluation.victim import choose_device
 from robustvit.specs.errors import InputError
 
 EPS = 0.12

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 import robustvit
-from robustvit.attacks.ball import magnitude
 
 
 def linear_case(classes, count, shape=(3, 4, 5)):
@@ -76,7 +75,7 @@ def test_every_suite_stays_in_the_ball_and_above_the_closed_form(suite, norm, ep
     report = robustvit.evaluate(model, images, labels, eps, suite, norm=norm)
     survives = model(report.adversarial).argmax(1) == labels
     expected = exactly_robust(model, images, labels, norm, eps)
-    assert magnitude(report.adversarial - images, norm).max() <= eps + 1e-6
+    assert (report.adversarial - images).flatten(1).norm({"linf": torch.inf, "l2": 2}[norm], dim=1).max() <= eps + 1e-6
     assert 0 <= report.adversarial.min() <= report.adversarial.max() <= 1
     assert survives[expected].all()
     assert report.robust_accuracy == pytest.approx(survives.double().mean())

@@ -18,7 +18,7 @@ from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import ReitSpec
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 STAND_IN_RUNTIME = b"""
 export const env = { wasm: {} };
@@ -54,7 +54,7 @@ def save(digit_model):
 
     def save(path, model=digit_model, data=DataSpec("digits"), split=None, **changes):  # noqa: B008
         header = Header(
-            replace(model.spec, **changes), ThreatModel("linf", 0.1, model.spec.image_size), data, split, {}
+            replace(model.spec, **changes), named_threat("linf", 0.1, resolution=model.spec.image_size), data, split, {}
         )
         path.parent.mkdir(exist_ok=True)
         write_checkpoint(path, header, {"state_dict": model.state_dict(prefix="classifier.")})

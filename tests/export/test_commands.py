@@ -16,7 +16,7 @@ from robustvit.data.images import FileImages
 from robustvit.export.framing import Framing, as_picture
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.specs.data import DataSpec
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 from tests import tiny
 
 
@@ -134,7 +134,7 @@ def test_predict_names_a_file_that_is_no_image(runs, name, tmp_path, capsys):
 def test_images_are_framed_as_the_run_s_own_were(runs, tmp_path):
     def framing(name, resolution, split=None):
         run = read_checkpoint(runs[0] / "best.ckpt")
-        return Framing.of(replace(run, data=DataSpec(name), threat=ThreatModel(resolution=resolution), split=split))
+        return Framing.of(replace(run, data=DataSpec(name), threat=named_threat(resolution=resolution), split=split))
 
     assert framing("cifar10", 256) == Framing(32, False, 256)
     assert framing("imagenet", 224) == framing("folder", 224) == Framing(224, True, 224)

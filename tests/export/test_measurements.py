@@ -7,7 +7,6 @@ import pytest
 import torch
 import torchattacks
 
-from robustvit.attacks.ball import magnitude
 from robustvit.data.catalogue import open_test_set
 from robustvit.export.check import check
 from robustvit.export.formats import Exported
@@ -17,13 +16,13 @@ from robustvit.export.trial import Attacker, Trial
 from robustvit.models.reit import add_reit
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 EPS = 24 / 255
 
 
 def digits(samples=40, norm="linf", eps=EPS, device="cpu", names="0123456789"):
-    threat = ThreatModel(norm, eps, 8)
+    threat = named_threat(norm, eps, resolution=8)
     return Trial.of(open_test_set(DataSpec("digits")), list(names), samples, threat, torch.device(device))
 
 
@@ -64,7 +63,7 @@ def test_attacked_images_are_8_bit_and_use_their_budget_but_no_more(digit_model,
     images, labels = next(trial.batches(""))
     attacked = Attacker(Graph(digit_model), trial)(images, labels, steps)
     assert torch.equal(attacked, attacked.mul(255).round().clamp(0, 255) / 255)
-    assert 0.7 * eps < magnitude(attacked - images, norm).max() <= eps + 1e-6
+    assert 0.7 * eps < named_threat(norm, eps).measure(attacked - images).max() <= eps + 1e-6
 
 
 def test_the_on_device_test_follows_the_paper_for_two_unlike_models(digit_model):

@@ -6,7 +6,7 @@ import torch
 import robustvit
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.specs.errors import InputError
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 from tests import tiny
 
 
@@ -28,7 +28,7 @@ def test_a_loaded_model_is_in_eval_mode_and_still_random(run):
 
 def test_the_header_says_what_the_run_was(run):
     checkpoint = read_checkpoint(run / "last.ckpt")
-    assert checkpoint.threat == ThreatModel("linf", 8 / 255, 8)
+    assert checkpoint.threat == named_threat("linf", 8 / 255, resolution=8)
     assert (checkpoint.data.name, checkpoint.step, checkpoint.config["objective"]["steps"]) == ("digits", 3, 1)
 
 

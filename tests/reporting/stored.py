@@ -7,7 +7,7 @@ from dataclasses import asdict
 import yaml
 
 from robustvit.evaluation.suites import read_suite
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 from tests import tiny
 
 
@@ -29,7 +29,7 @@ def run(place, weights=None, epochs=2, **overrides):
 def evaluation(place, checkpoint, weights, robust, *, samples=360, eps=8 / 255, suite="quick", source=(), **fields):
     """`suite` is a shipped one's name, or a file. `source` and `fields` replace what report.json would hold."""
     place.mkdir(parents=True, exist_ok=True)
-    plan, threat = read_suite(str(suite)), asdict(ThreatModel("linf", eps, 8))
+    plan, threat = read_suite(str(suite)), asdict(named_threat("linf", eps, resolution=8))
     origin = {"model": tiny.MODELS["vit"]["name"], "checkpoint": str(checkpoint), "reit": None}
     origin |= {"checkpoint_sha256": digest(weights), "weights_sha256": digest(f"in {weights}")}
     origin |= {"data": "digits", "root": None, "images_sha256": digest(f"{samples} digits")}

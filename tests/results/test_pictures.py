@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -36,6 +36,8 @@ def test_any_class_name_is_drawn_without_a_warning_and_stays_distinct(tmp_path, 
 
 @pytest.mark.parametrize(("eps", "label", "x"), [("0.1", "L-inf eps", 0.1), ("8/255", "L-inf eps, in 1/255", 8)])
 def test_the_curve_counts_eps_as_the_report_writes_it(tmp_path, drawn, eps, label, x):
-    save_curve(tmp_path, Report("快", 1, ThreatModel("linf", eps, 8), 0, 10, 0.9, (0, 1), 1, [], curve={eps: 0.5}))
+    save_curve(
+        tmp_path, Report("快", 1, named_threat("linf", eps, resolution=8), 0, 10, 0.9, (0, 1), 1, [], curve={eps: 0.5})
+    )
     ((_, x_label, (line,)),) = drawn
     assert (x_label, list(line.get_xdata())) == (label, [0, x])

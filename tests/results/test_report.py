@@ -9,7 +9,7 @@ from robustvit.results.report import summarise, wilson_interval
 from robustvit.results.rows import Part, Row
 from robustvit.results.store import claimed, read_report, read_rows
 from robustvit.specs.errors import InputError
-from robustvit.specs.threat import ThreatModel
+from robustvit.threats import named_threat
 
 PARTS = [
     Part([Row("a", 0, 1.0, 0.5, 0, 0.03, "first", {"first": [0.5]})], 10, ["odd"]),
@@ -25,14 +25,14 @@ def test_the_interval_is_scipys(right, wrong):
 
 
 def test_a_stage_that_one_chunk_skipped_counts_that_chunk_as_it_ended():
-    report = summarise(PARTS, "adaptive", 1, ThreatModel(), 0)
+    report = summarise(PARTS, "adaptive", 1, named_threat(), 0)
     assert report.attacks == {"first": 0.75, "second": 0.25}
     assert (report.robust_accuracy, report.every_draw_accuracy) == (0.25, 0)
     assert (report.passes, report.warnings) == (15, ["odd", "odder"])
 
 
 def test_results_read_back_and_a_newer_or_damaged_file_is_refused(tmp_path):
-    report = summarise(PARTS, "adaptive", 1, ThreatModel(), 0)
+    report = summarise(PARTS, "adaptive", 1, named_threat(), 0)
     with claimed(tmp_path, {}) as store:
         for number, part in enumerate(PARTS):
             store.save_part(number, part)

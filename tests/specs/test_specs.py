@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import atomic_path, fresh_folder, write_text
 from robustvit.specs.fraction import Fraction
-from robustvit.specs.threat import ThreatModel
 
 
 @settings(derandomize=True, database=None)
@@ -18,17 +17,6 @@ def test_a_fraction_reads_back_exactly(number):
 def test_text_that_is_no_number_is_refused(text):
     with pytest.raises(InputError, match="not a number"):
         Fraction(text)
-
-
-def test_eps_in_grey_levels_is_refused_with_the_fix():
-    with pytest.raises(InputError, match="write 8/255"):
-        ThreatModel("linf", 8)
-    assert ThreatModel("l2", 3).eps == 3
-
-
-def test_l2_has_no_default_eps():
-    with pytest.raises(InputError, match="no default eps"):
-        ThreatModel.of("l2", None)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -91,10 +91,10 @@ def test_reit_uses_plain_tokens_in_training_and_its_attack_and_searches_in_valid
 
 
 def weakened(model, probability, **switches):
-    modifier, objective, network = ArdPrm(**switches), PGD(), copy.deepcopy(model)
-    modifier.shape_attack(network, objective)
+    modifier, network = ArdPrm(**switches), copy.deepcopy(model)
+    modifier.shape_attack(network)
     modifier.probability.fill_(probability)
-    return network, objective
+    return network, modifier
 
 
 @pytest.mark.parametrize("family", ["swin", "mobilevit"])
@@ -120,8 +120,9 @@ def test_ard_tosses_a_coin_for_each_block_and_pass():
 
 @pytest.mark.parametrize(("probability", "patches"), [(0, 0), (0.3, 4), (1, 16)])
 def test_prm_resets_whole_patches(probability, patches):
-    _, objective = weakened(tiny.classifier(), probability)
-    kept = objective.before_step(torch.ones(5, 3, 32, 32), torch.zeros(5, 3, 32, 32))
+    objective, (_, modifier) = PGD(), weakened(tiny.classifier(), probability)
+    with objective.in_run(objective.threat, [modifier]):
+        kept = objective.before_step(torch.ones(5, 3, 32, 32), torch.zeros(5, 3, 32, 32))
     by_patch = torch.nn.functional.avg_pool2d(kept, 8).mean(1).flatten(1)
     assert ((by_patch == 0).sum(1) == patches).all()
     assert ((by_patch == 1).sum(1) == 16 - patches).all()

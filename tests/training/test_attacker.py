@@ -35,7 +35,8 @@ def test_the_compiled_attack_equals_the_plain_one_and_compiles_once(device):
     model, (images, labels) = tiny.classifier("vit", ReitSpec()).to(device), tiny.batch(device=device)
     attackers, modifiers = [Attacker(model, PGD(steps=2)) for _ in range(2)], [ArdPrm(), ArdPrm()]
     for attacker, modifier in zip(attackers, modifiers, strict=True):
-        modifier.shape_attack(attacker.network, attacker.objective)
+        modifier.shape_attack(attacker.network)
+        attacker.objective._callbacks = [modifier]
     plain, compiled = attackers
 
     with torch._inductor.config.patch(fallback_random=True):
@@ -108,7 +109,8 @@ def test_a_replayed_graph_equals_the_plain_attack_as_weights_and_batches_change(
     model = tiny.classifier(family, ReitSpec()).cuda()
     attackers, modifiers = [Attacker(model, kind(steps=2), bf16=True) for _ in range(2)], [ArdPrm(), ArdPrm()]
     for attacker, modifier in zip(attackers, modifiers, strict=True):
-        modifier.shape_attack(attacker.network, attacker.objective)
+        modifier.shape_attack(attacker.network)
+        attacker.objective._callbacks = [modifier]
     plain, recorded = attackers
     size = model.spec.image_size
     recorded.record(*tiny.batch(size=size, device="cuda"))

@@ -19,7 +19,7 @@ RANDOMNESS_CALLS = 12
 RANDOMNESS_IMAGES = 8
 
 
-class Subject:
+class Victim:
     """The model under evaluation, examined on a few `images`.
 
     Attributes:
