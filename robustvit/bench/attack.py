@@ -9,7 +9,7 @@ from typing import Any
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
 from robustvit.evaluation.choices import DataChoice
-from robustvit.evaluation.job import evaluate_into
+from robustvit.evaluation.request import evaluate_into
 from robustvit.models.checkpoint import find_checkpoint
 from robustvit.results.store import read_rows
 from robustvit.specs.fraction import Fraction

@@ -54,7 +54,7 @@ def torchvision_loader(images: ImageSet, batch_size: int, size: int, training: b
 
 
 def train(clock: Clock, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpec, objective: str, bf16: bool) -> None:
-    """PGD-10 or TRADES training with SGD and clipping, for as long as the clock's plan says."""
+    """PGD-10 or TRADES training with SGD and clipping, for as long as the clock's turns says."""
     import torchattacks
 
     device = default_device()
@@ -64,7 +64,7 @@ def train(clock: Clock, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpe
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4)
     attack = torchattacks.PGD(model, EPS, STEP_SIZE, STEPS)
 
-    for _, batch in zip(range(clock.plan.total_steps), chain.from_iterable(repeat(batches)), strict=False):
+    for _, batch in zip(range(clock.turns.total_steps), chain.from_iterable(repeat(batches)), strict=False):
         images, labels = (tensor.to(device, non_blocking=True) for tensor in batch)
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             if objective == "trades":

@@ -9,8 +9,8 @@ from torch import Tensor
 from robustvit.bench import baseline
 from robustvit.bench.images import CIFAR_TEST, CIFAR_TRAIN, RANDOM_PIXELS, CifarChoice, cifar10_root
 from robustvit.bench.machine import default_device
-from robustvit.bench.turns import Clock, Contestant, Plan, race
-from robustvit.bench.workload import Workload, training_plan, usual_batch_size
+from robustvit.bench.turns import Clock, Contestant, Turns, race
+from robustvit.bench.workload import Workload, training_turns, usual_batch_size
 from robustvit.data.catalogue import open_dataset
 from robustvit.data.loader import ImageLoader, has_dali
 from robustvit.data.threads import default_workers
@@ -39,12 +39,12 @@ def run(
             {name: partial(_load, backend=name, root=root, part=part, count=images) for name in backends}
             for part in parts
         ]
-        plan = training_plan(rounds, 1)
-        timings = race(heats, Plan(rounds, steps=1, warmup=1), jobs=2)
+        turns = training_turns(rounds, 1)
+        timings = race(heats, Turns(rounds, steps=1, warmup=1), jobs=2)
         if pgd:
             workload = Workload("mobilevit_xxs", "pgd", root, usual_batch_size("mobilevit_xxs"))
             parts["pgd10"] = workload.batch_size
-            timings += race([{name: partial(_train, backend=name, workload=workload) for name in backends}], plan)
+            timings += race([{name: partial(_train, backend=name, workload=workload) for name in backends}], turns)
     return [
         {
             "name": f"loader {part} {backend}",
@@ -77,12 +77,14 @@ def _loader(backend: str, root: str, part: str, count: int, batch_size: int) -> 
 
 def _load(clock: Clock, backend: str, root: str, part: str, count: int) -> None:
     loader, device = _loader(backend, root, part, count, BATCH_SIZE), default_device()
-    for _ in range(clock.plan.total_steps):
+    for _ in range(clock.turns.total_steps):
         for images, _labels in loader:
             images.to(device, non_blocking=True)
         clock.tick()
 
 
 def _train(clock: Clock, backend: str, workload: Workload) -> None:
-    loader = _loader(backend, workload.root, "train", clock.plan.total_steps * workload.batch_size, workload.batch_size)
+    loader = _loader(
+        backend, workload.root, "train", clock.turns.total_steps * workload.batch_size, workload.batch_size
+    )
     baseline.train(clock, loader, workload.spec(), "pgd", workload.bf16)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from robustvit.evaluation.api import library_versions
+from robustvit.evaluation.job import library_versions
 
 
 def default_device() -> torch.device:
@@ -17,7 +17,7 @@ def default_device() -> torch.device:
 
 def describe() -> dict[str, Any]:
     versions = {"python": platform.python_version(), **library_versions()}
-    for name in ("torchvision", "lightning", "nvidia-dali-cuda120"):
+    for name in ("lightning", "nvidia-dali-cuda120"):
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     return {

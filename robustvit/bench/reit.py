@@ -8,13 +8,13 @@ import torch
 
 from robustvit.bench.images import RANDOM_PIXELS, CifarChoice, cifar10_root
 from robustvit.bench.machine import default_device
-from robustvit.bench.turns import Clock, Plan, Timing, race
-from robustvit.bench.workload import ModelName, Workload, training_plan, usual_batch_size
+from robustvit.bench.turns import Clock, Timing, Turns, race
+from robustvit.bench.workload import ModelName, Workload, training_turns, usual_batch_size
 from robustvit.models.build import build
 from robustvit.specs.model import ModelSpec
 
 INFERENCE_BATCH = 64
-# A forward pass is this much shorter than a training step, so each step of the plan runs this many.
+# A forward pass is this much shorter than a training step, so each step of the turns runs this many.
 _PASSES_PER_STEP = 5
 
 
@@ -35,8 +35,8 @@ def run(
         steps: Training steps in a turn. Default: 5 on a GPU, and 1 on a CPU.
         compile: Compile the training attack, as a long run does.
     """
-    plan = training_plan(rounds, steps)
-    with cifar10_root(data.root, (plan.total_steps + 10) * (batch_size or 128)) as (root, label):
+    turns = training_turns(rounds, steps)
+    with cifar10_root(data.root, (turns.total_steps + 10) * (batch_size or 128)) as (root, label):
         plain = Workload(model, "pgd", root, batch_size or usual_batch_size(model), compile)
         reit = replace(plain, reit=True)
         training, inference = race(
@@ -44,12 +44,12 @@ def run(
                 {"ours": reit.ours, "baseline": plain.ours},
                 {"ours": partial(_infer, spec=reit.spec()), "baseline": partial(_infer, spec=plain.spec())},
             ],
-            plan,
+            turns,
             jobs=2,
         )
     return [
-        _case(f"reit {model} training", training, plain.batch_size, plan) | {"data": label},
-        _case(f"reit {model} inference", inference, INFERENCE_BATCH * _PASSES_PER_STEP, plan),
+        _case(f"reit {model} training", training, plain.batch_size, turns) | {"data": label},
+        _case(f"reit {model} inference", inference, INFERENCE_BATCH * _PASSES_PER_STEP, turns),
     ]
 
 
@@ -57,12 +57,12 @@ def run(
 def _infer(clock: Clock, spec: ModelSpec) -> None:
     model = build(spec).eval().to(default_device())
     images = torch.rand(INFERENCE_BATCH, 3, spec.image_size, spec.image_size, device=default_device())
-    for _ in range(clock.plan.total_steps):
+    for _ in range(clock.turns.total_steps):
         for _ in range(_PASSES_PER_STEP):
             model(images)
         clock.tick()
 
 
-def _case(name: str, timings: dict[str, Timing], images_per_step: int, plan: Plan) -> dict[str, Any]:
+def _case(name: str, timings: dict[str, Timing], images_per_step: int, turns: Turns) -> dict[str, Any]:
     sides = {side: timing.summary(images_per_step) for side, timing in timings.items()}
-    return {"name": name, "ratio": timings["baseline"].median / timings["ours"].median, **sides, **vars(plan)}
+    return {"name": name, "ratio": timings["baseline"].median / timings["ours"].median, **sides, **vars(turns)}

@@ -8,7 +8,7 @@ import torch
 from robustvit.bench.images import RANDOM_PIXELS, CifarChoice, cifar10_root
 from robustvit.bench.machine import default_device, matrix_product_peak
 from robustvit.bench.turns import Contestant, Timing, race
-from robustvit.bench.workload import ModelName, Workload, training_plan, usual_batch_size
+from robustvit.bench.workload import ModelName, Workload, training_turns, usual_batch_size
 
 _PAPERS_MODELS: list[ModelName] = ["deit_t", "vit_s", "swin_t", "mobilevit_xxs"]
 
@@ -34,13 +34,13 @@ def run(
         compile: Compile our attack, as a long run does.
         jobs: Cases that warm up and compile at once. Timing is always one process at a time.
     """
-    plan, models = training_plan(rounds, steps), models or _PAPERS_MODELS
+    turns, models = training_turns(rounds, steps), models or _PAPERS_MODELS
     pairs = [(model, objective or "pgd") for model in models] + ([] if objective else [(models[0], "trades")])
-    with cifar10_root(data.root, (plan.total_steps + 10) * (batch_size or 128)) as (root, label):
+    with cifar10_root(data.root, (turns.total_steps + 10) * (batch_size or 128)) as (root, label):
         workloads = [Workload(m, name, root, batch_size or usual_batch_size(m), compile) for m, name in pairs]
-        timings = race([_contestants(workload) for workload in workloads], plan, jobs)
+        timings = race([_contestants(workload) for workload in workloads], turns, jobs)
     peak = matrix_product_peak(default_device(), torch.bfloat16 if workloads[0].bf16 else torch.float32)
-    return [_case(*pair, peak) | {"data": label, **vars(plan)} for pair in zip(workloads, timings, strict=True)]
+    return [_case(*pair, peak) | {"data": label, **vars(turns)} for pair in zip(workloads, timings, strict=True)]
 
 
 def _contestants(workload: Workload) -> dict[str, Contestant]:

@@ -18,7 +18,7 @@ from robustvit.specs.errors import InputError, is_out_of_memory, require_range
 
 
 @dataclass(frozen=True)
-class Plan:
+class Turns:
     """`warmup` steps that are not timed, then `rounds` turns of `steps` steps."""
 
     rounds: int
@@ -33,15 +33,15 @@ class Plan:
 class Clock:
     """A contestant calls `tick` after each step. Between its turns, that call waits."""
 
-    def __init__(self, plan: Plan, referee: Connection) -> None:
-        self.plan = plan
+    def __init__(self, turns: Turns, referee: Connection) -> None:
+        self.turns = turns
         self._referee = referee
         self._ticks = 0
         self._started = 0.0
 
     def tick(self) -> None:
         self._ticks += 1
-        if self._ticks < self.plan.warmup or (self._ticks - self.plan.warmup) % self.plan.steps:
+        if self._ticks < self.turns.warmup or (self._ticks - self.turns.warmup) % self.turns.steps:
             return
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
@@ -50,7 +50,7 @@ class Clock:
         self._started = time.perf_counter()
 
 
-# Takes a Clock, and runs its plan's total_steps. It must be picklable.
+# Takes a Clock, and runs its turns's total_steps. It must be picklable.
 Contestant = Callable[[Clock], None]
 
 
@@ -74,30 +74,30 @@ class Timing:
         }
 
 
-def race(heats: list[dict[str, Contestant]], plan: Plan, jobs: int = 1) -> list[dict[str, Timing]]:
+def race(heats: list[dict[str, Contestant]], turns: Turns, jobs: int = 1) -> list[dict[str, Timing]]:
     """Time each heat's contestants in turns. `jobs` heats warm up at once, but only one process is timed at a time."""
     require_range("jobs", jobs, 1)
     results = []
-    with tqdm(desc="bench", total=plan.rounds * sum(map(len, heats)), unit="turn") as progress:
+    with tqdm(desc="bench", total=turns.rounds * sum(map(len, heats)), unit="turn") as progress:
         for first in range(0, len(heats), jobs):
-            with _started(heats[first : first + jobs], plan) as ready_heats:
-                results += [_take_turns(heat, plan, progress) for heat in ready_heats]
+            with _started(heats[first : first + jobs], turns) as ready_heats:
+                results += [_take_turns(heat, turns, progress) for heat in ready_heats]
     return results
 
 
-def _take_turns(heat: dict[str, Connection], plan: Plan, progress: Any) -> dict[str, Timing]:
+def _take_turns(heat: dict[str, Connection], turns: Turns, progress: Any) -> dict[str, Timing]:
     timings = {name: Timing() for name in heat}
-    for _ in range(plan.rounds):
+    for _ in range(turns.rounds):
         for name, line in heat.items():
             line.send("go")
             seconds, timings[name].peak_memory = _receive(line)
-            timings[name].seconds.append(seconds / plan.steps)
+            timings[name].seconds.append(seconds / turns.steps)
             progress.update()
     return timings
 
 
 @contextmanager
-def _started(heats: list[dict[str, Contestant]], plan: Plan) -> Iterator[list[dict[str, Connection]]]:
+def _started(heats: list[dict[str, Contestant]], turns: Turns) -> Iterator[list[dict[str, Connection]]]:
     context = multiprocessing.get_context("spawn")
     lines: list[dict[str, Connection]] = [{} for _ in heats]
     processes = []
@@ -105,7 +105,7 @@ def _started(heats: list[dict[str, Contestant]], plan: Plan) -> Iterator[list[di
         for heat, heat_lines in zip(heats, lines, strict=True):
             for name, contestant in heat.items():
                 heat_lines[name], far_end = context.Pipe()
-                processes.append(context.Process(target=_compete, args=(contestant, plan, far_end)))
+                processes.append(context.Process(target=_compete, args=(contestant, turns, far_end)))
                 processes[-1].start()
                 far_end.close()
         for heat_lines in lines:
@@ -121,9 +121,9 @@ def _started(heats: list[dict[str, Contestant]], plan: Plan) -> Iterator[list[di
             process.join()
 
 
-def _compete(contestant: Contestant, plan: Plan, referee: Connection) -> None:
+def _compete(contestant: Contestant, turns: Turns, referee: Connection) -> None:
     try:
-        contestant(Clock(plan, referee))
+        contestant(Clock(turns, referee))
     except InputError as error:
         referee.send(error)
     except (MemoryError, RuntimeError) as error:

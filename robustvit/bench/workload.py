@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from robustvit.bench import baseline
 from robustvit.bench.machine import default_device
-from robustvit.bench.turns import Clock, Plan
+from robustvit.bench.turns import Clock, Turns
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import open_dataset
@@ -33,11 +33,11 @@ _INPUTS = {
 }
 
 
-def training_plan(rounds: int, steps: int | None) -> Plan:
+def training_turns(rounds: int, steps: int | None) -> Turns:
     require_range("rounds", rounds, 1)
     require_range("steps", steps, 1)
     on_gpu = default_device().type == "cuda"
-    return Plan(rounds, steps or (5 if on_gpu else 1), warmup=3 if on_gpu else 1)
+    return Turns(rounds, steps or (5 if on_gpu else 1), warmup=3 if on_gpu else 1)
 
 
 def usual_batch_size(model: ModelName) -> int:
@@ -88,7 +88,7 @@ class Workload:
 
     def ours(self, clock: Clock) -> None:
         with tempfile.TemporaryDirectory() as out:
-            fit(self.config(clock.plan.total_steps), Path(out), extra=[_Ticking(clock)])
+            fit(self.config(clock.turns.total_steps), Path(out), extra=[_Ticking(clock)])
 
     def theirs(self, clock: Clock, bf16: bool) -> None:
         dataset = open_dataset(self.config().data)

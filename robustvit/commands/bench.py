@@ -1,11 +1,13 @@
 """robustvit bench"""
 
 import json
+from functools import wraps
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from robustvit.bench import machine
-from robustvit.config.parser import Parser
+from robustvit.config.parser import call_with_flags
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import fresh_folder, write_text
 
@@ -28,20 +30,27 @@ def run(argv: list[str]) -> None:
         raise InputError(f"unknown benchmark {name!r}: choose {', '.join(BENCHMARKS)}")
 
     benchmark = import_module(f"robustvit.bench.{name}").run
-    parser = Parser(prog=f"robustvit bench {name}", description=BENCHMARKS[name])
-    parser.add_function_arguments(benchmark, as_group=False)
-    parser.add_argument("--out", type=str | None, help="The folder for bench.json. Default: a fresh one under runs/.")
-    arguments = vars(parser.instantiate(parser.parse_args(argv[1:])))
-    out = arguments.pop("out")
-    if out is not None:
-        out = Path(out).expanduser()
-        if (out / "bench.json").exists():
-            raise InputError(f"{out} already holds a bench.json: choose another --out")
-        out.mkdir(parents=True, exist_ok=True)
 
-    cases = benchmark(**arguments)
+    # The flags and their help are the benchmark's own.
+    @wraps(benchmark)
+    def recorded(out: str | None, **arguments: Any) -> None:
+        folder = None if out is None else _claimed(Path(out).expanduser())
+        cases = benchmark(**arguments)
+        _write(cases, argv, (folder or fresh_folder(f"bench-{name}")) / "bench.json")
+
+    out = {"type": str | None, "help": "The folder for bench.json. Default: a fresh one under runs/."}
+    call_with_flags(recorded, argv[1:], f"bench {name}", {"--out": out})
+
+
+def _claimed(folder: Path) -> Path:
+    if (folder / "bench.json").exists():
+        raise InputError(f"{folder} already holds a bench.json: choose another --out")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _write(cases: list[dict[str, Any]], argv: list[str], path: Path) -> None:
     context = {"format": FORMAT, "command": ["robustvit", "bench", *argv], **machine.describe()}
-    path = (out or fresh_folder(f"bench-{name}")) / "bench.json"
     write_text(path, json.dumps([case | context for case in cases], indent=2) + "\n")
     for case in cases:
         print(f"{case['name']:40} {case['ratio']:7.2f}x")

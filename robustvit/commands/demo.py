@@ -9,7 +9,7 @@ from rich.table import Table
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.parser import call_with_flags
 from robustvit.config.settings import Settings
-from robustvit.evaluation.job import evaluate_into
+from robustvit.evaluation.request import evaluate_into
 from robustvit.reporting.page import write_page
 from robustvit.results.pictures import EXAMPLES_PICTURE
 from robustvit.results.report import Report

@@ -1,23 +1,23 @@
 """From a user's choice of model and data to the model and the data, with a checkpoint's own as defaults."""
 
-import hashlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from robustvit.attacks.randomness import seeded
 from robustvit.config.user_code import import_users
 from robustvit.data.known import known_set
+from robustvit.evaluation.identity import weights_hash
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, own_checkpoint, read_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.models.pretrained import timm_classifier, unnamed_classes
 from robustvit.models.reit import graft, has_reit, set_reit_mode
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError, first_fault, first_line
+from robustvit.specs.files import file_hash
 from robustvit.specs.model import ReitSpec
 from robustvit.threats import Threat, named_threat
 
@@ -93,8 +93,8 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
         else:
             model = timm_classifier(choice.name, choice.pretrained) if choice.name else _made_by(str(choice.factory))
             source = {"model": choice.name or choice.factory, "checkpoint": None}
-    source["checkpoint_sha256"] = _file_hash(stored.path) if stored else None
-    source["weights_sha256"] = _weights_hash(model)
+    source["checkpoint_sha256"] = file_hash(stored.path) if stored else None
+    source["weights_sha256"] = weights_hash(model)
 
     settings = stored.spec.reit if stored else None
     if reit is None:
@@ -133,15 +133,3 @@ def _changed(settings: ReitSpec, changes: dict[str, Any]) -> ReitSpec:
         return TypeAdapter(ReitSpec).validate_python(current | changes)
     except ValidationError as error:
         raise InputError(first_fault(error, "reit")) from error
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _weights_hash(model: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for tensor in (*model.parameters(), *model.buffers()):
-        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()

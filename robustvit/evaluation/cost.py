@@ -53,18 +53,18 @@ def expected_passes(
         if isinstance(attack, Cascade):
             first, *later = attack.random_rounds if random else attack.rounds
             each += (1 + standing) / 2 * _round_passes(first, classes, random, judging)
-            each += standing * sum(_round_passes(plan, classes, random, judging) for plan in later)
+            each += standing * sum(_round_passes(stage, classes, random, judging) for stage in later)
             checks += CHECK_PASSES * -(-images // 1000)
         else:
             each += _single_passes(attack, classes, random, standing) + 1 + judging
     return images * (draws * (1 + random) + repeats * each) + repeats * checks
 
 
-def _round_passes(plan: Round, classes: int, random: bool, judging: float) -> float:
-    climbs = float(min(plan.rivals, classes - 1, 9) if plan.loss == "targeted" else 1)
-    if plan.within is not None:
-        climbs = min(climbs, NEAR_RIVALS * plan.within)
-    return climbs * (2 * plan.steps + 1) * (plan.draws if random else 1) + min(climbs, 1) * judging
+def _round_passes(stage: Round, classes: int, random: bool, judging: float) -> float:
+    climbs = float(min(stage.rivals, classes - 1, 9) if stage.loss == "targeted" else 1)
+    if stage.within is not None:
+        climbs = min(climbs, NEAR_RIVALS * stage.within)
+    return climbs * (2 * stage.steps + 1) * (stage.draws if random else 1) + min(climbs, 1) * judging
 
 
 def _single_passes(attack: Single, classes: int, random: bool, standing: float) -> float:

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from robustvit.data import corruptions, shift
 from robustvit.data.catalogue import TestSet
+from robustvit.data.given_images import GivenImages
 from robustvit.data.images import FileImages, ImageSet, read_class_folders
-from robustvit.data.known import KNOWN_SETS, KnownSet, known_set, squash
+from robustvit.data.known import KNOWN_SETS, known_set, squash
+from robustvit.results.report import CorruptionSummary, ShiftSummary
+from robustvit.specs.data import STAND_INS, DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.names import as_text
 
@@ -40,7 +43,7 @@ class ImageSets:
     """
 
     kind: str
-    known: KnownSet
+    spec: DataSpec
     clean: TestSet
     root: Path | None
     samples: int | None
@@ -49,7 +52,8 @@ class ImageSets:
     warnings: list[str] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
-        self.warnings += self.clean.warnings
+        self.known = known_set(self.spec.name)
+        self.warnings += [*self.clean.warnings, *[STAND_INS] * self.spec.is_generated]
         if self.samples is not None and self.samples > len(self.clean.images):
             count = len(self.clean.images)
             self.warnings.append(f"{self.samples} samples were asked for, but there are only {count} test images.")
@@ -71,7 +75,11 @@ class ImageSets:
 
     def __iter__(self) -> Iterator[NamedSet]:
         for name, images, class_names in self._whole_sets():
-            yield NamedSet(name, images.sample(self.samples or len(images), self.seed), class_names)
+            # A caller's own images keep their order, which `report.adversarial` follows.
+            sample = (
+                images if isinstance(images, GivenImages) else images.sample(self.samples or len(images), self.seed)
+            )
+            yield NamedSet(name, sample, class_names)
 
     def _whole_sets(self) -> Iterator[NamedSet]:
         images, class_names, _ = self.clean
@@ -89,11 +97,11 @@ class ImageSets:
                 relabelled = FileImages(position, images.ids, images.side, images.root)
                 yield NamedSet(f"{name}/clean", relabelled.subset(np.flatnonzero(position >= 0)), wnids)
 
-    def summary(self, errors: dict[str, float]) -> dict[str, Any]:
+    def summary(self, errors: dict[str, float]) -> CorruptionSummary | dict[str, ShiftSummary]:
         """The figures that the papers print, from each set's error."""
         if self.kind == "corruptions":
             return _corruption_summary(errors, normalise=self.known.name == "imagenet")
-        summary = {}
+        summary: dict[str, ShiftSummary] = {}
         for name in self.places:
             clean = errors.get(f"{name}/clean") if shift.is_restricted(shift.shifted_classes(name)) else errors["clean"]
             difference = None if clean is None else errors[name] - clean
@@ -101,22 +109,22 @@ class ImageSets:
         return summary
 
 
-def _corruption_summary(errors: dict[str, float], normalise: bool) -> dict[str, Any]:
+def _corruption_summary(errors: dict[str, float], normalise: bool) -> CorruptionSummary:
     severities = defaultdict(list)
     for name, error in errors.items():
         severities[name.partition("/")[0]].append(error)
     (clean,) = severities.pop("clean")
     means = {name: fmean(values) for name, values in severities.items()}
-    summary: dict[str, Any] = {"clean_error": clean, "mean_error": None, "difference": None, "mce": None}
+    mean = difference = mce = None
     if counted := {name: error for name, error in means.items() if name in corruptions.ALEXNET_ERRORS}:
         mean = fmean(counted.values())
         mce = fmean(error / corruptions.ALEXNET_ERRORS[name] for name, error in counted.items()) if normalise else mean
-        summary |= {"mean_error": mean, "difference": mean - clean, "mce": mce}
-    return summary | {"corruptions": means}
+        difference = mean - clean
+    return {"clean_error": clean, "mean_error": mean, "difference": difference, "mce": mce, "corruptions": means}
 
 
 class Classes(NamedTuple):
-    """The outputs that compete (None: all), their names, and where each of a set's classes is among them."""
+    """The outputs that compete (None: all), any names of theirs, and where a set's classes are among them."""
 
     keep: list[int] | None
     names: Sequence[str]
@@ -126,6 +134,8 @@ class Classes(NamedTuple):
 def match_classes(found: NamedSet, model_names: Sequence[str] | None, outputs: int) -> Classes:
     """Match by name. A model that names no classes is taken to have the set's, or with 1,000 outputs, ImageNet's."""
     names = found.class_names
+    if isinstance(found.images, GivenImages) and set(names).isdisjoint(model_names or ()):
+        return _by_index(found.images.labels, names or model_names or (), outputs)
     if model_names is None:
         if outputs not in (len(names), 1000):
             raise InputError(f"the model has {outputs} classes, but the images have {len(names)}, such as {names[0]}")
@@ -142,3 +152,12 @@ def match_classes(found: NamedSet, model_names: Sequence[str] | None, outputs: i
         )
     index = [position.get(name, -1) for name in names]
     return Classes(index, names, np.arange(len(names))) if restricted else Classes(None, model_names, np.array(index))
+
+
+def _by_index(labels: np.ndarray, names: Sequence[str], outputs: int) -> Classes:
+    """Labels from Python are the model's own indices, unless both sides name their classes alike."""
+    if labels.max() >= outputs:
+        span = f"{labels.min()} to {labels.max()}"
+        raise InputError(f"labels run from {span}, but the model's classes are 0 to {outputs - 1}")
+    unnamed = map(str, range(len(names), outputs)) if names else ()
+    return Classes(None, [*names[:outputs], *unnamed], np.arange(outputs))

@@ -1,213 +1,196 @@
-"""Evaluating a model on a data set into a folder, one chunk at a time."""
+"""Measuring a model on sets of images, one chunk at a time, in memory or into a folder."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from importlib.metadata import version
 from itertools import count
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from tqdm import tqdm
 
+import robustvit
 from robustvit.attacks.randomness import seeded
-from robustvit.data.catalogue import open_test_set
+from robustvit.data.catalogue import TestSet
+from robustvit.data.checks import PIXEL_SLACK
 from robustvit.data.images import FileImages
-from robustvit.data.known import known_set
-from robustvit.evaluation.api import examine, library_versions, pass_meter
-from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
-from robustvit.evaluation.cost import Estimated, evaluation_seconds
+from robustvit.evaluation.choices import OpenedModel
+from robustvit.evaluation.cost import evaluation_seconds
 from robustvit.evaluation.crops import Crop, read_cropped
-from robustvit.evaluation.identity import behaviour, hash_images, in_terms_of
-from robustvit.evaluation.image_sets import ImageSets, NamedSet, is_shifted_folder, match_classes
-from robustvit.evaluation.loan import borrowed
+from robustvit.evaluation.identity import ImageHashes, behaviour, hash_images, in_terms_of
+from robustvit.evaluation.image_sets import Classes, ImageSets, NamedSet, match_classes
+from robustvit.evaluation.loan import Loan, borrowed
 from robustvit.evaluation.measure import Protocol, chunks, measure
-from robustvit.evaluation.suites import read_suite
-from robustvit.evaluation.victim import Victim, choose_device
+from robustvit.evaluation.victim import Victim
 from robustvit.models.attention_maps import attention_map, has_attention_map
 from robustvit.models.classifier import Classifier
 from robustvit.results.pictures import Examples, save_curve, save_examples
-from robustvit.results.report import Report, summarise
-from robustvit.results.rows import Row
+from robustvit.results.report import Report, Source
+from robustvit.results.rows import Part, Row
 from robustvit.results.store import Store, claimed, read_report, read_request
+from robustvit.results.summing import summarise
 from robustvit.specs.budget import spell_cost
-from robustvit.specs.data import STAND_INS
-from robustvit.specs.errors import require_range
-from robustvit.specs.files import fresh_folder
-from robustvit.specs.fraction import Fraction
 
 log = logging.getLogger(__name__)
 PICTURED_IMAGES = 8
-# Fewer are done about as soon as they are probed.
-FEWEST_ESTIMATED_IMAGES = 50
-EARLIER_CROP = (
-    "This evaluation was begun with a crop of 0.875 and a bilinear filter, and keeps them. "
-    "For the crop that the weights were published with, give another --out."
-)
+NEARLY_BLACK = "No pixel is brighter than 1/255, as if the images had been divided by 255 twice."
+LIBRARIES = ("torch", "torchvision", "timm", "torchattacks", "pyautoattack", "numpy", "pillow")
 
 
-def evaluate_into(
-    checkpoint: str | Path | None = None,
-    out: str | Path | None = None,
-    *,
-    model: ModelChoice = ModelChoice(),  # noqa: B008 (frozen)
-    data: DataChoice = DataChoice(),  # noqa: B008
-    suite: str = "adaptive",
-    eps: Fraction | None = None,
-    norm: str | None = None,
-    samples: int | None = None,
-    reit: dict[str, Any] | None = {},  # noqa: B006 (never changed, and None means off)
-    attack_resolution: int | None = None,
-    curve: Sequence[Fraction] = (),
-    shifted_root: str | None = None,
-    seed: int = 0,
-    repeats: int = 1,
-    batch_size: int = 128,
-    device: str | None = None,
-    dry_run: bool = False,
-) -> Report:
-    """Measure a model's accuracy under attack, noise or shift, and write report.json.
+def library_versions() -> dict[str, str]:
+    return {"robustvit": robustvit.__version__} | {name: version(name) for name in LIBRARIES}
 
-    Args:
-        checkpoint: A checkpoint, or the folder of a run.
-        out: Where results go. The same request resumes an interrupted evaluation there. Default: a fresh folder.
-        suite: adaptive, quick, autoattack, reit, lightweight, corruptions, shift, or a suite's YAML file.
-        eps: The attacker's budget on [0, 1] pixels. Default: the checkpoint's, else 8/255 for L-inf.
-        norm: linf or l2. Default: the checkpoint's, else linf.
-        samples: How many test images, with the classes taking turns. Default: all.
-        reit: Changes to ReiT's settings, such as --reit.pair=false. null switches ReiT off.
-        attack_resolution: Side of the images that the attacker works on. Default: the checkpoint's, else native.
-        curve: More values of eps to run the suite at, such as [2/255,4/255].
-        shifted_root: For suites corruptions and shift, where their sets lie. Default: in or beside data.root.
-        seed: Seeds the sample, the attacks and a random model.
-        repeats: How often each attack runs.
-        batch_size: Images in one pass.
-        device: cpu, cuda, cuda:N or mps. Default: an NVIDIA GPU if there is one.
+
+def usual_side(model: nn.Module, test: TestSet) -> int:
+    """Small square images are used whole, and photos are cut to the model's size."""
+    return test.images.side or (model.spec.image_size if isinstance(model, Classifier) else test.native_size)
+
+
+@contextmanager
+def examined(
+    opened: OpenedModel,
+    sets: ImageSets,
+    protocol: Protocol,
+    device: torch.device,
+    command: str,
+    crop: Crop | None = None,
+) -> Iterator["Evaluation"]:
+    """Borrow the model, and try it on the first few images."""
+    # An attack's length is not known ahead, so there is no bar. A log gets the count of passes only now and then.
+    seconds = 1 if sys.stderr.isatty() else 60
+    meter = tqdm(unit=" passes", unit_scale=True, leave=False, delay=seconds, mininterval=seconds, miniters=1)
+    with borrowed(opened.model, device) as loan, meter:
+        yield Evaluation(opened, loan, meter, sets, protocol, command, crop)
+
+
+class Evaluation:
+    """A protocol, ready to be run on a borrowed model.
+
+    Attributes:
+        adversarial: A tensor to put each image's worst example in. It is dropped if some were made in an earlier call.
     """
-    require_range("samples", samples, 1)
-    require_range("attack_resolution", attack_resolution, 1, 4096)
-    plan, place = read_suite(suite), choose_device(device)
-    opened = open_model(checkpoint, model, reit)
-    network = opened.model.spec if isinstance(opened.model, Classifier) else None
-    model_names = opened.class_names
 
-    spec, split = opened.data(data)
-    root = shifted_root or spec.root
-    if not plan.attacks and data.root and is_shifted_folder(Path(data.root)):
-        # The clean set is then the checkpoint's, or lies beside that folder.
-        spec = opened.data(replace(data, root=None if checkpoint else str(Path(data.root).absolute().parent)))[0]
-    test = open_test_set(spec, split)
-    size = test.images.side or (network.image_size if network else test.native_size)
-    threat = opened.threat(norm, eps, attack_resolution, size)
-    size = threat.resolution or size
-    protocol = Protocol(plan, threat, seed, repeats, batch_size, tuple(map(float, curve)))
-    sets = ImageSets(plan.images, known_set(spec.name), test, Path(root) if root else None, samples, seed)
-    sets.warnings += test.warnings
-    if spec.is_generated:
-        sets.warnings.append(STAND_INS)
+    def __init__(
+        self,
+        opened: OpenedModel,
+        loan: Loan,
+        meter: tqdm,
+        sets: ImageSets,
+        protocol: Protocol,
+        command: str,
+        crop: Crop | None,
+    ) -> None:
+        self.opened, self.sets, self.protocol, self.command, self.crop = opened, sets, protocol, command, crop
+        self.adversarial: Tensor | None = None
+        self.size, images = protocol.threat.resolution or sets.clean.native_size, sets.clean.images
+        self.first_images = read_cropped(images, range(min(PICTURED_IMAGES, len(images))), self.size, crop)
+        with seeded(protocol.seed):
+            self.victim = Victim(loan, self.first_images, protocol.batch_size, meter)
+        self._examination = self.victim.passes
 
-    earlier = read_request(Path(out).expanduser()) if out else {}
-    crop = Crop.published(model.name) if model.name and not opened.checkpoint and not test.images.side else None
-    if crop and earlier and "crop" not in earlier:
-        # Chunks that were cropped in two ways would add up to the figure of neither.
-        crop = None
-        sets.warnings.append(EARLIER_CROP)
+    @cached_property
+    def hashes(self) -> ImageHashes:
+        return hash_images(map(self._checked, self.sets))
 
-    with borrowed(opened.model, place) as loan, pass_meter() as meter:
-        first = read_cropped(test.images, range(min(PICTURED_IMAGES, len(test.images))), size, crop)
-        victim = examine(loan, first, protocol, meter)
-        examination = victim.passes
-        hashes = hash_images(_checked(sets, model_names, victim.outputs))
-        total = hashes.count
-        source = opened.source | {"data": spec.name, "root": spec.root, "crop": crop and asdict(crop)}
+    def estimate(self, images_left: int) -> str:
+        found = next(iter(self.sets))
+        images, labels = self._read(found, range(min(len(found.images), self.protocol.batch_size)))
+        seconds = evaluation_seconds(self.victim, self.protocol, images, labels, images_left)
+        return spell_cost(seconds, "score fewer images with --samples, or take a first look with --suite quick")
+
+    def into(self, folder: Path) -> Report:
+        """Write the results to `folder`, going on from whatever this same request has left there."""
+        protocol, hashes, crop = self.protocol, self.hashes, self.crop and asdict(self.crop)
+        source = self.opened.source | {"data": self.sets.spec.name, "root": self.sets.spec.root, "crop": crop}
         source |= {"images_sha256": hashes.content, "sample_sha256": hashes.sample}
+        source |= {"resolution": protocol.threat.resolution, "batch_size": protocol.batch_size}
+        source["device"] = str(self.victim.runner.loan.device)
         request: dict[str, Any] = {"model": [source[key] for key in ("model", "weights_sha256", "reit")]}
-        request |= {"images": hashes.sample, "suite": plan.model_dump(), "threat": asdict(threat)}
-        request |= {"seed": seed, "repeats": repeats, "curve": protocol.curve}
-        request |= {"pixels": hashes.content, "crop": source["crop"]} | behaviour(victim)
+        request |= {"images": hashes.sample, "suite": protocol.suite.model_dump(), "threat": asdict(protocol.threat)}
+        request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
+        request |= {"pixels": hashes.content, "crop": crop} | behaviour(self.victim)
 
-        left = total - (Store(Path(str(out)).expanduser()).images_done(total) if earlier else 0)
-        if dry_run or left >= FEWEST_ESTIMATED_IMAGES:
-            estimate = _estimate(victim, protocol, sets, model_names, crop, left)
-            if dry_run:
-                raise Estimated(estimate)
-            log.info(estimate)
-
-        folder = Path(out).expanduser() if out else fresh_folder("evaluate")
-        with claimed(folder, in_terms_of(earlier, request)) as store:
-            against = f" against {threat}" if plan.attacks else ""
-            log.info("Suite %s on %s images%s, into %s", plan.name, f"{total:,}", against, folder)
+        with claimed(folder, in_terms_of(read_request(folder) if Store(folder).started else {}, request)) as store:
+            against = f" against {protocol.threat}" if protocol.suite.attacks else ""
+            log.info("Suite %s on %s images%s, into %s", protocol.suite.name, f"{hashes.count:,}", against, folder)
             if store.finished:
                 report = read_report(folder)
-                report.warnings += [warning for warning in sets.warnings if warning not in report.warnings]
+                report.warnings += [warning for warning in self.sets.warnings if warning not in report.warnings]
                 return report
-            _measure_sets(store, victim, protocol, sets, model_names, crop, total)
-            report = summarise(store.parts(), plan.name, plan.version, threat if plan.attacks else None, seed)
-            report.passes += examination
-            report.warnings = sets.warnings + report.warnings
-            report.summary = sets.summary({name: each["error"] for name, each in report.sets.items()})
-            report.source = source | {"resolution": size, "batch_size": batch_size, "device": str(place)}
-            report.versions = library_versions()
+            report = self.report(store)
+            report.source = cast(Source, source)
             if report.curve:
                 save_curve(folder, report)
             store.finish(report)
-    return report
+        return report
 
+    def report(self, store: Store | None = None) -> Report:
+        """Measure the chunks that `store` lacks, or with none, all of them."""
+        suite, names = self.protocol.suite, self._classes(next(iter(self.sets))).names
+        threat = self.protocol.threat if suite.attacks else None
+        report = summarise(self._parts(store), suite.name, suite.version, threat, self.protocol.seed, names)
+        report.passes += self._examination
+        report.warnings = self.sets.warnings + report.warnings
+        report.summary = self.sets.summary({name: each["error"] for name, each in report.sets.items()})
+        report.versions, report.command, report.adversarial = library_versions(), self.command, self.adversarial
+        return report
 
-def _checked(sets: ImageSets, model_names: Sequence[str] | None, outputs: int) -> Iterator[NamedSet]:
-    """Refuse bad files and classes before the long work."""
-    for found in sets:
-        match_classes(found, model_names, outputs)
+    def _parts(self, store: Store | None) -> Iterator[Part]:
+        numbers, done, total = count(), 0, self.hashes.count if store else len(self.sets.clean.images)
+        for found in self.sets:
+            spans = chunks(len(found.images), prod(found.images.shape(self.size)))
+            for chunk, number in zip(spans, numbers, strict=False):
+                done += len(chunk)
+                self.victim.meter.set_description_str(
+                    f"Images {done - len(chunk) + 1:,} to {done:,} of {total:,}", False
+                )
+                if store and store.has_part(number):
+                    self.adversarial = None
+                    yield store.part(number)
+                else:
+                    yield self._measure(found, chunk, number, store)
+
+    def _measure(self, found: NamedSet, chunk: range, number: int, store: Store | None) -> Part:
+        images, labels = self._read(found, chunk)
+        ids = [found.images.ids[row] for row in chunk]
+        part, worst = measure(self.victim, self.protocol, images, labels, ids, number)
+        for row in part.rows:
+            row.set = found.name
+        if 0 < images.max() <= 1 / 255 + PIXEL_SLACK:
+            part.warnings.append(NEARLY_BLACK)
+        if self.adversarial is not None:
+            self.adversarial[chunk.start : chunk.stop] = worst
+        if store:
+            if number == 0 and self.protocol.suite.attacks:
+                with seeded(self.protocol.seed):
+                    examples = _examples(self.victim, images, worst, part.rows, self._classes(found).names)
+                save_examples(store.folder, examples, f"Suite {self.protocol.suite.name}, {self.protocol.threat}")
+            store.save_part(number, part)
+        return part
+
+    def _read(self, found: NamedSet, rows: range) -> tuple[Tensor, Tensor]:
+        """Images and labels, with the victim set to their classes."""
+        self.victim.keep, _, positions = self._classes(found)
+        labels = torch.from_numpy(positions[found.images.labels[rows]])
+        return read_cropped(found.images, rows, self.size, self.crop), labels
+
+    def _classes(self, found: NamedSet) -> Classes:
+        return match_classes(found, self.opened.class_names, self.victim.outputs)
+
+    def _checked(self, found: NamedSet) -> NamedSet:
+        """Refuse bad files and classes before the long work."""
+        self._classes(found)
         if isinstance(found.images, FileImages) and found.name != "clean":
             found.images.check()
-        yield found
-
-
-def _estimate(
-    victim: Victim, protocol: Protocol, sets: ImageSets, names: Sequence[str] | None, crop: Crop | None, left: int
-) -> str:
-    found, size = next(iter(sets)), protocol.threat.resolution
-    assert size is not None
-    rows, classes = range(min(len(found.images), protocol.batch_size)), match_classes(found, names, victim.outputs)
-    victim.keep = classes.keep
-    labels = torch.from_numpy(classes.positions[found.images.labels[rows]])
-    seconds = evaluation_seconds(victim, protocol, read_cropped(found.images, rows, size, crop), labels, left)
-    return spell_cost(seconds, "score fewer images with --samples, or take a first look with --suite quick")
-
-
-def _measure_sets(
-    store: Store,
-    victim: Victim,
-    protocol: Protocol,
-    sets: ImageSets,
-    model_names: Sequence[str] | None,
-    crop: Crop | None,
-    total: int,
-) -> None:
-    size, numbers, done = protocol.threat.resolution, count(), 0
-    assert size is not None
-    for found in sets:
-        classes = match_classes(found, model_names, victim.outputs)
-        victim.keep = classes.keep
-        for chunk, number in zip(chunks(len(found.images), 3 * size * size), numbers, strict=False):
-            done += len(chunk)
-            if store.has_part(number):
-                continue
-            victim.meter.set_description_str(
-                f"Images {done - len(chunk) + 1:,} to {done:,} of {total:,}", refresh=False
-            )
-            images = read_cropped(found.images, chunk, size, crop)
-            labels = torch.from_numpy(classes.positions[found.images.labels[chunk]])
-            part, worst = measure(victim, protocol, images, labels, [found.images.ids[row] for row in chunk], number)
-            for row in part.rows:
-                row.set = found.name
-            if number == 0 and protocol.suite.attacks:
-                with seeded(protocol.seed):
-                    examples = _examples(victim, images, worst, part.rows, classes.names)
-                save_examples(store.folder, examples, f"Suite {protocol.suite.name}, {protocol.threat}")
-            store.save_part(number, part)
-            del images, worst  # Or they would stay in memory all through the next chunk.
+        return found
 
 
 def _examples(victim: Victim, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
@@ -217,5 +200,6 @@ def _examples(victim: Victim, images: Tensor, worst: Tensor, rows: list[Row], na
     pair = images[shown].to(device), worst[shown].to(device)
     maps = [attention_map(model, each).cpu().numpy() if has_attention_map(model) else np.empty(0) for each in pair]
     clean, adversarial = (each.permute(0, 2, 3, 1).cpu().numpy() for each in pair)
+    names = names or list(map(str, range(victim.classes)))
     labels, predictions = np.array([(names[rows[at].label], names[rows[at].prediction]) for at in shown]).T
     return Examples(clean, adversarial, labels, predictions, *maps)

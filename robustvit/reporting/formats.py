@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from robustvit.reporting.charts import chart_png
-from robustvit.reporting.tables import SUFFIX, Cell, Row, Table, Unit, table_json
+from robustvit.reporting.tables import SUFFIX, Cell, Table, TableRow, Unit, table_json
 from robustvit.specs.files import atomic_path, write_text
 
 _NUMBER: dict[Unit, str] = {"percent": ".2f", "number": ".4f", "count": ",.0f"}
@@ -57,7 +57,7 @@ def worded_blocks(table: Table) -> list[Block]:
     return [_block(table, rows) for rows in table.blocks()]
 
 
-def _block(table: Table, rows: list[Row]) -> Block:
+def _block(table: Table, rows: list[TableRow]) -> Block:
     names = [name for name in table.columns if any(name in row.cells for row in rows)]
     measured = [(name, cell.ours) for row in rows for name, cell in row.cells.items() if cell.ours]
     threats = {name: ours.threat for name, ours in measured if ours.threat}
@@ -93,9 +93,24 @@ def _word(table: Table, column: str, cell: Cell) -> Worded:
     return Worded(f"{cell.ours.value:{number}}", interval, published, cell.sources)
 
 
-def print_table(table: Table) -> None:
+def _console() -> Console:
     # A log file has no edge to fold at.
-    console = Console() if Console().is_terminal else Console(width=1000)
+    return Console() if Console().is_terminal else Console(width=1000)
+
+
+def print_rows(caption: str, rows: list[list[str]]) -> None:
+    """Under the header that comes first, with figures between a first and a last column of words."""
+    if rows:
+        grid = rich.table.Table(title=Text(caption), title_justify="left", box=None, pad_edge=False)
+        for name in rows[0]:
+            grid.add_column(name, justify="right" if name in rows[0][1:-1] else "left", overflow="fold")
+        for row in rows[1:]:
+            grid.add_row(*map(Text, row))
+        _console().print("", grid, "")
+
+
+def print_table(table: Table) -> None:
+    console = _console()
     console.print(Text(f"\n{table.heading}", "bold"))
     for block in worded_blocks(table):
         widest = max([12, *(len(part) for _, cells in block.rows for cell in cells for part in cell.parts)])

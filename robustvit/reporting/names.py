@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from robustvit.reporting.evaluations import Evaluation
-from robustvit.reporting.runs import Run
+from robustvit.reporting.evaluations import StoredEvaluation
+from robustvit.reporting.runs import GIVEN_TITLE, StoredRun
 from robustvit.reporting.tables import Table
 
 
@@ -27,7 +27,7 @@ def told_apart(named: Iterable[tuple[str, str]], noun: str = "") -> list[str]:
     return [f"{name} ({noun}{digest[:width]})" if len(meanings[name]) > 1 else name for name, digest in pairs]
 
 
-def image_hashes(evaluations: list[Evaluation]) -> list[str]:
+def image_hashes(evaluations: list[StoredEvaluation]) -> list[str]:
     """For each, a hash of its test images.
 
     Reports of 0.1.0 hold only the hash that later ones call `sample_sha256`, which covers few of the pixels. It serves
@@ -46,7 +46,9 @@ def source_paths(table_file: Path, sources: Iterable[str]) -> list[Path]:
     return [Path(os.path.normpath(table_file.parent / source)) for source in sources]
 
 
-def name_runs(runs: dict[Path, Run], evaluations: dict[Path, Evaluation], tables: dict[Path, Table]) -> dict[Path, Run]:
+def name_runs(
+    runs: dict[Path, StoredRun], evaluations: dict[Path, StoredEvaluation], tables: dict[Path, Table]
+) -> dict[Path, StoredRun]:
     """A job takes the name of its first row in the tables."""
     plain = {path: each.run.path for path, each in evaluations.items() if each.run and not each.variant}
     rows: dict[Path, str] = {}
@@ -81,27 +83,29 @@ def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str]]:
         yield from ((source, found.pop()) for source, found in names.items() if len(found) == 1)
 
 
-def name_evaluations(evaluations: list[Evaluation], runs: dict[Path, Run]) -> dict[Path, Evaluation]:
+def name_evaluations(evaluations: list[StoredEvaluation], runs: dict[Path, StoredRun]) -> dict[Path, StoredEvaluation]:
     """After their runs, and apart wherever their weights, own images or suites differ."""
-    suites = told_apart((each.protocol.title, each.protocol.fingerprint) for each in evaluations)
+    suites = told_apart((each.suite.title, each.suite.fingerprint) for each in evaluations)
     rivals = defaultdict(list)
     for each, title, suite in zip(evaluations, _data_titles(evaluations), suites, strict=True):
         name = runs[each.weights.run.path].name + each.variant if each.weights and each.weights.run else each.name
-        run, protocol = each.run and runs[each.run.path], replace(each.protocol, title=suite)
-        rivals[each.data, each.scale].append(replace(each, name=name, run=run, data=title, protocol=protocol))
+        run, titled = each.run and runs[each.run.path], replace(each.suite, title=suite)
+        rivals[each.data, each.scale].append(replace(each, name=name, run=run, data=title, suite=titled))
 
-    named: dict[Path, Evaluation] = {}
+    named: dict[Path, StoredEvaluation] = {}
     for group in rivals.values():
         names = told_apart(((each.name, each.report.source["weights_sha256"]) for each in group), "weights ")
         named |= {each.path: replace(each, name=name) for each, name in zip(group, names, strict=True)}
     return {each.path: named[each.path] for each in evaluations}
 
 
-def _data_titles(evaluations: list[Evaluation]) -> list[str]:
-    """A folder of the user's is known by its images alone: it can move, and its path can get other images."""
+def _data_titles(evaluations: list[StoredEvaluation]) -> list[str]:
+    """The user's own data is known by its images alone: a folder can move, and its path can get other images."""
     first: dict[str, str] = {}
     titles = [
-        (first.setdefault(images, each.data), images) if each.data.startswith("folder ") else (each.data, "")
+        (first.setdefault(images, each.data), images)
+        if each.data.startswith(("folder ", GIVEN_TITLE))
+        else (each.data, "")
         for each, images in zip(evaluations, image_hashes(evaluations), strict=True)
     ]
     return told_apart(titles, "images ")

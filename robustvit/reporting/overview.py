@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from robustvit.reporting.charts import MOST_SERIES
-from robustvit.reporting.evaluations import CLEAN, EVERY_DRAW, ROBUST, Evaluation
+from robustvit.reporting.evaluations import StoredEvaluation
+from robustvit.reporting.figures import CLEAN, EVERY_DRAW, MAJORITY, ROBUST
 from robustvit.reporting.names import image_hashes, told_apart
-from robustvit.reporting.runs import Run
-from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
+from robustvit.reporting.runs import StoredRun
+from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
 from robustvit.results.pictures import eps_axis
 from robustvit.specs.fraction import Fraction
 
-T = TypeVar("T", Run, Evaluation)
+T = TypeVar("T", StoredRun, StoredEvaluation)
 Item = TypeVar("Item")
 RUNS_IN_A_CHART = 7
 _CURVES = {
@@ -30,7 +31,7 @@ def _grouped(items: Iterable[T], trait: Callable[[T], object]) -> dict[str, list
     return groups
 
 
-def _setting(item: Run | Evaluation) -> str:
+def _setting(item: StoredRun | StoredEvaluation) -> str:
     return f"{item.data}, {item.scale} scale" if item.scale else item.data
 
 
@@ -39,7 +40,7 @@ def _pieces(items: list[Item], most: int) -> list[list[Item]]:
     return [items[len(items) * piece // count : len(items) * (piece + 1) // count] for piece in range(count)]
 
 
-def _by_images(group: list[Evaluation]) -> dict[str, list[Evaluation]]:
+def _by_images(group: list[StoredEvaluation]) -> dict[str, list[StoredEvaluation]]:
     """By a title for the test images, the most first. A seed draws other images, but is in an evaluation's name."""
     seeds, samples = defaultdict(list), defaultdict(list)
     for each in sorted(group, key=lambda each: -each.report.samples):
@@ -51,20 +52,22 @@ def _by_images(group: list[Evaluation]) -> dict[str, list[Evaluation]]:
     return samples
 
 
-def accuracy_tables(evaluations: Iterable[Evaluation]) -> Iterator[Table]:
+def accuracy_tables(evaluations: Iterable[StoredEvaluation]) -> Iterator[Table]:
     """A row for each model and its test images, a column for each suite, and a chart of clean against robust."""
     attacked = (each for each in evaluations if each.report.threat)
     for title, group in _grouped(attacked, lambda each: each.report.threat).items():
-        suites = Counter(each.protocol.title for each in group)
+        suites = Counter(each.suite.title for each in group)
         leading = "adaptive" if "adaptive" in suites else suites.most_common(1)[0][0]
         samples = _by_images(group)
         rows: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
         for images, each in [(key, each) for key, sample in samples.items() for each in sample]:
-            figures, suite, source = each.figures, f"Suite {each.protocol.title}", (each.path.as_posix(),)
+            figures, suite, source = each.figures, f"Suite {each.suite.title}", (each.path.as_posix(),)
             row = rows[f"{each.name}, in {each.path}" if suite in rows[each.name, images] else each.name, images]
             row.setdefault("Clean", Cell(figures[CLEAN], sources=source))
+            if MAJORITY in figures:
+                row["Majority baseline"] = Cell(figures[MAJORITY])
             row[suite] = Cell(figures[ROBUST], sources=source)
-            if EVERY_DRAW in figures and each.protocol.title == leading:
+            if EVERY_DRAW in figures and each.suite.title == leading:
                 row[f"{suite}, on every draw"] = Cell(figures[EVERY_DRAW], sources=source)
         columns = sorted({column for row in rows.values() for column in row})
         yield Table(
@@ -73,15 +76,18 @@ def accuracy_tables(evaluations: Iterable[Evaluation]) -> Iterator[Table]:
             None,
             ("data", "model", "images"),
             dict.fromkeys(columns, "percent"),
-            [Row((_setting(group[0]), name, images * (len(samples) > 1)), row) for (name, images), row in rows.items()],
+            [
+                TableRow((_setting(group[0]), name, images * (len(samples) > 1)), row)
+                for (name, images), row in rows.items()
+            ],
             charts=list(_trade_off(samples, leading)),
         )
 
 
-def _trade_off(samples: dict[str, list[Evaluation]], suite: str) -> Iterator[Chart]:
+def _trade_off(samples: dict[str, list[StoredEvaluation]], suite: str) -> Iterator[Chart]:
     """Of one suite and one set of images, so that neither can make one model look better than another."""
     models = {
-        images: {each.name: each for each in reversed(group) if each.protocol.title == suite}
+        images: {each.name: each for each in reversed(group) if each.suite.title == suite}
         for images, group in samples.items()
     }
     images = max(models, key=lambda images: len(models[images]))
@@ -94,13 +100,13 @@ def _trade_off(samples: dict[str, list[Evaluation]], suite: str) -> Iterator[Cha
         yield chart
 
 
-def eps_charts(evaluations: Iterable[Evaluation]) -> Iterator[Chart]:
+def eps_charts(evaluations: Iterable[StoredEvaluation]) -> Iterator[Chart]:
     """For the models that one suite has met at more than one eps, on the same images."""
 
-    def protocol(each: Evaluation) -> str:
+    def protocol(each: StoredEvaluation) -> str:
         threat = each.report.threat
         assert threat is not None
-        return f"suite {each.protocol.title}, {threat.title} at {threat.resolution} px"
+        return f"suite {each.suite.title}, {threat.title}" + f" at {threat.resolution} px" * bool(threat.resolution)
 
     for title, group in _grouped((each for each in evaluations if each.report.threat), protocol).items():
         for images, sample in _by_images(group).items():
@@ -114,7 +120,7 @@ def eps_charts(evaluations: Iterable[Evaluation]) -> Iterator[Chart]:
                 yield chart
 
 
-def _eps_curves(evaluations: list[Evaluation]) -> dict[str, dict[float, float]]:
+def _eps_curves(evaluations: list[StoredEvaluation]) -> dict[str, dict[float, float]]:
     """Where two evaluations met a model at the same eps, the lower accuracy counts."""
     curves: dict[str, dict[float, float]] = defaultdict(dict)
     for each in evaluations:
@@ -126,7 +132,7 @@ def _eps_curves(evaluations: list[Evaluation]) -> dict[str, dict[float, float]]:
     return {name: points for name, points in curves.items() if len(points) > 2}
 
 
-def learning_charts(runs: Iterable[Run]) -> Iterator[tuple[str, list[Chart]]]:
+def learning_charts(runs: Iterable[StoredRun]) -> Iterator[tuple[str, list[Chart]]]:
     for title, group in _grouped(runs, lambda run: run.threat).items():
         for piece in _pieces(group, RUNS_IN_A_CHART):
             charts = []

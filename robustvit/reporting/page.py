@@ -6,6 +6,7 @@ import io
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -18,9 +19,11 @@ from tqdm import tqdm
 from robustvit import __version__
 from robustvit.config.bundle import RECORDED, SHIPPED
 from robustvit.reporting.charts import chart_svg, choose_looks
+from robustvit.reporting.evaluations import StoredEvaluation
+from robustvit.reporting.figures import cautions, class_rows, figures
 from robustvit.reporting.formats import worded_blocks
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
-from robustvit.reporting.survey import Evaluation, Survey, survey
+from robustvit.reporting.survey import Survey, survey
 from robustvit.reporting.tables import Chart
 from robustvit.results.lettering import valid_text
 from robustvit.results.pictures import EXAMPLES_PICTURE
@@ -36,7 +39,7 @@ MOST_EXAMPLES, OPEN_EXAMPLES = 40, 3
 class _Example(NamedTuple):
     """`width` is in CSS pixels, and the least at which the picture's text can be read."""
 
-    evaluation: Evaluation
+    evaluation: StoredEvaluation
     source: str
     width: int
 
@@ -48,36 +51,36 @@ def write_page(folder: Path) -> Path:
     found = survey(folder)
     if not (found.runs or found.evaluations or found.tables):
         raise InputError(found.faults[0] if found.faults else f"{folder} holds no runs, evaluations or tables")
-    examples, cautions = _examples(folder, found), _cautions(folder, found)
-    for caution in cautions:
-        log.warning(caution)
-    write_text(folder / PAGE, valid_text(_render(folder.resolve().name, found, examples, cautions)))
+    examples, faults = _examples(folder, found), _faults(folder, found)
+    for fault in faults:
+        log.warning(fault)
+    write_text(folder / PAGE, valid_text(_render(folder.resolve().name, found, examples, faults)))
     return folder / PAGE
 
 
-def _render(title: str, found: Survey, examples: list[_Example], cautions: list[str]) -> str:
+def _render(title: str, found: Survey, examples: list[_Example], faults: list[str]) -> str:
     evaluations = list(found.evaluations.values())
     warnings, by_run = defaultdict(list), defaultdict(list)
     for each in evaluations:
         by_run[each.run and each.run.path].append(each)
-        for warning in each.report.warnings:
+        for warning in cautions(each.report):
             warnings[warning].append(each)
 
     compared = [*evaluations, *_recorded_beside(evaluations)]
     accuracy, eps = list(accuracy_tables(compared)), list(eps_charts(evaluations))
     learning = list(learning_charts(found.runs.values()))
     # Lines first, as they have the most need of different colours.
-    figures = [*(charts for _, charts in learning), *([chart] for chart in eps)]
-    figures += [table.charts for table in found.tables.values()]
-    figures += [[chart] for table in accuracy for chart in table.charts]
-    looks = choose_looks(figures)
+    panels = [*(charts for _, charts in learning), *([chart] for chart in eps)]
+    panels += [table.charts for table in found.tables.values()]
+    panels += [[chart] for table in accuracy for chart in table.charts]
+    looks = choose_looks(panels)
 
     def anchor(home: Path, source: Path | str = "") -> str | None:
         path = Path(os.path.normpath(home / source))
         known = path in found.runs or path in found.evaluations
         return f"at-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}" if known else None
 
-    with tqdm(desc="Drawing", total=sum(map(len, figures)), unit=" charts", delay=2, leave=False) as progress:
+    with tqdm(desc="Drawing", total=sum(map(len, panels)), unit=" charts", delay=2, leave=False) as progress:
 
         def drawn(chart: Chart) -> str:
             progress.update()
@@ -91,15 +94,17 @@ def _render(title: str, found: Survey, examples: list[_Example], cautions: list[
             lstrip_blocks=True,
         )
         environment.globals |= {"drawn": drawn, "looks": looks, "anchor": anchor, "blocks": worded_blocks}
+        environment.globals |= {"figures": figures, "class_rows": class_rows, "cautions": cautions}
         return environment.get_template("page.html").render(
             title=title,
             written=f"robustvit {__version__} on {date.today():%d %B %Y}",
             found=found,
             here=Path(),
-            cautions=cautions,
+            faults=faults,
             warnings=warnings,
             by_run=by_run,
-            protocols=sorted({each.protocol for each in evaluations}, key=lambda protocol: protocol.title),
+            suites=sorted({each.suite for each in evaluations}, key=lambda suite: suite.title),
+            by_class=[each for each in _leading(evaluations) if each.report.per_class],
             accuracy=accuracy,
             eps=eps,
             learning=learning,
@@ -108,45 +113,63 @@ def _render(title: str, found: Survey, examples: list[_Example], cautions: list[
         )
 
 
-def _recorded_beside(evaluations: list[Evaluation]) -> list[Evaluation]:
-    """The shipped results under a data set, threat and suite that the user has measured too, placed at their scale."""
+def _recorded_beside(evaluations: list[StoredEvaluation]) -> list[StoredEvaluation]:
+    """The shipped results under a data set, threat and suite that the user has measured too, placed at their scale.
 
-    def setting(each: Evaluation) -> tuple[object, ...]:
-        return each.data, each.report.threat, each.protocol
+    Those of barely trained models serve a study, and are no yardstick.
+    """
+
+    def setting(each: StoredEvaluation) -> tuple[object, ...]:
+        return each.data, each.report.threat, each.suite
 
     scales = {setting(each): each.scale for each in evaluations}
     own = {each.report.source["weights_sha256"] for each in evaluations}
     return [
-        replace(each, name=f"{each.name} {RECORDED}", scale=scales[setting(each)], path=RECORDED / each.path)
+        replace(
+            each,
+            name=f"{each.name}, {each.run.training} {RECORDED}",
+            scale=scales[setting(each)],
+            path=RECORDED / each.path,
+        )
         for each in (survey(SHIPPED).evaluations.values() if scales else ())
-        if setting(each) in scales
+        if each.run
+        and each.report.beats_majority
+        and setting(each) in scales
         and scales[setting(each)] in (None, each.scale)
         and each.report.source["weights_sha256"] not in own
     ]
 
 
-def _cautions(folder: Path, found: Survey) -> list[str]:
-    cautions = [f"Left out: {fault}" for fault in found.faults]
+def _faults(folder: Path, found: Survey) -> list[str]:
+    faults = [f"Left out: {fault}" for fault in found.faults]
     for path, run in found.runs.items():
         if run.unfinished:
-            cautions.append(f"{folder / path} is an unfinished run: {run.unfinished}.")
+            faults.append(f"{folder / path} is an unfinished run: {run.unfinished}.")
     for path, each in found.evaluations.items():
         if each.weights and each.weights.state == "replaced":
-            cautions.append(
-                f"{folder / path} is of former weights: {each.weights.file} has changed. Evaluate it again."
-            )
-    return cautions
+            faults.append(f"{folder / path} is of former weights: {each.weights.file} has changed. Evaluate it again.")
+    return faults
+
+
+def _leading(evaluations: Iterable[StoredEvaluation]) -> list[StoredEvaluation]:
+    """For each of the first models, the evaluation that left it the least accuracy, among those of most images."""
+    rivals = defaultdict(list)
+    for each in evaluations:
+        if each.report.threat:
+            rivals[each.name, each.data, each.scale].append(each)
+    return [
+        min(
+            group, key=lambda each: (-each.report.samples, each.report.robust_accuracy, each.report.suite != "adaptive")
+        )
+        for group in list(rivals.values())[:MOST_EXAMPLES]
+    ]
 
 
 def _examples(folder: Path, found: Survey) -> list[_Example]:
-    """For each model, the picture of the evaluation that left it the least accuracy, among those of most images."""
-    pictured = defaultdict(list)
-    for each in found.evaluations.values():
-        if each.report.threat and (folder / each.path / EXAMPLES_PICTURE).exists():
-            pictured[each.name, each.data, each.scale].append(each)
     examples = []
-    for rivals in list(pictured.values())[:MOST_EXAMPLES]:
-        each = min(rivals, key=lambda e: (-e.report.samples, e.report.robust_accuracy, e.report.suite != "adaptive"))
+    for each in _leading(
+        each for each in found.evaluations.values() if (folder / each.path / EXAMPLES_PICTURE).exists()
+    ):
         path = folder / each.path / EXAMPLES_PICTURE
         try:
             with Image.open(path, formats=["png"]) as picture:

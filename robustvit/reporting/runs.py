@@ -11,12 +11,13 @@ from robustvit.config.files import read_yaml
 from robustvit.data.known import known_set
 from robustvit.reporting.curves import Curves, read_curves
 from robustvit.reporting.tables import ScaleName
-from robustvit.specs.data import DataSpec
+from robustvit.specs.data import GIVEN, DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import short_name
 from robustvit.specs.run_files import CONFIG, METRICS
 from robustvit.threats import Threat, named_threat
 
+GIVEN_TITLE = "images given from Python"
 _HASH = "[0-9a-f]{10}"
 _SWITCHES = {
     "ard_prm": "ARD and PRM",
@@ -30,11 +31,13 @@ _SWITCHES = {
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     """A training. Its `path` is relative to the surveyed folder, from where its `command` is run.
 
     Attributes:
-        model: timm's name for it.
+        model: The name that its checkpoints have for it.
+        training: Its length and its start, in words.
+        from_python: What `robustvit.fit` was given as objects. No command can then repeat it.
         job: The hash in its folder's name, if `reproduce` or `sweep` made it.
         unfinished: How far it got, if that is short of its plan.
     """
@@ -50,13 +53,15 @@ class Run:
     model: str
     job: str | None
     unfinished: str | None
+    training: str
+    from_python: list[str]
 
     @property
     def command(self) -> str:
         return shlex.join(["robustvit", "fit", f"--config={self.path / CONFIG}"])
 
 
-def read_run(folder: Path, path: Path) -> Run:
+def read_run(folder: Path, path: Path) -> StoredRun:
     place = folder / path
     config, curves = read_yaml(place / CONFIG), read_curves(place)
     accuracies = (value for name in curves if re.fullmatch("val/.*_accuracy", name) for _, value in curves[name])
@@ -64,7 +69,7 @@ def read_run(folder: Path, path: Path) -> Run:
         raise InputError(f"{place / METRICS} is damaged: it has an accuracy outside 0 to 1")
     data, job = config["data"], _job_hash(place.resolve().name, config)
     generated = DataSpec(data["name"], data["root"], stand_ins=data["stand_ins"]).is_generated
-    return Run(
+    return StoredRun(
         path,
         # A hash tells a reader nothing.
         name=_method(config) if job else path.as_posix() if path.name else folder.resolve().name,
@@ -77,6 +82,8 @@ def read_run(folder: Path, path: Path) -> Run:
         model=config["model"]["name"],
         job=job,
         unfinished=_shortfall(config["trainer"], curves),
+        training=_training(config["model"], curves),
+        from_python=list(config.get("from_python") or []),
     )
 
 
@@ -89,12 +96,16 @@ def scale_of(place: Path) -> str | None:
 
 def data_title(name: str, root: str | None, generated: bool) -> str:
     name = known_set(name).name
+    if name == GIVEN:
+        return GIVEN_TITLE
     return f"generated stand-ins for {name}" if generated else f"folder {root}" if name == "folder" else name
 
 
 def validation_threat(config: dict[str, Any]) -> Threat:
     """That of the robust figures in a run's metrics, from its resolved config."""
-    return named_threat(config["objective"]["norm"], config["objective"]["eps"], resolution=config["data"]["size"])
+    # Before the threat had a section of its own, the objective held it.
+    section = config.get("threat") or {key: config["objective"][key] for key in ("norm", "eps")}
+    return named_threat(**section | {"resolution": config["data"]["size"]})
 
 
 def _job_hash(name: str, config: dict[str, Any]) -> str | None:
@@ -118,8 +129,8 @@ def _recipe(config: dict[str, Any]) -> str:
     parts = [
         _method(config),
         "beta" in config["objective"] and f"beta {config['objective']['beta']}",
-        model["pretrained"] and "pretrained",
-        model["conv_stem"] and "convolutional stem",
+        model.get("pretrained") and "pretrained",
+        model.get("conv_stem") and "convolutional stem",
         data["train_images"] and f"at most {data['train_images']:,} training images",
         data["extra"] and "extra images",
         *(title.format(**config[key]) for key, title in _SWITCHES.items() if config[key] is not None),
@@ -127,6 +138,12 @@ def _recipe(config: dict[str, Any]) -> str:
         f"{config['schedule']['name']} rate",
     ]
     return ", ".join(part for part in parts if part)
+
+
+def _training(model: dict[str, Any], curves: Curves) -> str:
+    steps, weights = int(curves["step"][-1][1]) + 1 if curves else 0, model.get("pretrained")
+    start = "an earlier run" if str(weights).endswith(".ckpt") else "pretrained weights" if weights else "scratch"
+    return f"{steps:,} steps from {start}" + ", in a changed architecture" * bool(model.get("arguments"))
 
 
 def _shortfall(trainer: dict[str, Any], curves: Curves) -> str | None:

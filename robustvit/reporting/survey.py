@@ -8,17 +8,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from robustvit.reporting.evaluations import SUITE, Evaluation, read_evaluation
+from robustvit.reporting.evaluations import StoredEvaluation, read_evaluation
 from robustvit.reporting.names import name_evaluations, name_runs, source_paths
-from robustvit.reporting.runs import Run, read_run, validation_threat
-from robustvit.reporting.soundness import requested_suite
+from robustvit.reporting.runs import StoredRun, read_run
 from robustvit.reporting.tables import SUFFIX, Cell, Table, read_table, reading_order
 from robustvit.reporting.weights import Checkpoints
-from robustvit.results.store import REPORT, REQUEST
+from robustvit.results.store import REPORT, REQUEST, read_request
 from robustvit.specs.errors import InputError
 from robustvit.specs.run_files import METRICS
 
-__all__ = ["SUITE", "Evaluation", "Run", "Survey", "survey", "validation_threat"]
 _WITHDRAWN = (
     "Some cells, and any charts, are left out: the results behind them are now damaged, unfinished or of former "
     "weights. Run the command that made this table again."
@@ -29,8 +27,8 @@ _WITHDRAWN = (
 class Survey:
     """What was found, by relative path, and a line about each thing that had to be left out."""
 
-    runs: dict[Path, Run] = field(default_factory=dict)
-    evaluations: dict[Path, Evaluation] = field(default_factory=dict)
+    runs: dict[Path, StoredRun] = field(default_factory=dict)
+    evaluations: dict[Path, StoredEvaluation] = field(default_factory=dict)
     tables: dict[Path, Table] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
@@ -54,7 +52,7 @@ def survey(folder: Path) -> Survey:
                 elif REQUEST in names:
                     found.faults.append(
                         f"{folder / path} is an unfinished evaluation with suite "
-                        f"{requested_suite(folder / path)['name']}: run its command again, with that as --out"
+                        f"{read_request(folder / path)['suite']['name']}: run its command again, with that as --out"
                     )
 
     sound = {*found.runs, *(path for path, each in found.evaluations.items() if each.command)}

@@ -7,8 +7,10 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from robustvit.results.report import Interval, wilson_interval
-from robustvit.specs.errors import InputError, require_format
+from robustvit.results.report import Interval
+from robustvit.results.summing import wilson_interval
+from robustvit.specs.errors import InputError
+from robustvit.specs.files import read_json
 
 FORMAT = 1
 SUFFIX = ".table.json"
@@ -53,7 +55,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     labels: tuple[str, ...]
     cells: dict[str, Cell]
 
@@ -84,7 +86,7 @@ class Table:
     scale: str | None
     labels: tuple[str, ...]
     columns: dict[str, Unit]
-    rows: list[Row]
+    rows: list[TableRow]
     notes: list[str] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     format: Literal[1] = 1
@@ -99,9 +101,9 @@ class Table:
             return None
         return cell.ours.value - cell.published
 
-    def blocks(self) -> list[list[Row]]:
+    def blocks(self) -> list[list[TableRow]]:
         """The rows in groups, within which each column has one threat model."""
-        groups: list[tuple[dict[str | None, str | None], list[Row]]] = []
+        groups: list[tuple[dict[str | None, str | None], list[TableRow]]] = []
         for row in self.rows:
             traits: dict[str | None, str | None] = {None: row.labels[0]}
             traits |= {name: cell.ours.threat for name, cell in row.cells.items() if cell.ours}
@@ -129,18 +131,15 @@ def table_json(table: Table) -> str:
 
 def read_table(path: Path) -> Table:
     try:
-        table = _STORED.validate_json(path.read_bytes())
+        table = _STORED.validate_python(read_json(path, FORMAT))
     except ValidationError as error:
-        for fault in error.errors():
-            if fault["loc"] == ("format",):
-                require_format(path, fault["input"], FORMAT)
         raise InputError(f"{path} is damaged, or was not written by robustvit") from error
     if not (table.labels and all(_fits(row, table) for row in table.rows) and all(map(_is_whole, table.charts))):
         raise InputError(f"{path} is damaged: its rows or charts are not whole")
     return table
 
 
-def _fits(row: Row, table: Table) -> bool:
+def _fits(row: TableRow, table: Table) -> bool:
     finite = all(isfinite(cell.ours.value) for cell in row.cells.values() if cell.ours)
     return finite and len(row.labels) == len(table.labels) and row.cells.keys() <= table.columns.keys()
 

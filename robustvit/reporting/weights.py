@@ -1,15 +1,16 @@
 """Whose weights an evaluation scored. Folders get renamed and runs go on, so a hash decides wherever there is one."""
 
-import hashlib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from tqdm import tqdm
 
-from robustvit.reporting.runs import Run
+from robustvit.reporting.runs import StoredRun
+from robustvit.results.report import Source
+from robustvit.specs.files import file_hash
 from robustvit.specs.run_files import CONFIG
 
 
@@ -22,7 +23,7 @@ class Weights:
     """
 
     file: Path
-    run: Run | None
+    run: StoredRun | None
     state: Literal["checked", "absent", "replaced"]
 
 
@@ -31,13 +32,13 @@ class Checkpoints:
     """Those of the `runs` in `folder`. They can take gigabytes, so each is read at most once, and only if need be."""
 
     folder: Path
-    runs: Collection[Run]
+    runs: Collection[StoredRun]
     progress: tqdm
     _hashes: dict[Path, str | None] = field(default_factory=dict)
 
-    def behind(self, evaluation: Path, source: dict[str, Any]) -> Weights:
+    def behind(self, evaluation: Path, source: Source) -> Weights:
         """The weights of the evaluation at this path, whose report has this `source`."""
-        recorded, wanted = Path(source["checkpoint"]), source["checkpoint_sha256"]
+        recorded, wanted = Path(str(source["checkpoint"])), source["checkpoint_sha256"]
         runs = [run for run in self.runs if run.model == source["model"]]
         around = sorted((run for run in runs if evaluation.is_relative_to(run.path)), key=_depth, reverse=True)[:1]
         named = sorted((run for run in runs if self._lies_at(run, recorded.parent)), key=_depth, reverse=True)
@@ -61,14 +62,14 @@ class Checkpoints:
                 return Weights(file, run, "absent")
         return Weights(recorded, None, "replaced" if found else "absent")
 
-    def _lies_at(self, run: Run, recorded: Path) -> bool:
+    def _lies_at(self, run: StoredRun, recorded: Path) -> bool:
         """`recorded` is relative to an unknown folder, and the surveyed one may have moved, so only ends can agree."""
         theirs = [part for part in Path(os.path.normpath(recorded)).parts if part != ".."]
         ours = list((self.folder / run.path).resolve().parts)
         length = min(len(theirs), _depth(run) or 1)
         return length > 0 and ours[-length:] == theirs[-length:]
 
-    def _files(self, run: Run) -> list[Path]:
+    def _files(self, run: StoredRun) -> list[Path]:
         return [run.path / file.name for file in sorted((self.folder / run.path).glob("*.ckpt"))]
 
     def _hash(self, file: Path) -> str | None:
@@ -76,10 +77,9 @@ class Checkpoints:
             self._hashes[file] = None
             if os.access(file, os.R_OK) and file.is_file():
                 self.progress.update()
-                with file.open("rb") as opened:
-                    self._hashes[file] = hashlib.file_digest(opened, "sha256").hexdigest()
+                self._hashes[file] = file_hash(file)
         return self._hashes[file]
 
 
-def _depth(run: Run) -> int:
+def _depth(run: StoredRun) -> int:
     return len(run.path.parts)

@@ -11,14 +11,14 @@ import numpy as np
 
 from robustvit.config.bundle import RECORDED, SHIPPED
 from robustvit.reporting.curves import read_curves
-from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table
-from robustvit.reproduction.jobs import Evaluation, Figures
+from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
+from robustvit.reproduction.jobs import EvaluationJob, Figures
 from robustvit.reproduction.layouts import Layout, Panel
 from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner, jobs_of
 from robustvit.reproduction.records import read_machine
 from robustvit.reproduction.work import sound_figures
-from robustvit.results.report import wilson_interval
 from robustvit.results.seeds import mean_and_interval
+from robustvit.results.summing import wilson_interval
 from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import InputError
 
@@ -65,21 +65,23 @@ def _figures(planned: PlannedRows) -> dict[Path, Figures]:
     return {folder: found for folder, job in jobs.items() if (found := sound_figures(job))}
 
 
-def _rows(planned: PlannedRows, seeds: int, figures: dict[Path, Figures], home: Path | None) -> list[Row]:
+def _rows(planned: PlannedRows, seeds: int, figures: dict[Path, Figures], home: Path | None) -> list[TableRow]:
     return [
-        Row(labels, {column: _cell(cell, seeds, figures, home) for column, cell in cells.items()})
+        TableRow(labels, {column: _cell(cell, seeds, figures, home) for column, cell in cells.items()})
         for labels, cells in planned.items()
     ]
 
 
-def _recorded(layout: Layout, planned: PlannedRows, planner: Planner) -> tuple[dict[tuple[str, ...], Row], list[str]]:
+def _recorded(
+    layout: Layout, planned: PlannedRows, planner: Planner
+) -> tuple[dict[tuple[str, ...], TableRow], list[str]]:
     """The shipped results of these rows, by the labels of the row that each goes under, and their machines."""
     if not (folder := SHIPPED / planner.scale.name).is_dir():
         return {}, []
     shipped = {labels: row for labels, row in replace(planner, folder=folder).plan(layout).items() if labels in planned}
     figures = _figures(shipped)
     rows = {
-        row.labels: Row((*row.labels[:2], f"{row.labels[2]} {RECORDED}".strip()), row.cells)
+        row.labels: TableRow((*row.labels[:2], f"{row.labels[2]} {RECORDED}".strip()), row.cells)
         for row in _rows(shipped, len(layout.seeds), figures, home=None)
         if any(cell.ours for cell in row.cells.values())
     }
@@ -98,7 +100,7 @@ def _cell(planned: PlannedCell, seeds: int, figures: dict[Path, Figures], home: 
 
 
 def _over_seeds(planned: PlannedCell, seeds: int, first: Measured) -> Measured:
-    runs = [cast(Evaluation, job).by_image(read) for job, read in zip(planned.jobs, planned.read, strict=True)]
+    runs = [cast(EvaluationJob, job).by_image(read) for job, read in zip(planned.jobs, planned.read, strict=True)]
     if any(run.keys() != runs[0].keys() for run in runs):
         raise InputError(f"{planned.jobs[0].folder} and its rivals scored different images: use a fresh --out")
     scores = 100 * np.array([[run[image] for image in runs[0]] for run in runs])
@@ -111,7 +113,7 @@ def _over_seeds(planned: PlannedCell, seeds: int, first: Measured) -> Measured:
     return replace(first, value=value, interval=(max(min(low, least), 0), min(max(high, most), 100)))
 
 
-def _chart(panel: Panel, rows: list[Row], planned: PlannedRows) -> Chart:
+def _chart(panel: Panel, rows: list[TableRow], planned: PlannedRows) -> Chart:
     chart = Chart(panel.title, "bars" if panel.bars else "lines", "" if panel.bars else "Epoch", panel.y_label, {})
     for row, (labels, cells) in zip(rows, planned.items(), strict=True):
         _, model, method = labels

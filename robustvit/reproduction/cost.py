@@ -18,7 +18,7 @@ from robustvit.evaluation.suites import Suite
 from robustvit.models.build import build
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.pace import pass_operations
-from robustvit.reproduction.jobs import Evaluation, Job, Training
+from robustvit.reproduction.jobs import EvaluationJob, Job, Training
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import ModelSpec
 from robustvit.specs.run_files import LAST
@@ -48,7 +48,7 @@ def job_seconds(jobs: Sequence[Job]) -> dict[Path, float]:
     for job in jobs:
         if isinstance(job, Training):
             seconds[job.folder] += _training(job, paces)
-        elif isinstance(job, Evaluation):
+        elif isinstance(job, EvaluationJob):
             seconds[job.folder] += _evaluation(job, paces)
     return seconds
 
@@ -68,7 +68,7 @@ def _steps_done(job: Training) -> int:
         return 0
 
 
-def _evaluation(job: Evaluation, paces: "_Paces") -> float:
+def _evaluation(job: EvaluationJob, paces: "_Paces") -> float:
     name, suite = job.images[0].name, Suite.model_validate(job.suite)
     untrained = {"model.name": job.model, "data.name": name, "objective": "nat"}
     config = paces.config(job.after) if job.after else read_config(Settings(flags=untrained.items()))

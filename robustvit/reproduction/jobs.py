@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -14,18 +14,19 @@ import yaml
 
 from robustvit.config.settings import Settings
 from robustvit.evaluation.choices import DataChoice, ModelChoice
-from robustvit.evaluation.job import evaluate_into
+from robustvit.evaluation.request import evaluate_into
 from robustvit.models.build import build, timm_spec
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.prepared import prepared_weights
 from robustvit.reporting.curves import read_curves
-from robustvit.reporting.survey import SUITE, validation_threat
+from robustvit.reporting.evaluations import SUITE
+from robustvit.reporting.figures import by_key
+from robustvit.reporting.runs import validation_threat
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.stand_ins import shifted_stand_ins
-from robustvit.results.report import Report
 from robustvit.results.store import REPORT, Store, read_report, read_rows
-from robustvit.specs.errors import InputError, require_format
-from robustvit.specs.files import write_text
+from robustvit.specs.errors import InputError
+from robustvit.specs.files import read_json, write_json, write_text
 from robustvit.specs.fraction import Fraction
 from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS
 from robustvit.training.config import read_config
@@ -77,19 +78,14 @@ class Job(ABC):
 
     def _finish(self, **results: Any) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_text(self.folder / FINISHED, json.dumps({"format": FORMAT, **results}) + "\n")
+        write_json(self.folder / FINISHED, FORMAT, results)
 
     def _finished(self, key: str) -> Any:
-        path = self.folder / FINISHED
-        if not path.exists():
+        if not (path := self.folder / FINISHED).exists():
             return None
-        try:
-            stored = json.loads(path.read_bytes())
-            version, result = stored["format"], stored[key] if stored["format"] == FORMAT else None
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged") from error
-        require_format(path, version, FORMAT)
-        return result
+        if key not in (stored := read_json(path, FORMAT)):
+            raise InputError(f"{path} is damaged")
+        return stored[key]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +136,7 @@ def _validation_threat(config: bytes) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation(Job):
+class EvaluationJob(Job):
     """A suite on the checkpoint of `after`, or else on the published weights of `model`."""
 
     model: str
@@ -172,13 +168,7 @@ class Evaluation(Job):
         )
 
     def figures(self) -> Figures | None:
-        if not (self.folder / REPORT).exists():
-            return None
-        report = read_report(self.folder)
-        try:
-            return _attack_figures(report) if report.threat else _error_figures(report)
-        except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
-            raise InputError(f"{self.folder / REPORT} is damaged") from error
+        return by_key(read_report(self.folder, per_class=False)) if (self.folder / REPORT).exists() else None
 
     def by_image(self, figure: str) -> dict[str, float]:
         """Each image's part in the accuracy that `figures` gives under this name."""
@@ -192,44 +182,7 @@ class Evaluation(Job):
             pass
 
     def warnings(self) -> list[str]:
-        return read_report(self.folder).warnings
-
-
-def _attack_figures(report: Report) -> Figures:
-    assert report.robust_accuracy is not None
-    threat = str(report.threat)
-    figures = {
-        "clean": Measured.share(report.clean_accuracy, report.samples),
-        "robust": Measured.share(report.robust_accuracy, report.samples, threat),
-    }
-    for name, accuracy in report.attacks.items():
-        details, attacked = report.attack_details[name], None if name == "clean" else threat
-        figures[name] = Measured.share(accuracy, details["samples"], attacked)
-        deviation = stdev(details["repeats"]) if len(details["repeats"]) > 1 else 0.0
-        figures[f"{name} deviation"] = Measured(100 * deviation, None, details["samples"], attacked)
-    return figures
-
-
-def _error_figures(report: Report) -> Figures:
-    """Clean error, error and their difference for each shifted set, each corruption, and the corruptions' mean."""
-
-    def error_on(name: str) -> Measured:
-        return Measured.share(report.sets[name]["error"], report.sets[name]["samples"])
-
-    if "corruptions" in report.summary:
-        errors = report.summary["corruptions"] | {"Tiny-ImageNet-C": report.summary["mean_error"]}
-        # Every corruption and severity shows the same pictures, so the interval counts each picture once.
-        pairs = {name: (error_on("clean"), Measured.share(error, report.samples)) for name, error in errors.items()}
-    else:
-        pairs = {
-            name: (error_on(f"{name}/clean" if f"{name}/clean" in report.sets else "clean"), error_on(name))
-            for name, summary in report.summary.items()
-            if summary["clean_error"] is not None
-        }
-    figures: Figures = {}
-    for name, (clean, error) in pairs.items():
-        figures |= {f"{name} clean": clean, f"{name} error": error, f"{name} difference": error.minus(clean)}
-    return figures
+        return read_report(self.folder, per_class=False).warnings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,7 +81,7 @@ class Panel(Patterns, frozen=True):
     bars: str | None = None
 
 
-class Rows(_Entry, frozen=True):
+class RowGroup(_Entry, frozen=True):
     """A row for each combination of labels. `published` follows the order of the columns.
 
     In a table with `seeds`, the method "a - b" is the difference between those two.
@@ -128,7 +128,7 @@ class Layout(_Entry, frozen=True):
     rules: list[Rule]
     columns: list[Column]
     panels: list[Panel] = []
-    rows: list[Rows]
+    rows: list[RowGroup]
 
     def each_row(self) -> Iterator[tuple[Labels, list[float | None]]]:
         for rows in self.rows:

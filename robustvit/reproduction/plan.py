@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from robustvit.config.files import read_yaml
 from robustvit.config.settings import Settings
-from robustvit.reproduction.jobs import Evaluation, Images, Job, ParameterCount, Training, fingerprint
+from robustvit.reproduction.jobs import EvaluationJob, Images, Job, ParameterCount, Training, fingerprint
 from robustvit.reproduction.layouts import CONFIGS, Column, Labels, Layout, Rule, Scale
 from robustvit.reproduction.loader_timing import LoaderTiming
 from robustvit.reproduction.on_device import OnDeviceTest
@@ -88,7 +88,7 @@ class Planner:
         options = {"eps": last.eps, "samples": samples, "reit": last.reit}
         options["repeats"] = _capped(last.repeats, self.scale.most_steps, "steps")
         home = training.folder if training else self.folder / "runs" / f"{labels[0]}-{model}"
-        return Evaluation(
+        return EvaluationJob(
             folder=home / f"{last.suite}-{fingerprint(suite, options)}",
             title=f"evaluate {title}: suite {last.suite}" + (f" at {last.eps}" if "attacks" in suite else ""),
             after=training,

@@ -8,11 +8,12 @@ from typing import Any
 import yaml
 
 from robustvit.bench import machine
-from robustvit.reporting.survey import SUITE
+from robustvit.reporting.evaluations import SUITE
 from robustvit.reproduction.jobs import FINISHED, Job
+from robustvit.results.command import with_flags
 from robustvit.results.store import REPORT, REQUEST, ROWS
-from robustvit.specs.errors import InputError, require_format
-from robustvit.specs.files import write_text
+from robustvit.specs.errors import InputError
+from robustvit.specs.files import read_json, write_json, write_text
 from robustvit.specs.run_files import BEST, CONFIG, METRICS
 
 FORMAT = 1
@@ -22,16 +23,14 @@ _KEPT = (CONFIG, METRICS, MACHINE, SUITE, REQUEST, ROWS, REPORT, FINISHED)
 
 
 def note_machine(job_folder: Path) -> None:
-    write_text(job_folder / MACHINE, json.dumps({"format": FORMAT, **machine.describe()}, indent=2) + "\n")
+    write_json(job_folder / MACHINE, FORMAT, machine.describe(), indent=2)
 
 
 def read_machine(job_folder: Path) -> str:
     """The hardware that finished the job, in words."""
     if not (path := job_folder / MACHINE).exists():
         return "a machine that was not recorded"
-    stored = json.loads(path.read_bytes())
-    require_format(path, stored["format"], FORMAT)
-    hardware = stored["hardware"]
+    hardware = read_json(path, FORMAT)["hardware"]
     return hardware["gpu"] or f"{hardware['cpu']} ({hardware['threads']} thread{'s' * (hardware['threads'] > 1)})"
 
 
@@ -62,5 +61,9 @@ def _portable(job: Job, name: str, place: Path) -> str:
         report = json.loads(text)
         checkpoint = report["source"]["checkpoint"] and PurePath(place.parent, BEST).as_posix()
         report["source"] |= {"root": None, "checkpoint": checkpoint}
+        if "command" in report:
+            paths = dict.fromkeys(["data.root", "shifted_root", "model.pretrained"])
+            paths |= {"checkpoint": checkpoint, "suite": (place / SUITE).as_posix()}
+            report["command"] = with_flags(report["command"], paths)
         return json.dumps(report, indent=2) + "\n"
     return text

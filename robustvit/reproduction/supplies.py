@@ -20,7 +20,7 @@ from robustvit.data.known import known_set
 from robustvit.data.shift import find_shifted
 from robustvit.data.sources import find_source
 from robustvit.models.prepared import prepare_weights, weights_address
-from robustvit.reproduction.jobs import Evaluation, Images, Job, Training
+from robustvit.reproduction.jobs import EvaluationJob, Images, Job, Training
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import PARTIAL, exclusive
@@ -52,7 +52,7 @@ class Supplies:
                 if job.after is None and job.settings["model"].get("pretrained", True) is True:
                     weights.add(job.settings["model"]["name"])
                 images.update(() if job.settings["data"]["stand_ins"] else job.images)
-            elif isinstance(job, Evaluation):
+            elif isinstance(job, EvaluationJob):
                 weights.update([] if job.after else [job.model])
                 images.update(() if job.stand_ins else job.images)
         return cls(frozenset(weights), frozenset(images))

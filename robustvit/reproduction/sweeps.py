@@ -6,7 +6,7 @@ from typing import Any
 
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import open_dataset
-from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table, Unit
+from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, Unit
 from robustvit.reproduction.jobs import Training, fingerprint
 from robustvit.reproduction.searches import Metric, Search
 from robustvit.reproduction.work import sound_figures
@@ -52,7 +52,7 @@ def sweep_table(name: str, search: Search, trials: Trials) -> Table:
         figures, data = sound_figures(job) or {}, job.settings.get("data") or {}
         labels = [f"{values[key]:g}" if isinstance(values[key], float) else str(values[key]) for key in keys]
         cells = {column: Cell(figures.get(column), sources=(job.folder.name,)) for column in columns}
-        rows.append(Row((data.get("name", DataSpec.name), *labels), cells))
+        rows.append(TableRow((data.get("name", DataSpec.name), *labels), cells))
         stand_ins |= bool(data.get("stand_ins") and not data.get("root"))
     units: dict[str, Unit] = {column: "percent" if column.endswith("accuracy") else "number" for column in columns}
     table = Table(name, f"Sweep {name}", None, ("data", *keys), units, rows)
@@ -64,23 +64,23 @@ def sweep_table(name: str, search: Search, trials: Trials) -> Table:
     return replace(table, notes=[_KEY, *[STAND_INS] * stand_ins, *winners], charts=charts)
 
 
-def _score(row: Row, metric: str) -> Measured:
+def _score(row: TableRow, metric: str) -> Measured:
     ours = row.cells[metric].ours
     assert ours is not None
     return ours
 
 
-def _winner(table: Table, rows: list[Row], metric: Metric) -> str:
+def _winner(table: Table, rows: list[TableRow], metric: Metric) -> str:
     best = (max if metric.goal == "maximize" else min)(rows, key=lambda row: _score(row, metric.name).value)
     values = ", ".join(f"{key}={label}" for key, label in zip(table.labels[1:], best.labels[1:], strict=True))
     return f"Best on {_setting(best, metric.name)}: {values}, in {best.cells[metric.name].sources[0]}"
 
 
-def _setting(row: Row, metric: str) -> str:
+def _setting(row: TableRow, metric: str) -> str:
     return ", ".join(filter(None, (row.labels[0], _score(row, metric).threat)))
 
 
-def _chart(table: Table, groups: list[list[Row]], position: int, metric: str) -> Chart:
+def _chart(table: Table, groups: list[list[TableRow]], position: int, metric: str) -> Chart:
     key, rows = table.labels[position], [row for group in groups for row in group]
     numbers = [number for row in rows if (number := _number(row.labels[position])) is not None]
     numeric, y_label = len(numbers) == len(rows), metric + " (%)" * metric.endswith("accuracy")

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from robustvit.results.lettering import drawable, fonts_for
-from robustvit.results.report import Report, wilson_interval
+from robustvit.results.report import Report
+from robustvit.results.summing import wilson_interval
 from robustvit.specs.files import atomic_path
 from robustvit.specs.fraction import Fraction
 
@@ -22,7 +23,7 @@ EXAMPLES, EXAMPLES_PICTURE, CURVE_PICTURE = "examples.npz", "examples.png", "cur
 
 @dataclass(frozen=True)
 class Examples:
-    """A few images (N, H, W, 3) in [0, 1], with class names. Maps are (N, H, W), or empty if there are none."""
+    """A few images (N, H, W, C) in [0, 1], with class names. Maps are (N, H, W), or empty if there are none."""
 
     clean: np.ndarray
     adversarial: np.ndarray
@@ -39,6 +40,9 @@ def save_examples(folder: Path, examples: Examples, title: str) -> None:
     change = examples.adversarial - examples.clean
     largest = np.abs(change).max(axis=(1, 2, 3), keepdims=True).clip(1e-12)
     rows = {"Clean": examples.clean, "Change, magnified": 0.5 + change / largest / 2, "Attacked": examples.adversarial}
+    if change.shape[3] != 3:
+        # Other channels than red, green and blue are shown as their mean, in grey.
+        rows = {name: pictures.mean(3, keepdims=True).repeat(3, 3) for name, pictures in rows.items()}
     if examples.clean_attention.size:
         rows |= {"Attention, clean": examples.clean_attention, "Attention, attacked": examples.adversarial_attention}
     figure = Figure((max(5, 0.4 + 1.4 * len(change)), 0.8 + 1.45 * len(rows)), layout="constrained")

@@ -1,17 +1,83 @@
-"""The figures of an evaluation, summed up from its rows."""
+"""The record of an evaluation. Its parts are typed dicts, and their types say what `store` checks in a file."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from math import sqrt
-from statistics import NormalDist, fmean, median
-from typing import Any
+from typing import Annotated, Any, Literal, NotRequired, cast
 
-from robustvit.results.chance import chance_warnings
-from robustvit.results.rows import Part, Row
+from pydantic import ConfigDict, Field, InstanceOf, with_config
+
+# Before Python 3.12, pydantic cannot read the standard library's.
+from typing_extensions import TypedDict
+
 from robustvit.threats import Threat
 
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Count = Annotated[int, Field(ge=1, strict=True)]
 Interval = tuple[float, float]
+# A class's name, or its index where the classes have no names.
+ClassKey = str | int
+
+
+class AttackDetails(TypedDict):
+    """`repeats` holds the accuracy of each. Only an unbounded attack has a distance."""
+
+    samples: Count
+    interval: list[Share]
+    repeats: list[Share]
+    median_distance: NotRequired[float | None]
+
+
+class ClassFigures(TypedDict):
+    """`broken_into` counts the answers given to images that were right until attacked, the commonest first."""
+
+    samples: Count
+    clean_accuracy: Share
+    clean_interval: Interval
+    robust_accuracy: Share | None
+    robust_interval: Interval | None
+    broken_into: dict[ClassKey, Count]
+
+
+class SetError(TypedDict):
+    samples: Count
+    error: Share
+    interval: list[Share]
+
+
+class CorruptionSummary(TypedDict):
+    """`corruptions` holds each one's mean error over its severities. The other means cover the standard 15 alone."""
+
+    clean_error: Share
+    mean_error: Share | None
+    difference: float | None
+    mce: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
+    corruptions: dict[str, Share]
+
+
+class ShiftSummary(TypedDict):
+    """`clean_error` is on the test images of the shifted set's classes, if there are any."""
+
+    clean_error: Share | None
+    shifted_error: Share
+    difference: float | None
+
+
+@with_config(ConfigDict(extra="allow"))
+class Source(TypedDict):
+    """Where the model and the images came from. docs/results.md says what each hash covers."""
+
+    model: str
+    checkpoint: str | None
+    checkpoint_sha256: str | None
+    weights_sha256: str
+    reit: dict[str, Any] | Literal["off"] | None
+    data: str
+    root: str | None
+    crop: NotRequired[dict[str, Any] | None]
+    images_sha256: str
+    sample_sha256: NotRequired[str]
+    resolution: Count | None
+    batch_size: Count
+    device: str
 
 
 @dataclass
@@ -22,95 +88,48 @@ class Report:
         robust_accuracy: On each image's worst example within eps. None for corruptions and shift.
         every_draw_accuracy: The share of those examples that a random model gets right on every draw.
         attacks: Accuracy under each attack. For the adaptive suite, after each of its stages.
-        attack_details: For each attack: samples, interval, accuracy of each repeat and, if unbounded, median_distance.
         curve: Robust accuracy at each eps, on request.
-        sets: Samples, error and interval on each corrupted or shifted set, and on the clean sets that go with them.
+        sets: The error on each corrupted or shifted set, and on the clean sets that go with them.
         summary: What suites corruptions and shift derive from those errors.
         passes: Forward plus backward passes, counting each image once in each.
-        source: Where the model and the images came from, with the checkpoint's hash.
+        source: Empty unless the evaluation was written to a folder.
         adversarial: The worst example of each image. Only `robustvit.evaluate` fills it, and it is never stored.
+        class_names: One for each of the model's outputs. Empty if neither it nor the data names them.
+        per_class: The figures of each class that has images.
+        majority_accuracy: What always giving the commonest answer keeps, under any attack.
+        command: The command line or the Python call that made it, without its `out`.
     """
 
     suite: str
-    suite_version: int
-    threat: Threat | None
+    suite_version: Count
+    threat: InstanceOf[Threat] | None
     seed: int
-    samples: int
-    clean_accuracy: float
+    samples: Count
+    clean_accuracy: Share
     clean_interval: Interval
     passes: int
     warnings: list[str]
-    robust_accuracy: float | None = None
+    robust_accuracy: Share | None = None
     robust_interval: Interval | None = None
-    every_draw_accuracy: float | None = None
-    attacks: dict[str, float] = field(default_factory=dict)
-    attack_details: dict[str, dict[str, Any]] = field(default_factory=dict)
-    curve: dict[str, float] = field(default_factory=dict)
-    sets: dict[str, dict[str, Any]] = field(default_factory=dict)
-    summary: dict[str, Any] = field(default_factory=dict)
-    source: dict[str, Any] = field(default_factory=dict)
+    every_draw_accuracy: Share | None = None
+    attacks: dict[str, Share] = field(default_factory=dict)
+    attack_details: dict[str, AttackDetails] = field(default_factory=dict)
+    curve: dict[str, Share] = field(default_factory=dict)
+    sets: dict[str, SetError] = field(default_factory=dict)
+    summary: CorruptionSummary | dict[str, ShiftSummary] = field(default_factory=dict)
+    source: Source = field(default_factory=lambda: cast(Source, {}))
     versions: dict[str, str] = field(default_factory=dict)
     adversarial: Any = field(default=None, repr=False, compare=False)
+    class_names: list[str] = field(default_factory=list, repr=False)
+    per_class: dict[ClassKey, ClassFigures] = field(default_factory=dict, repr=False)
+    majority_accuracy: Share | None = None
+    command: str = field(default="", compare=False)
 
+    @property
+    def repeats(self) -> int:
+        return max((len(details["repeats"]) for details in self.attack_details.values()), default=1)
 
-def wilson_interval(accuracy: float, samples: int) -> Interval:
-    """The 95% interval. It errs on the wide side for a random model, whose images score between 0 and 1.
-
-    >>> [round(end, 4) for end in wilson_interval(0.5, 100)]
-    [0.4038, 0.5962]
-    """
-    weight = NormalDist().inv_cdf(0.975) ** 2 / samples
-    centre = (accuracy + weight / 2) / (1 + weight)
-    half = sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4) / (1 + weight)
-    return max(0.0, min(accuracy, centre - half)), min(1.0, max(accuracy, centre + half))
-
-
-def summarise(parts: Iterable[Part], suite: str, suite_version: int, threat: Threat | None, seed: int) -> Report:
-    """Sum up the parts. With no `threat` nothing was attacked. Of millions of rows, only the first set's are held."""
-    passes, warnings = 0, dict[str, None]()
-    counts, correct = defaultdict[str, int](int), defaultdict[str, float](float)
-    rows: list[Row] = []
-    for part in parts:
-        passes += part.passes
-        warnings |= dict.fromkeys(part.warnings)
-        for row in part.rows:
-            counts[row.set] += 1
-            correct[row.set] += row.clean
-            if len(counts) == 1:
-                rows.append(row)
-    warnings |= dict.fromkeys(chance_warnings(rows))
-
-    first = next(iter(counts))
-    samples, clean = counts[first], correct[first] / counts[first]
-    report = Report(
-        suite, suite_version, threat, seed, samples, clean, wilson_interval(clean, samples), passes, list(warnings)
-    )
-    if threat:
-        _add_attacks(report, rows)
-    else:
-        for name, count in counts.items():
-            error = 1 - correct[name] / count
-            report.sets[name] = {"samples": count, "error": error, "interval": list(wilson_interval(error, count))}
-    return report
-
-
-def _add_attacks(report: Report, rows: list[Row]) -> None:
-    robust = [row.robust or 0.0 for row in rows]
-    report.robust_accuracy = fmean(robust)
-    report.robust_interval = wilson_interval(report.robust_accuracy, len(rows))
-    report.every_draw_accuracy = fmean(share == 1 for share in robust)
-    report.curve = {eps: fmean(row.curve[eps] for row in rows) for eps in rows[0].curve}
-
-    for name in max((row.attacks for row in rows), key=len):
-        # A chunk that had no need of an escalation stage stands at its final accuracy.
-        scored = [row.attacks.get(name, [share]) for row, share in zip(rows, robust, strict=True)]
-        covered = [values for values in scored if values is not None]
-        if not covered:
-            continue
-        repeats = [fmean(repeat) for repeat in zip(*covered, strict=False)]
-        report.attacks[name] = fmean(repeats)
-        interval = list(wilson_interval(report.attacks[name], len(covered)))
-        report.attack_details[name] = {"samples": len(covered), "interval": interval, "repeats": repeats}
-        if name in rows[0].distances:
-            distances = [distance for row in rows if (distance := row.distances[name]) is not None]
-            report.attack_details[name]["median_distance"] = median(distances) if distances else None
+    @property
+    def beats_majority(self) -> bool:
+        """Whether the whole interval of the robust accuracy lies above `majority_accuracy`."""
+        return self.robust_interval is not None and self.robust_interval[0] > (self.majority_accuracy or 0)

@@ -5,45 +5,87 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
+from robustvit.results.migration import former_command
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
-from robustvit.specs.errors import InputError, first_line, require_format
-from robustvit.specs.files import atomic_path, exclusive, write_text
+from robustvit.results.summing import add_classes
+from robustvit.specs.errors import InputError, first_fault, first_line
+from robustvit.specs.files import atomic_path, exclusive, read_json, write_json
+from robustvit.specs.fraction import Fraction
 from robustvit.threats import named_threat
 
-FORMAT = 1
+# That of report.json and its rows, and that of the other files.
+REPORT_FORMAT, FORMAT = 2, 1
 REPORT, ROWS, REQUEST, PARTS = "report.json", "images.jsonl", "request.json", "unfinished"
+_REPORT, _ROW, _PART = TypeAdapter(Report), TypeAdapter(Row), TypeAdapter(Part)
 
 
-def read_report(folder: Path) -> Report:
-    """The report of a finished evaluation."""
-    path = folder / REPORT
-    plain = _read(path)
-    try:
-        intervals = {key: tuple(plain[key]) for key in ("clean_interval", "robust_interval") if plain[key]}
-        plain |= intervals | {"threat": plain["threat"] and named_threat(**plain["threat"])}
-        return Report(**plain)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged: {first_line(error)}") from error
+def read_report(folder: Path, per_class: bool = True) -> Report:
+    """The report of a finished evaluation, with no value that an evaluation cannot have given.
+
+    Args:
+        per_class: Whether to read the rows for the classes' figures, where the report is too old to hold them.
+    """
+    plain = read_json(folder / REPORT, REPORT_FORMAT, 1)
+    with _checking(folder / REPORT):
+        report = _REPORT.validate_python(plain | {"threat": plain["threat"] and named_threat(**plain["threat"])})
+        _require_whole(report)
+        if not report.class_names:
+            # JSON has made text of the indices.
+            report.per_class = {int(label): figures for label, figures in report.per_class.items()}
+            for figures in report.per_class.values():
+                figures["broken_into"] = {int(label): images for label, images in figures["broken_into"].items()}
+    if plain["format"] == 1:
+        report.command = former_command(report)
+        if per_class and (folder / ROWS).exists():
+            add_classes(report, _clean_rows(folder, report.samples))
+    return report
+
+
+def _require_whole(report: Report) -> None:
+    attacked = (report.threat, report.robust_accuracy, report.robust_interval, report.every_draw_accuracy)
+    if len({each is None for each in attacked}) > 1 or report.attacks.keys() != report.attack_details.keys():
+        raise ValueError("it lacks figures of its attacks")
+    if not report.source or not (report.threat or "clean" in report.sets):
+        raise ValueError("it lacks its source or its clean set")
+    for eps in report.curve:
+        Fraction(eps)
+
+
+def _clean_rows(folder: Path, samples: int) -> list[Row]:
+    if len(rows := list(islice(read_rows(folder), samples))) < samples:
+        raise InputError(f"{folder / ROWS} is damaged: it has lost rows")
+    return rows
 
 
 def read_rows(folder: Path) -> Iterator[Row]:
     """One row for each image, in the format that the report beside them declares."""
-    read_report(folder)
-    with (folder / ROWS).open(encoding="utf-8") as lines:
+    read_json(folder / REPORT, REPORT_FORMAT, 1)
+    with (folder / ROWS).open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            try:
-                yield Row(**json.loads(line))
-            except (ValueError, TypeError) as error:
-                raise InputError(f"{folder / ROWS}, line {number} is damaged: {first_line(error)}") from error
+            with _checking(f"{folder / ROWS}, line {number}"):
+                row = _ROW.validate_python(json.loads(line))
+            yield row
 
 
 def read_request(folder: Path) -> dict[str, Any]:
-    """What was asked of the evaluation whose results `folder` holds. Empty if it holds none."""
-    return _read(folder / REQUEST) if Store(folder).started and (folder / REQUEST).exists() else {}
+    """What was asked of the evaluation in `folder`. Empty if there is none."""
+    return read_json(folder / REQUEST, FORMAT) if (folder / REQUEST).exists() else {}
+
+
+@contextmanager
+def _checking(origin: object) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError) as error:
+        cause = first_fault(error) if isinstance(error, ValidationError) else first_line(error)
+        raise InputError(f"{origin} is damaged: {cause}") from error
 
 
 class Store:
@@ -68,12 +110,15 @@ class Store:
 
     def save_part(self, number: int, part: Part) -> None:
         self._part_path(number).parent.mkdir(exist_ok=True)
-        _write(self._part_path(number), asdict(part))
+        write_json(self._part_path(number), FORMAT, asdict(part))
+
+    def part(self, number: int) -> Part:
+        plain = read_json(self._part_path(number), FORMAT)
+        with _checking(self._part_path(number)):
+            return _PART.validate_python(plain)
 
     def parts(self) -> Iterator[Part]:
-        for path in sorted((self.folder / PARTS).glob("[0-9]*.json")):
-            plain = _read(path)
-            yield Part([Row(**row) for row in plain["rows"]], plain["passes"], plain["warnings"])
+        return map(self.part, takewhile(self.has_part, count()))
 
     def finish(self, report: Report) -> None:
         """The report comes last, so that its presence means that all else is there."""
@@ -81,7 +126,7 @@ class Store:
             lines.writelines(json.dumps(vars(row)) + "\n" for part in self.parts() for row in part.rows)
         plain = asdict(replace(report, adversarial=None))
         del plain["adversarial"]
-        _write(self.folder / REPORT, plain, indent=2)
+        write_json(self.folder / REPORT, REPORT_FORMAT, plain, indent=2)
         shutil.rmtree(self.folder / PARTS)
 
     def _part_path(self, number: int) -> Path:
@@ -98,21 +143,5 @@ def claimed(folder: Path, request: dict[str, Any]) -> Iterator[Store]:
             if changed := [key for key in request if key not in earlier or earlier[key] != request[key]]:
                 raise InputError(f"{folder} holds an evaluation that differs in {changed[0]}: give another --out")
         else:
-            _write(folder / REQUEST, request, indent=2)
+            write_json(folder / REQUEST, FORMAT, request, indent=2)
         yield store
-
-
-def _write(path: Path, plain: dict[str, Any], indent: int | None = None) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **plain}, indent=indent, allow_nan=False) + "\n")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        plain = json.loads(path.read_bytes())
-        version = plain.pop("format")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged, or was not written by robustvit") from error
-    require_format(path, version, FORMAT)
-    return plain

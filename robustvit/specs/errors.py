@@ -14,8 +14,8 @@ class FormatError(InputError):
     """A file that a later robustvit wrote. It is not damaged, and must not be replaced."""
 
 
-def require_format(origin: object, found: object, readable: int) -> None:
-    if found != readable:
+def require_format(origin: object, found: object, readable: int, *earlier: int) -> None:
+    if found not in (readable, *earlier):
         raise FormatError(f"{origin} has format {found}, and this robustvit reads {readable}: upgrade it")
 
 

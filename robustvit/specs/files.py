@@ -1,5 +1,7 @@
 """Writing files so that a kill at any moment loses nothing."""
 
+import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -7,10 +9,11 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, require_format
 
 # How the name of a scratch folder starts. A kill can leave one behind.
 PARTIAL = ".partial-"
@@ -37,6 +40,28 @@ def atomic_path(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with atomic_path(target) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(target: Path, version: int, plain: dict[str, Any], indent: int | None = None) -> None:
+    write_text(target, json.dumps({"format": version, **plain}, indent=indent, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, version: int, *earlier: int) -> dict[str, Any]:
+    """What `write_json` wrote, with its `format`, which is `version` or one of the `earlier` ones."""
+    try:
+        plain = json.loads(path.read_bytes())
+        found = plain["format"]
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or was not written by robustvit") from error
+    require_format(path, found, version, *earlier)
+    return plain
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def exclusive(folder: Path, job: str) -> AbstractContextManager[object]:

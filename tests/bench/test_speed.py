@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from robustvit.bench.baseline import torchvision_loader
-from robustvit.bench.turns import Plan, race
+from robustvit.bench.turns import Turns, race
 from robustvit.bench.workload import Workload
 from robustvit.commands import main
 from robustvit.data.images import ArrayImages
@@ -17,7 +17,7 @@ from tests.bench.scripted import scripted_race
 
 
 def sign_each_step(clock, path, letter):
-    for _ in range(clock.plan.total_steps):
+    for _ in range(clock.turns.total_steps):
         with path.open("a") as file:
             file.write(letter)
         clock.tick()
@@ -25,7 +25,7 @@ def sign_each_step(clock, path, letter):
 
 def test_contestants_warm_up_and_then_strictly_take_turns(tmp_path):
     heat = {letter: partial(sign_each_step, path=tmp_path / "log", letter=letter) for letter in "ab"}
-    (timings,) = race([heat], Plan(rounds=3, steps=2, warmup=1))
+    (timings,) = race([heat], Turns(rounds=3, steps=2, warmup=1))
     order = (tmp_path / "log").read_text()
     assert (sorted(order[:2]), order[2:]) == (["a", "b"], "aabb" * 3)
     assert [len(timing.seconds) for timing in timings.values()] == [3, 3]
@@ -37,7 +37,7 @@ def refuse(clock):
 
 def test_a_contestants_refusal_reaches_the_user():
     with pytest.raises(InputError, match="no such data"):
-        race([{"a": refuse}], Plan(1, 1, 1))
+        race([{"a": refuse}], Turns(1, 1, 1))
 
 
 def test_the_baselines_workers_are_no_forks_of_a_process_with_threads(monkeypatch):

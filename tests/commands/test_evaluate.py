@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import sys
 from itertools import product
 
@@ -59,6 +60,10 @@ def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_pat
     assert "L-inf 12/255 at 8 px" in printed
     assert f"{report.robust_accuracy:.2%}" in printed
     assert "only a spot check" in printed
+    assert re.search(r"Majority baseline +10.00%", printed)
+    weakest = min(report.per_class, key=lambda name: report.per_class[name]["robust_accuracy"])
+    assert re.search(rf"turn into *\n{weakest} +3 ", printed)
+    assert report.command == f"robustvit evaluate --checkpoint={run} --samples=30 --device=cpu"
 
     test = open_test_set(DataSpec()).images.sample(30, 0)
     direct = robustvit.evaluate(robustvit.load(run), test.read(range(30), 8), test.labels, 12 / 255)
@@ -75,7 +80,14 @@ def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_pat
 
 
 def test_flags_change_the_threat_model_and_add_a_curve_and_repeats(run, tmp_path):
-    flags = "--norm=l2", "--eps=0.5", "--attack_resolution=16", "--curve=[2,0.1]", "--repeats=2", "--samples=9999"
+    flags = (
+        "--threat.norm=l2",
+        "--threat.eps=0.5",
+        "--attack_resolution=16",
+        "--curve=[2,0.1]",
+        "--repeats=2",
+        "--samples=9999",
+    )
     report = evaluate(tmp_path, "--checkpoint", run, *flags)
     assert report.threat == named_threat("l2", 0.5, resolution=16)
     assert report.curve["0.1"] > report.curve["0.5"] == report.robust_accuracy > report.curve["2.0"]
@@ -205,6 +217,7 @@ def test_a_change_to_a_factorys_code_makes_another_evaluation(factories, tmp_pat
         ("--checkpoint=missing", "no checkpoint"),
         ("--checkpoint={run} --norm=l2", "no default eps"),
         ("--checkpoint={run} --eps=8", "8/255"),
+        ("--checkpoint={run} --eps=2/255 --threat.eps=4/255", "--threat.eps 4/255 conflicts with --eps 2/255"),
         ("--checkpoint={run} --curve=[4]", "4/255"),
         ("--checkpoint={run} --samples=0", "samples must be at least 1"),
         ("--checkpoint={run} --reit.strength=1", "no setting reit.strength"),

@@ -11,6 +11,8 @@ from torchvision import transforms
 
 from robustvit.evaluation import job, measure
 from robustvit.evaluation.choices import DataChoice, ModelChoice
+from robustvit.evaluation.crops import Crop
+from robustvit.evaluation.request import evaluate_into
 from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import read_rows
 from robustvit.specs.errors import InputError
@@ -31,7 +33,7 @@ def evaluate(tmp_path, monkeypatch):
 
     def run(weights=False, out="out"):
         model, data = ModelChoice(NAME, weights and str(weights)), DataChoice("folder", str(tmp_path / "photos"))
-        return job.evaluate_into(out=tmp_path / out, model=model, data=data, suite="quick", eps=0, device="cpu")
+        return evaluate_into(out=tmp_path / out, model=model, data=data, suite="quick", eps=0, device="cpu")
 
     return run
 
@@ -71,7 +73,7 @@ def test_a_folder_begun_by_the_first_release_goes_on_with_its_crop(evaluate, tmp
 
     monkeypatch.setattr(job, "measure", interrupted_once)
     with monkeypatch.context() as first_release, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        first_release.setattr(job.Crop, "published", lambda _: None)
+        first_release.setattr(Crop, "published", lambda _: None)
         evaluate()
     request, part = tmp_path / "out" / "request.json", tmp_path / "out" / "unfinished" / "00000000.json"
     keys = "format", "model", "images", "suite", "threat", "seed", "repeats", "curve"

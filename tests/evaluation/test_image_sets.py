@@ -13,7 +13,7 @@ from robustvit.data.corruptions import ALEXNET_ERRORS, CORRUPTIONS
 from robustvit.data.known import known_set
 from robustvit.data.shift import shifted_classes
 from robustvit.evaluation.choices import DataChoice, ModelChoice
-from robustvit.evaluation.job import evaluate_into
+from robustvit.evaluation.request import evaluate_into
 from robustvit.results.store import read_report, read_rows
 from robustvit.specs.errors import InputError
 

@@ -26,14 +26,18 @@ def run(place, weights=None, epochs=2, **overrides):
     return place
 
 
-def evaluation(place, checkpoint, weights, robust, *, samples=360, eps=8 / 255, suite="quick", source=(), **fields):
-    """`suite` is a shipped one's name, or a file. `source` and `fields` replace what report.json would hold."""
-    place.mkdir(parents=True, exist_ok=True)
-    plan, threat = read_suite(str(suite)), asdict(named_threat("linf", eps, resolution=8))
+def source(checkpoint, weights, samples=360):
     origin = {"model": tiny.MODELS["vit"]["name"], "checkpoint": str(checkpoint), "reit": None}
     origin |= {"checkpoint_sha256": digest(weights), "weights_sha256": digest(f"in {weights}")}
     origin |= {"data": "digits", "root": None, "images_sha256": digest(f"{samples} digits")}
-    origin |= {"resolution": 8, "batch_size": 128, "device": "cpu", **dict(source)}
+    return origin | {"resolution": 8, "batch_size": 128, "device": "cpu"}
+
+
+def evaluation(place, checkpoint, weights, robust, *, samples=360, eps=8 / 255, suite="quick", **fields):
+    """`suite` is a shipped one's name, or a file. `fields` replace what report.json would hold, or add to `source`."""
+    place.mkdir(parents=True, exist_ok=True)
+    plan, threat = read_suite(str(suite)), asdict(named_threat("linf", eps, resolution=8))
+    origin = source(checkpoint, weights, samples) | fields.pop("source", {})
     report = {"format": 1, "suite": plan.name, "suite_version": plan.version, "threat": threat, "seed": 0}
     report |= {"samples": samples, "clean_accuracy": 0.9, "clean_interval": [0.8, 1], "passes": 1, "warnings": []}
     report |= {"robust_accuracy": robust, "robust_interval": [0, 1], "every_draw_accuracy": robust, "source": origin}

@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from robustvit.reporting.formats import latex, markdown, print_table, spreadsheet, worded_blocks, write_table
-from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table, read_table
+from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, read_table
 from robustvit.specs.errors import InputError
 
 NAMES = ["<script>", "=1+1", "a_b%", "[red]x[/red]", "*a*|_b_", r"\input{x} $^~#&", "[x](y)", "@SUM(1)", "-2"]
@@ -16,7 +16,7 @@ WEAK, STRONG = "L-inf 2/255 at 32 px", "L-inf 8/255 at 32 px"
 
 
 def table_of(rows, scale="paper"):
-    rows = [Row(("cifar10", name), {"PGD": cell}) for name, cell in rows]
+    rows = [TableRow(("cifar10", name), {"PGD": cell}) for name, cell in rows]
     return Table("t", "A & B", scale, ("data", "run"), {"PGD": "percent"}, rows, ["50% of\n<b>"])
 
 

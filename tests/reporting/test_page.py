@@ -9,12 +9,12 @@ import pytest
 
 from robustvit.commands import main
 from robustvit.config.bundle import BUNDLE
-from robustvit.evaluation.job import evaluate_into
+from robustvit.evaluation.request import evaluate_into
 from robustvit.reporting.formats import write_table
 from robustvit.reporting.overview import accuracy_tables, eps_charts
 from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
-from robustvit.reporting.tables import Cell, Measured, Row, Table
+from robustvit.reporting.tables import Cell, Measured, Table, TableRow
 from robustvit.results.store import read_report
 from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
         evaluate_into(plain, plain / "weak", samples=20, eps=Fraction("1/255"), **shared)
     cell = Cell(Measured(12.5), 10.0, ("../plain/quick",))
     write_table(
-        made / "tables", Table("t", ODD, "pocket", ("data", ODD), {ODD: "percent"}, [Row((ODD, ODD), {ODD: cell})])
+        made / "tables", Table("t", ODD, "pocket", ("data", ODD), {ODD: "percent"}, [TableRow((ODD, ODD), {ODD: cell})])
     )
     (made / "broken").mkdir()
     (made / "broken" / "report.json").write_text("{")
@@ -53,7 +53,7 @@ def test_the_page_in_a_browser(folder, browser, capsys, tmp_path):
     page.goto(sent.as_uri())
 
     assert page.locator("h2").all_inner_texts() == [
-        *("Tables", "Accuracy", "Suites", "Warnings", "Accuracy against eps"),
+        *("Tables", "Accuracy", "Suites", "Warnings", "By class", "Accuracy against eps"),
         *("Learning curves", "Attacked examples", "Runs and commands"),
     ]
     assert page.locator("script").count() == 0

@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import yaml
 
 from robustvit.config.bundle import BUNDLE
+from robustvit.reporting.figures import figures
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
 from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
-from robustvit.reporting.tables import Cell, Chart, Measured, Row, Table, table_json
+from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, table_json
 from robustvit.specs.data import STAND_INS
 from tests.reporting import stored
 
@@ -36,7 +38,9 @@ def robust(folder):
 
 
 def write_table(path, cells, scale="pocket", labels=("data", "method")):
-    rows = [Row(("digits", name), {"PGD": Cell(Measured(77.0), 70.0, (source,))}) for name, source in cells.items()]
+    rows = [
+        TableRow(("digits", name), {"PGD": Cell(Measured(77.0), 70.0, (source,))}) for name, source in cells.items()
+    ]
     table = Table(
         "t", "T", scale, labels, {"PGD": "percent"}, rows, [], [Chart("C", "bars", "", "", {"a": [("b", 77)]})]
     )
@@ -163,10 +167,10 @@ def test_a_changed_copy_of_a_suite_is_not_ranked_as_the_shipped_one(tmp_path, ch
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in BUNDLE.glob("configs/suites/*.yaml")))
 def test_each_shipped_suite_is_known_as_it_now_stands(tmp_path, name):
-    """After a change to one, raise its version, and give protocols.SHIPPED the fingerprint that this shows."""
+    """After a change to one, raise its version, and give suites.SHIPPED the fingerprint that this shows."""
     stored.evaluation(tmp_path, "best.ckpt", "w", 0.5, suite=name)
     (each,) = survey(tmp_path).evaluations.values()
-    assert f"--suite={name} " in each.command, each.protocol.fingerprint
+    assert f"--suite={name} " in each.command, each.suite.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -246,7 +250,7 @@ def test_a_report_with_an_impossible_value_is_left_out_by_name(tmp_path, damage)
 @pytest.mark.parametrize(
     "damage",
     [
-        {"rows": [Row((), {})]},
+        {"rows": [TableRow((), {})]},
         {"charts": [Chart("C", "lines", "", "", {"a": []})]},
         {"charts": [Chart("C", "lines", "", "", {"a": [("b", 1)]})]},
     ],
@@ -260,10 +264,23 @@ def test_a_table_that_cannot_be_drawn_is_left_out_by_name(tmp_path, damage):
 
 def test_an_evaluation_with_no_attack_shows_its_errors(tmp_path):
     unattacked = dict.fromkeys(["threat", "robust_interval", "every_draw_accuracy"])
-    sets = {"clean": {"samples": 360, "error": 0.1}, "fog/1": {"samples": 360, "error": 0.25}}
-    summary = {"corruptions": {"fog": 0.25}, "mce": 1.25}
+    errors = {"clean": 0.1, "fog/1": 0.25}
+    sets = {name: {"samples": 360, "error": error, "interval": [0, 1]} for name, error in errors.items()}
+    summary = {"clean_error": 0.1, "mean_error": 0.25, "difference": 0.15, "corruptions": {"fog": 0.25}, "mce": 1.25}
     stored.evaluation(tmp_path, "best.ckpt", "w", None, suite="corruptions", sets=sets, summary=summary, **unattacked)
     (each,) = survey(tmp_path).evaluations.values()
-    figures = {name: figure.value for name, figure in each.figures.items()}
-    assert figures == {"Clean accuracy": 90, "Error: fog": 25, "mCE": 125}
-    assert "mCE" in write_page(tmp_path).read_text()
+    shown = {figure.label: figure.measured.value for figure in figures(each.report) if figure.label}
+    assert shown == {"Clean accuracy": 90, "Error: fog": 25, "Mean error": 25, "mCE": 125}
+    assert "+15.00 points on a clean error of 10.00%" in write_page(tmp_path).read_text()
+
+
+def test_a_run_from_python_is_shown_with_no_command_that_cannot_work(tmp_path):
+    file = stored.run(tmp_path / "mine") / "config.yaml"
+    config = yaml.safe_load(file.read_text())
+    config |= {"model": {"name": "MyNet"}, "threat": {"norm": "l2", "eps": 0.5}, "from_python": ["model", "data"]}
+    config["data"]["name"] = "given"
+    file.write_text(yaml.safe_dump(config))
+    page = write_page(tmp_path).read_text()
+    shown = ["images given from Python, L2 0.5", "MyNet pgd", "Trained from Python", "model, data"]
+    assert [text for text in shown if text not in page] == []
+    assert "robustvit fit" not in page

@@ -10,7 +10,7 @@ import pytest
 from robustvit.config.settings import Settings
 from robustvit.evaluation.suites import Suite
 from robustvit.models.build import build
-from robustvit.reproduction.jobs import Evaluation, ParameterCount, Training
+from robustvit.reproduction.jobs import EvaluationJob, ParameterCount, Training
 from robustvit.reproduction.layouts import read_layout, read_scale, table_names
 from robustvit.reproduction.plan import Planner, in_order
 from robustvit.strategies import PGD
@@ -173,10 +173,10 @@ def test_tables_share_their_jobs():
         known = {job.folder for other in earlier for job in jobs_of(plan(other))}
         return Counter(type(job) for job in jobs_of(plan(name)) if job.folder not in known)
 
-    assert new_in("reit-table1") == {Training: 96, Evaluation: 192}
-    assert new_in("reit-table3", "reit-table1") == {Training: 2, Evaluation: 4}
-    assert new_in("reit-table4", "reit-table1") == {Training: 4, Evaluation: 14}
-    assert new_in("reit-table5", "reit-table1") == {Evaluation: 4}
+    assert new_in("reit-table1") == {Training: 96, EvaluationJob: 192}
+    assert new_in("reit-table3", "reit-table1") == {Training: 2, EvaluationJob: 4}
+    assert new_in("reit-table4", "reit-table1") == {Training: 4, EvaluationJob: 14}
+    assert new_in("reit-table5", "reit-table1") == {EvaluationJob: 4}
     assert new_in("lightweight-figure10", "lightweight-table8") == {Training: 1}
     for name in ("lightweight-table9", "lightweight-figure5", "lightweight-figure7", "lightweight-figure13"):
         assert not new_in(name, "lightweight-table5")[Training]

@@ -1,15 +1,19 @@
 import json
+import shutil
+from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from robustvit.results.report import summarise, wilson_interval
 from robustvit.results.rows import Part, Row
 from robustvit.results.store import claimed, read_report, read_rows
+from robustvit.results.summing import summarise, wilson_interval
 from robustvit.specs.errors import InputError
 from robustvit.threats import named_threat
+from tests.reporting import stored
 
 PARTS = [
     Part([Row("a", 0, 1.0, 0.5, 0, 0.03, "first", {"first": [0.5]})], 10, ["odd"]),
@@ -33,6 +37,7 @@ def test_a_stage_that_one_chunk_skipped_counts_that_chunk_as_it_ended():
 
 def test_results_read_back_and_a_newer_or_damaged_file_is_refused(tmp_path):
     report = summarise(PARTS, "adaptive", 1, named_threat(), 0)
+    report.source = stored.source("best.ckpt", "w")
     with claimed(tmp_path, {}) as store:
         for number, part in enumerate(PARTS):
             store.save_part(number, part)
@@ -40,7 +45,33 @@ def test_results_read_back_and_a_newer_or_damaged_file_is_refused(tmp_path):
     assert read_report(tmp_path) == report
     assert list(read_rows(tmp_path)) == PARTS[0].rows + PARTS[1].rows
 
-    for text, cause in [(json.dumps({"format": 2}), "upgrade"), ('{"format": 1}', "damaged"), ("[", "damaged")]:
+    for text, cause in [(json.dumps({"format": 3}), "upgrade"), ('{"format": 1}', "damaged"), ("[", "damaged")]:
         (tmp_path / "report.json").write_text(text)
         with pytest.raises(InputError, match=cause):
             read_report(tmp_path)
+
+
+def test_two_classes_of_one_name_keep_their_own_figures():
+    report = summarise(PARTS, "adaptive", 1, named_threat(), 0, ["crane", "crane"])
+    assert {name: each["broken_into"] for name, each in report.per_class.items()} == {
+        "crane (0)": {},
+        "crane (1)": {"crane (0)": 1},
+    }
+
+
+def test_a_released_report_gains_its_classes_and_its_command(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "releases/aa533b8/runs/digits/finished", tmp_path / "old")
+    lines = (folder / "images.jsonl").read_text().splitlines(keepends=True)
+    report, rows = read_report(folder), [json.loads(line) for line in lines]
+    samples, kept = Counter(row["label"] for row in rows), Counter(row["label"] for row in rows if row["robust"])
+    assert {label: each["robust_accuracy"] for label, each in report.per_class.items()} == {
+        label: kept[label] / count for label, count in samples.items()
+    }
+    assert report.majority_accuracy == 0.1
+    assert report.command == (
+        "robustvit evaluate --checkpoint=runs/digits/best.ckpt --suite=own --data.name=digits --threat.norm=linf "
+        "--threat.eps=4/255 '--curve=[8/255]' --attack_resolution=8 --samples=20 --batch_size=128"
+    )
+    (folder / "images.jsonl").write_text("".join(lines[:5]))
+    with pytest.raises(InputError, match="lost rows"):
+        read_report(folder)

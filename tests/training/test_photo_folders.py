@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from robustvit.evaluation.job import evaluate_into
+from robustvit.evaluation.request import evaluate_into
 from robustvit.export.framing import Framing
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.training import run

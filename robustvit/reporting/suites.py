@@ -35,7 +35,7 @@ SHIPPED = {
 
 
 @dataclass(frozen=True)
-class Protocol:
+class StoredSuite:
     """A suite as it was run. `text` is its YAML, or empty for a shipped one."""
 
     title: str
@@ -53,14 +53,14 @@ def fingerprint(suite: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(suite, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def protocol_of(name: str, version: int, suite: dict[str, Any] | None) -> Protocol:
+def suite_of(name: str, version: int, suite: dict[str, Any] | None) -> StoredSuite:
     """`suite` is that of the evaluation's request. Without one, the name and version have to be believed."""
     shipped = SHIPPED.get(name)
     if shipped and (fingerprint(suite) == shipped.fingerprint if suite else version == shipped.version):
-        return Protocol(name, shipped.fingerprint, shipped.description)
+        return StoredSuite(name, shipped.fingerprint, shipped.description)
     title = name if not shipped else f"{name}, changed" if version == shipped.version else f"{name}, version {version}"
     if not suite:
-        return Protocol(title, fingerprint({name: version}), "Not a shipped suite, and there is no record of it.")
+        return StoredSuite(title, fingerprint({name: version}), "Not a shipped suite, and there is no record of it.")
     attacks = ", ".join(attack.get("name", attack["method"]) for attack in suite["attacks"]) or "no attack"
     text = yaml.safe_dump(suite, sort_keys=False, allow_unicode=True, default_flow_style=None)
-    return Protocol(title, fingerprint(suite), f"Not a shipped suite. It runs {attacks}.", text)
+    return StoredSuite(title, fingerprint(suite), f"Not a shipped suite. It runs {attacks}.", text)

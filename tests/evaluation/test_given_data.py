@@ -1,0 +1,140 @@
+"""`robustvit.evaluate` with a threat, with data of any kind, and into a folder."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+import robustvit
+from robustvit import L2, Linf
+from robustvit.commands import main
+from robustvit.evaluation import job, measure
+from robustvit.reporting.survey import survey
+from robustvit.results.store import read_report, read_rows
+from robustvit.specs.errors import InputError
+from tests import tiny
+
+NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "<nine>"]
+
+
+class Named(Dataset):
+    classes = NAMES
+
+    def __init__(self, images, labels):
+        self.images, self.labels = images, labels
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, index):
+        return self.images[index], self.labels[index]
+
+
+def quick(*arguments, threat=Linf(0.15), **options):  # noqa: B008 (frozen)
+    return robustvit.evaluate(*arguments, threat=threat, suite="quick", **options)
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+
+
+def test_each_kind_of_data_and_each_spelling_of_the_threat_give_one_report(digits):
+    model, images, labels = digits
+    released = robustvit.evaluate(model, images, labels, 0.15, "quick")
+    assert quick(model, images, labels, eps=0.15, norm="linf") == quick(model, (images, labels)) == released
+    for data in (Named(images, labels), DataLoader(Named(images, labels), 7, shuffle=True)):
+        report = quick(model, data)
+        assert list(report.per_class) == NAMES
+        assert replace(report, class_names=[], per_class=released.per_class) == released
+        assert torch.equal(report.adversarial, released.adversarial)
+
+
+def test_the_classes_figures_are_those_of_the_examples(digits):
+    model, images, labels = digits
+    report = quick(model, images, labels)
+    clean, attacked = model(images).argmax(1), model(report.adversarial).argmax(1)
+    assert report.majority_accuracy == labels.bincount().max().item() / len(labels)
+    assert list(report.per_class) == list(range(10))
+    for label, figures in report.per_class.items():
+        own = labels == label
+        assert figures["samples"] == own.sum()
+        assert figures["clean_accuracy"] == pytest.approx((clean[own] == label).double().mean())
+        assert figures["robust_accuracy"] == pytest.approx((attacked[own] == label).double().mean())
+        assert figures["broken_into"] == Counter(attacked[own & (clean == label) & (attacked != label)].tolist())
+    assert any(figures["broken_into"] for figures in report.per_class.values())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"eps": 0.1}, "conflicts"),
+        ({"threat": L2(0.5), "norm": "linf"}, "conflicts"),
+        ({"threat": 0.1}, "such as robustvit.Linf"),
+        ({"threat": Linf(0.1, resolution=32)}, r"resolution is 32, and the images are \(1, 8, 8\)"),
+    ],
+)
+def test_a_threat_that_cannot_be_meant_is_refused(digits, options, cause):
+    with pytest.raises(InputError, match=cause):
+        quick(*digits, **options)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_folder_is_resumed_by_the_same_call_and_refuses_other_pixels(digits, tmp_path, monkeypatch):
+    monkeypatch.setattr(measure, "CHUNK_IMAGES", 40)
+    whole, numbers = quick(*digits), []
+
+    def interrupted_once(*arguments):
+        numbers.append(arguments[-1])
+        if numbers == [0, 1]:
+            raise KeyboardInterrupt
+        return measure.measure(*arguments)
+
+    monkeypatch.setattr(job, "measure", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        quick(*digits, out=tmp_path)
+    resumed = quick(*digits, out=tmp_path)
+    assert (numbers, resumed.adversarial) == ([0, 1, 1, 2], None)
+    assert replace(resumed, source={}) == whole
+    assert read_report(tmp_path) == resumed
+    model, images, labels = digits
+    with pytest.raises(InputError, match="differs in pixels"):
+        quick(model, images.index_fill(0, torch.tensor(50), 0.5), labels, out=tmp_path)
+
+
+def test_images_of_two_channels_that_are_not_square_reach_the_page(tmp_path):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(2 * 5 * 9, 10))
+    data = Named(torch.rand(3, 2, 5, 9), [9, 9, 1])
+    report = quick(model, data, threat=L2(9), out=tmp_path / "wide")
+    assert report.command.startswith("robustvit.evaluate(Sequential(...), Named(...), threat=L2(eps=9.0")
+    assert np.load(tmp_path / "wide/examples.npz")["clean"].shape == (3, 5, 9, 2)
+    main(["report", str(tmp_path)])
+    page = (tmp_path / "report.html").read_text()
+    shown = ["&lt;nine&gt;", "66.67", "does not clearly beat", "L2 9.0 at native size", "Named(...)", "image/webp"]
+    assert [text for text in shown if text not in page] == []
+    assert "Left out" not in page
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_runs_own_weights_stand_under_it_and_meet_only_its_test_images(tmp_path):
+    for number in range(40):
+        (folder := tmp_path / "images" / ("dark" if number < 20 else "light")).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 6 * number).save(folder / f"{number}.png")
+    run = tiny.train(tmp_path / "run", objective="nat", data__name="folder", data__root=str(tmp_path / "images"))
+    model = robustvit.load(run)
+    report = quick(model, tmp_path / "images", out=run / "python")
+    main(
+        ["evaluate", f"--checkpoint={run}", "--suite=quick", "--threat.eps=0.15", "--device=cpu", f"--out={run}/shell"]
+    )
+    assert list(read_rows(run / "python")) == list(read_rows(run / "shell"))
+    assert (report.samples, list(report.per_class)) == (8, ["dark", "light"])
+
+    next(model.parameters()).data += 1
+    quick(model, tmp_path / "images", out=run / "changed")
+    names = {path.name: each.name for path, each in survey(tmp_path).evaluations.items()}
+    assert names == {"python": "run", "shell": "run", "changed": type(model).__name__}
