@@ -11,9 +11,10 @@ _HOMES = {
     "Linf": "robustvit.threats",
     "add_reit": "robustvit.models.reit",
     "evaluate": "robustvit.evaluation.api",
-    "load": "robustvit.models.checkpoint",
+    "load": "robustvit.models.loading",
+    "wrap": "robustvit.models.own",
 }
-__all__ = ["L2", "Linf", "add_reit", "evaluate", "load"]
+__all__ = ["L2", "Linf", "add_reit", "evaluate", "load", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

@@ -83,7 +83,7 @@ def evaluate(
     spec, test, side = _open_images(opened, images, labels, threat.resolution)
     protocol = Protocol(attacks, replace(threat, resolution=side), seed, batch_size=batch_size)
     sets = ImageSets(attacks.images, spec, test, None, None, seed)
-    with examined(opened, sets, protocol, place, call) as evaluation:
+    with examined(opened, sets, protocol, place, call, None if test.images.side else opened.crop) as evaluation:
         shape = len(test.images), *test.images.shape(evaluation.size)
         if spec.name == GIVEN and (labels is not None or torch.Size(shape).numel() <= MOST_KEPT_VALUES):
             evaluation.adversarial = evaluation.first_images.new_empty(shape)

@@ -8,17 +8,17 @@ from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from robustvit.attacks.randomness import seeded
-from robustvit.config.user_code import import_users
 from robustvit.data.known import known_set
 from robustvit.evaluation.identity import weights_hash
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, own_checkpoint, read_checkpoint
 from robustvit.models.classifier import Classifier
-from robustvit.models.pretrained import timm_classifier, unnamed_classes
+from robustvit.models.own import made_by
+from robustvit.models.pretrained import named_classifier
 from robustvit.models.reit import graft, has_reit, set_reit_mode
 from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, first_fault, first_line
+from robustvit.specs.errors import InputError, first_fault
 from robustvit.specs.files import file_hash
-from robustvit.specs.model import ReitSpec
+from robustvit.specs.model import Crop, ReitSpec, is_unnamed
 from robustvit.threats import Threat, named_threat
 
 
@@ -27,9 +27,10 @@ class ModelChoice:
     """A model that is no robustvit checkpoint.
 
     Args:
-        name: A timm model, with the head that its weights have.
-        pretrained: For name: true for timm's weights from the hub, or a file of weights.
+        name: A timm name, hf-hub:NAME, local-dir:FOLDER, hf:NAME_OR_FOLDER or torchvision:NAME.
+        pretrained: For name: true for the published weights, or a file of weights, whose head is kept.
         factory: A function such as my_package.make_model, which returns an nn.Module from [0, 1] RGB to logits.
+            Beside a checkpoint of your own class, it makes the model that takes the weights.
     """
 
     name: str | None = None
@@ -62,7 +63,12 @@ class OpenedModel:
     def class_names(self) -> tuple[str, ...] | None:
         """None for a model that does not name its classes."""
         names = self.model.spec.class_names if isinstance(self.model, Classifier) else ()
-        return None if names == unnamed_classes(len(names)) else names
+        return None if is_unnamed(names) else names
+
+    @property
+    def crop(self) -> Crop | None:
+        """How photos were cut out for a published model."""
+        return self.model.spec.crop if isinstance(self.model, Classifier) else None
 
     def data(self, choice: DataChoice) -> tuple[DataSpec, dict[str, Any] | None]:
         """The images to open, and the recorded split that keeps training images out of them."""
@@ -82,17 +88,18 @@ class OpenedModel:
 
 def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None) -> OpenedModel:
     """Build the model. `reit` changes its ReiT settings, or grafts ReiT on; None switches ReiT off."""
-    if sum(given is not None for given in (checkpoint, choice.name, choice.factory)) != 1:
+    if (choice.name is None) == (checkpoint is None and choice.factory is None):
         raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
     stored = _run_behind(choice) if checkpoint is None else read_checkpoint(find_checkpoint(checkpoint))
     # Seeded, so that a resumed evaluation meets the same weights even where they are random.
     with seeded(0):
+        model: Any = made_by(choice.factory) if choice.factory else None
         if stored:
-            model: nn.Module = stored.classifier()
-            source: dict[str, Any] = {"model": stored.spec.name, "checkpoint": str(stored.path)}
-        else:
-            model = timm_classifier(choice.name, choice.pretrained) if choice.name else _made_by(str(choice.factory))
-            source = {"model": choice.name or choice.factory, "checkpoint": None}
+            model = stored.classifier(model)
+        elif choice.name:
+            model = named_classifier(choice.name, choice.pretrained)
+    name = stored.spec.name if stored else choice.name or choice.factory
+    source: dict[str, Any] = {"model": name, "checkpoint": stored and str(stored.path)}
     source["checkpoint_sha256"] = file_hash(stored.path) if stored else None
     source["weights_sha256"] = weights_hash(model)
 
@@ -113,16 +120,6 @@ def _run_behind(choice: ModelChoice) -> Checkpoint | None:
     if stored and stored.spec.name.partition(".")[0] != str(choice.name).partition(".")[0]:
         raise InputError(f"{stored.path} holds a {stored.spec.name}, not a {choice.name}: give it as --checkpoint")
     return stored
-
-
-def _made_by(factory: str) -> nn.Module:
-    try:
-        model = import_users(factory)()
-    except Exception as error:  # The user's own code can fail in any way.
-        raise InputError(f"model.factory {factory} failed: {type(error).__name__}: {first_line(error)}") from error
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model.factory {factory} must return a torch.nn.Module, not a {type(model).__name__}")
-    return model
 
 
 def _changed(settings: ReitSpec, changes: dict[str, Any]) -> ReitSpec:

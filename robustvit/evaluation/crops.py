@@ -1,8 +1,6 @@
 """Photos as a published model's authors cut them out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
 
 import torch
 from timm.data import create_transform
@@ -11,23 +9,7 @@ from torch import Tensor
 from robustvit.data.decoding import open_image
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.threads import default_workers, map_ahead
-from robustvit.models.build import timm_defaults
-
-
-@dataclass(frozen=True)
-class Crop:
-    """The share of a photo's side that is kept, the filter, and timm's mode: center, squash or border."""
-
-    fraction: float
-    interpolation: str
-    mode: str
-    # Fills the border.
-    mean: tuple[float, ...]
-
-    @classmethod
-    def published(cls, timm_name: str) -> Self:
-        weights = timm_defaults(timm_name)
-        return cls(weights.crop_pct, weights.interpolation, weights.crop_mode, tuple(weights.mean))
+from robustvit.specs.model import Crop
 
 
 def read_cropped(images: ImageSet, rows: Sequence[int], size: int, crop: Crop | None) -> Tensor:

@@ -24,7 +24,7 @@ from robustvit.data.checks import PIXEL_SLACK
 from robustvit.data.images import FileImages
 from robustvit.evaluation.choices import OpenedModel
 from robustvit.evaluation.cost import evaluation_seconds
-from robustvit.evaluation.crops import Crop, read_cropped
+from robustvit.evaluation.crops import read_cropped
 from robustvit.evaluation.identity import ImageHashes, behaviour, hash_images, in_terms_of
 from robustvit.evaluation.image_sets import Classes, ImageSets, NamedSet, match_classes
 from robustvit.evaluation.loan import Loan, borrowed
@@ -38,6 +38,7 @@ from robustvit.results.rows import Part, Row
 from robustvit.results.store import Store, claimed, read_report, read_request
 from robustvit.results.summing import summarise
 from robustvit.specs.budget import spell_cost
+from robustvit.specs.model import Crop
 
 log = logging.getLogger(__name__)
 PICTURED_IMAGES = 8
@@ -51,7 +52,7 @@ def library_versions() -> dict[str, str]:
 
 def usual_side(model: nn.Module, test: TestSet) -> int:
     """Small square images are used whole, and photos are cut to the model's size."""
-    return test.images.side or (model.spec.image_size if isinstance(model, Classifier) else test.native_size)
+    return test.images.side or (model.spec.image_size if isinstance(model, Classifier) else 0) or test.native_size
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """From whatever a model returns to logits."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from robustvit.models.classifier import logits_in
 from robustvit.specs.errors import InputError
 
 # Stands for the -inf of a masked class, which would turn margins and their gradients into NaN.
@@ -19,19 +19,7 @@ _FLOORS: dict[Squash, float] = {"softmax": 0, "sigmoid": 0, "tanh": -1}
 
 def as_logits(output: Any, count: int) -> Tensor:
     """The output for `count` images, as fp32 (count, classes). A single output z becomes two, (0, z)."""
-    if isinstance(output, Mapping):
-        output = output.get("logits", next(iter(output.values())) if len(output) == 1 else output)
-    elif hasattr(output, "logits"):
-        output = output.logits
-    elif isinstance(output, tuple | list) and output:
-        output = output[0]
-    if not isinstance(output, Tensor):
-        raise InputError(
-            f"the model returns a {type(output).__name__} with no logits: "
-            "return a tensor, a tuple that starts with one, or a dict or object with `logits`"
-        )
-    if not output.is_floating_point():
-        raise InputError(f"the model returns {output.dtype}, not logits: remove its argmax")
+    output = logits_in(output)
     # `squeeze()` in a model drops the class axis of a single logit, and the batch axis of a single image.
     if output.ndim < 2 and (count == 1 or output.numel() == count):
         output = output.reshape(count, -1)

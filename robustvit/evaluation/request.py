@@ -9,7 +9,6 @@ from typing import Any
 from robustvit.data.catalogue import open_test_set
 from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
 from robustvit.evaluation.cost import Estimated
-from robustvit.evaluation.crops import Crop
 from robustvit.evaluation.image_sets import ImageSets, is_shifted_folder
 from robustvit.evaluation.job import examined, usual_side
 from robustvit.evaluation.measure import Protocol
@@ -102,7 +101,7 @@ def evaluate_into(
     sets = ImageSets(chosen.images, spec, test, Path(root) if root else None, samples, seed)
 
     folder = Path(out).expanduser() if out else None
-    crop = Crop.published(model.name) if model.name and not opened.checkpoint and not test.images.side else None
+    crop = None if test.images.side else opened.crop
     if crop and folder and Store(folder).started and "crop" not in read_request(folder):
         # Chunks that were cropped in two ways would add up to the figure of neither.
         crop = None

@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robustvit import __version__
 from robustvit.models.build import build
 from robustvit.models.classifier import Classifier
+from robustvit.models.reit import graft
+from robustvit.models.weight_files import load_exactly
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.files import atomic_path
-from robustvit.specs.model import ModelSpec
+from robustvit.specs.model import OWN, ModelSpec
 from robustvit.specs.run_files import BEST, LAST
 from robustvit.threats import Threat, named_threat
 
-FORMAT = 1
+# 2 holds models from beyond timm's own list. The others are still written as 1, which 0.1.0 reads.
+FORMAT = 2
 _HEADER_KEY = "robustvit"
 _WEIGHT_PREFIX = "classifier.backbone."
 
@@ -51,21 +54,34 @@ class Checkpoint(Header):
     weights: dict[str, Tensor]
     step: int
 
-    def classifier(self, spec: ModelSpec | None = None) -> Classifier:
-        """The model in eval mode. Another `spec` can change what has no weights, such as ReiT's settings."""
-        # Building draws random weights, which must not move the caller's generator.
-        with torch.random.fork_rng(devices=[]):
-            classifier = build(spec or self.spec)
-        try:
-            classifier.backbone.load_state_dict(self.weights)
-        except RuntimeError as error:
-            raise InputError(f"the weights in {self.path} do not fit its model, {self.spec.name}") from error
+    def classifier(self, model: nn.Module | None = None) -> Classifier:
+        """The model in eval mode. Given a `model`, bare or from `wrap`, the weights go into that."""
+        spec = self.spec
+        if model is None and spec.is_own:
+            raise InputError(
+                f"{self.path} holds only the weights of your {spec.name.removeprefix(OWN)}: give an instance to "
+                "robustvit.load as model=, or give the command a function that makes one as --model.factory"
+            )
+        if model is None:
+            # Building draws random weights, which must not move the caller's generator.
+            with torch.random.fork_rng(devices=[]):
+                model = build(spec)
+        if not isinstance(model, nn.Module):
+            raise InputError(f"model= takes an instance of torch.nn.Module, not a {type(model).__name__}")
+        classifier = model if isinstance(model, Classifier) else Classifier(model, spec)
+        if (classifier.spec.mean, classifier.spec.std) != (spec.mean, spec.std):
+            raise InputError(f"{self.path} was trained with mean {spec.mean} and std {spec.std}, unlike this model")
+        load_exactly(classifier.backbone, self.weights, f"the weights in {self.path} do not fit {classifier.spec.name}")
+        if spec.reit is not None:
+            graft(classifier, spec.reit)
+        classifier.spec = spec
         return classifier.eval()
 
 
 def write_checkpoint(path: Path, header: Header, lightning_state: dict[str, Any]) -> None:
     """Write atomically. The state's `state_dict` holds the classifier under the name `classifier`."""
-    plain = {"format": FORMAT, "version": __version__, **asdict(header)}
+    plain = {"format": FORMAT if ":" in header.spec.name else 1, "version": __version__, **asdict(header)}
+    plain["spec"] = header.spec.to_plain()
     # Given a path, torch would write by itself, and lose the cause of a failure.
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         torch.save({**lightning_state, _HEADER_KEY: plain}, file)
@@ -83,7 +99,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     plain = stored.get(_HEADER_KEY) if isinstance(stored, dict) else None
     if not isinstance(plain, dict):
         raise _ForeignFile(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
-    require_format(path, plain.get("format"), FORMAT)
+    if plain.get("format") != 1:
+        require_format(path, plain.get("format"), FORMAT)
     try:
         return Checkpoint(
             spec=ModelSpec.from_plain(plain["spec"]),
@@ -121,8 +138,3 @@ def own_checkpoint(file_or_run: Path) -> Checkpoint | None:
         return read_checkpoint(find_checkpoint(file_or_run))
     except _ForeignFile:
         return None
-
-
-def load(checkpoint: Path | str) -> Classifier:
-    """The model of a checkpoint or run folder: an nn.Module in eval mode, from [0, 1] RGB NCHW images to logits."""
-    return read_checkpoint(find_checkpoint(checkpoint)).classifier()

@@ -1,29 +1,73 @@
 """The network as an attacker and a user see it."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from robustvit.specs.errors import InputError
 from robustvit.specs.model import ModelSpec
 
 
 class Classifier(nn.Module):
-    """From RGB images (N, 3, H, W) in [0, 1] to logits. Resizing and normalising happen inside, so eps is in pixels."""
+    """From images (N, C, H, W) in [0, 1] to logits. Resizing and normalising happen inside, so eps is in pixels.
+
+    Attributes:
+        head_names: Of the backbone's layers that give the logits. Empty where they are not known.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: nn.Module, spec: ModelSpec) -> None:
+    def __init__(self, backbone: nn.Module, spec: ModelSpec, head_names: tuple[str, ...] = ()) -> None:
         super().__init__()
-        self.backbone = backbone
-        self.spec = spec
-        self.register_buffer("mean", torch.tensor(spec.mean).view(1, -1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(spec.std).view(1, -1, 1, 1), persistent=False)
+        self.backbone, self.spec, self.head_names, self.training = backbone, spec, head_names, backbone.training
+        device = next((weight.device for weight in backbone.parameters()), None)
+        self.register_buffer("mean", torch.tensor(spec.mean, device=device).view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(spec.std, device=device).view(1, -1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         size = self.spec.image_size
-        if images.shape[-2:] != (size, size):
+        if self.spec.is_own:
+            if len(self.spec.mean) not in (1, images.shape[1]):
+                raise InputError(f"mean and std are for {len(self.spec.mean)} channels, and not {images.shape[1]}")
+        elif images.shape[-2:] != (size, size):
             images = F.interpolate(images, (size, size), mode="bilinear", antialias=max(images.shape[-2:]) > size)
         if self.spec.channel_order == "bgr":
             images = images.flip(1)
-        return self.backbone((images - self.mean) / self.std)
+        return logits_in(self.backbone((images - self.mean) / self.std))
+
+    def head(self) -> dict[str, nn.Module]:
+        return {name: layer for name, layer in self.backbone.named_modules() if name in self.head_names}
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [weight for layer in self.head().values() for weight in layer.parameters()]
+
+    def features(self, images: Tensor) -> Tensor:
+        """What the head reads, as (N, width)."""
+        if not (head := self.head()):
+            raise InputError(f"features need a model from timm, transformers or torchvision, not {self.spec.name}")
+        read: list[Tensor] = []
+        with next(iter(head.values())).register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])):
+            self(images)
+        return read[0] if read[0].ndim == 2 else read[0].flatten(2).mean(2)
+
+
+def logits_in(output: Any) -> Tensor:
+    """The logits in whatever a network returns."""
+    if isinstance(output, Mapping):
+        output = output.get("logits", next(iter(output.values())) if len(output) == 1 else output)
+    elif hasattr(output, "logits"):
+        output = output.logits
+    elif isinstance(output, tuple | list) and output:
+        output = output[0]
+    if not isinstance(output, Tensor):
+        raise InputError(
+            f"the model returns a {type(output).__name__} with no logits: "
+            "return a tensor, a tuple that starts with one, or a dict or object with `logits`"
+        )
+    if not output.is_floating_point():
+        raise InputError(f"the model returns {output.dtype}, not logits: remove its argmax")
+    return output

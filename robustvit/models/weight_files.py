@@ -10,7 +10,7 @@ from typing import Any
 
 import timm
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robustvit.specs.errors import InputError
 
@@ -33,6 +33,21 @@ def read_weights(path: Path, wanted: Collection[str]) -> Weights:
     except Exception as error:  # A damaged file can fail anywhere in pickle, zip or safetensors.
         raise InputError(f"{path} is damaged, or holds more than weights (.safetensors, .pth or .bin)") from error
     return _without_prefix(timm.models.clean_state_dict(_unwrapped(stored, path)), wanted, path)
+
+
+def load_exactly(network: nn.Module, weights: Weights, refusal: str) -> None:
+    """Load all or nothing. torch would fill in what fits before it refused the rest."""
+    own = network.state_dict()
+    shared = (key for key, value in own.items() if isinstance(value, Tensor) and not nn.parameter.is_lazy(value))
+    faults = {
+        "missing": [key for key in own if key not in weights],
+        "left over": [key for key in weights if key not in own],
+        "of another shape": [key for key in shared if getattr(weights.get(key), "shape", None) != own[key].shape],
+    }
+    for fault, keys in faults.items():
+        if keys:
+            raise InputError(f"{refusal} ({fault}: {some_keys(keys)})")
+    network.load_state_dict(weights)
 
 
 def some_keys(keys: Iterable[Any]) -> str:

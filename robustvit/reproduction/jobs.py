@@ -15,7 +15,7 @@ import yaml
 from robustvit.config.settings import Settings
 from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.request import evaluate_into
-from robustvit.models.build import build, timm_spec
+from robustvit.models.build import build, published_spec
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.prepared import prepared_weights
 from robustvit.reporting.curves import read_curves
@@ -193,7 +193,7 @@ class ParameterCount(Job):
 
     def run(self) -> None:
         with torch.device("meta"):
-            self._finish(parameters=sum(weight.numel() for weight in build(timm_spec(self.model)).parameters()))
+            self._finish(parameters=sum(weight.numel() for weight in build(published_spec(self.model)).parameters()))
 
     def figures(self) -> Figures | None:
         count = self._finished("parameters")

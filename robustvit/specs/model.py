@@ -1,6 +1,7 @@
 """Plain data that rebuilds a network."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from robustvit.specs.errors import InputError, require_range
@@ -8,6 +9,10 @@ from robustvit.specs.names import as_text
 
 ChannelOrder = Literal["rgb", "bgr"]
 ReitVariant = Literal["paper", "authors"]
+# Channels, height and width.
+Shape = tuple[int, int, int]
+# Stands before the name of a user's own class. That name is only ever shown.
+OWN = "own:"
 
 
 @dataclass(frozen=True)
@@ -43,8 +48,22 @@ class ReitSpec:
 
 
 @dataclass(frozen=True)
+class Crop:
+    """The share of a photo's side that is kept, the filter, and timm's mode: center, squash or border."""
+
+    fraction: float
+    interpolation: str
+    mode: str
+    # Fills the border.
+    mean: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class ModelSpec:
-    """Everything but the weights. `name` and `arguments` go to timm, and images are resized to `image_size`."""
+    """Everything but the weights. `arguments` go to the library that `name` points to.
+
+    Images are resized to `image_size`, except for a user's own class, which takes them as they are.
+    """
 
     name: str
     class_names: tuple[str, ...]
@@ -57,16 +76,45 @@ class ModelSpec:
     dropped_strides: int = 0
     conv_stem: bool = False
     reit: ReitSpec | None = None
+    # timm's own name for a model from the hub or a folder, and the images that a user's own class was trained on.
+    architecture: str | None = None
+    shape: Shape | None = None
+    # Never stored: how a published model's authors cut out photos, and the call to a config's factory.
+    crop: Crop | None = field(default=None, compare=False)
+    make: Callable[[], Any] | None = field(default=None, compare=False)
+
+    @property
+    def is_own(self) -> bool:
+        return self.name.startswith(OWN)
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.shape or (3, self.image_size, self.image_size)
+
+    def to_plain(self) -> dict[str, Any]:
+        """For timm's own names, with no key that 0.1.0 lacks."""
+        plain = asdict(replace(self, crop=None, make=None))
+        return {key: value for key, value in plain.items() if value is not None or key == "reit"}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
         names = tuple(map(as_text, plain["class_names"]))  # 0.1.0 stored them as the disk spelt them.
-        return cls(**{**plain, "class_names": names, "reit": plain["reit"] and ReitSpec(**plain["reit"])})
+        reit = plain["reit"] and ReitSpec(**plain["reit"])
+        return cls(**{**plain, "class_names": names, "reit": reit}, crop=None, make=None)
 
 
-def short_name(timm_name: str) -> str:
+def unnamed_classes(count: int) -> tuple[str, ...]:
+    """Stand-ins for the classes of a head that nothing names."""
+    return tuple(f"output {index}" for index in range(count))
+
+
+def is_unnamed(class_names: Sequence[str]) -> bool:
+    return tuple(class_names) == unnamed_classes(len(class_names))
+
+
+def short_name(name: str) -> str:
     """
-    >>> short_name("vit_tiny_patch16_224"), short_name("mobilevit_xxs.cvnets_in1k")
-    ('vit_tiny', 'mobilevit_xxs')
+    >>> short_name("vit_tiny_patch16_224"), short_name("mobilevit_xxs.cvnets_in1k"), short_name("hf:./my/resnet-50/")
+    ('vit_tiny', 'mobilevit_xxs', 'resnet-50')
     """
-    return timm_name.partition(".")[0].partition("_patch")[0]
+    return name.rpartition(":")[2].rstrip("/").rpartition("/")[2].partition(".")[0].partition("_patch")[0]

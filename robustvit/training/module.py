@@ -13,7 +13,6 @@ from torchmetrics import MeanMetric
 from robustvit.models import shortcuts
 from robustvit.models.classifier import Classifier
 from robustvit.models.families import Family, family
-from robustvit.models.pretrained import head_keys
 from robustvit.training.attacker import Attacker
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import keep_freed_memory
@@ -91,8 +90,7 @@ class RobustModule(LightningModule):
     def configure_optimizers(self) -> Any:
         # A fused optimiser takes fp16's gradients still scaled, which would defeat clipping.
         fused = self.trainer.precision != "16-mixed"
-        keys = head_keys(self.classifier)
-        head = [weight for key, weight in self.classifier.backbone.named_parameters() if key in keys]
+        head = self.classifier.head_parameters()
         optimizer = self.config.optimizer.build(self.classifier.parameters(), fused, head)
         steps, schedule = int(self.trainer.estimated_stepping_batches), self.config.schedule
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: schedule.factor(step, steps))

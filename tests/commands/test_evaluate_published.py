@@ -10,8 +10,7 @@ from PIL import Image
 from torchvision import transforms
 
 from robustvit.evaluation import job, measure
-from robustvit.evaluation.choices import DataChoice, ModelChoice
-from robustvit.evaluation.crops import Crop
+from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel
 from robustvit.evaluation.request import evaluate_into
 from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import read_rows
@@ -73,7 +72,7 @@ def test_a_folder_begun_by_the_first_release_goes_on_with_its_crop(evaluate, tmp
 
     monkeypatch.setattr(job, "measure", interrupted_once)
     with monkeypatch.context() as first_release, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        first_release.setattr(Crop, "published", lambda _: None)
+        first_release.setattr(OpenedModel, "crop", None)
         evaluate()
     request, part = tmp_path / "out" / "request.json", tmp_path / "out" / "unfinished" / "00000000.json"
     keys = "format", "model", "images", "suite", "threat", "seed", "repeats", "curve"

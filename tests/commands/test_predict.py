@@ -12,7 +12,8 @@ from robustvit.commands import main
 from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.export.framing import Framing
 from robustvit.models.build import ModelConfig, build
-from robustvit.models.checkpoint import Header, load, read_checkpoint, write_checkpoint
+from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
+from robustvit.models.loading import load
 from robustvit.specs.data import DataSpec
 from robustvit.threats import named_threat
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from robustvit.models.build import ModelConfig, build, timm_spec
+from robustvit.models.build import ModelConfig, build, published_spec
 from robustvit.specs.errors import InputError
 from tests import tiny
 
@@ -37,7 +37,7 @@ def test_dropping_two_strides_leaves_mobilevit_a_map_of_4_by_4():
 
 
 def test_published_imagenet_models_name_their_classes_by_wnid():
-    names = timm_spec("resnet18").class_names
+    names = published_spec("resnet18").class_names
     assert (len(names), names[0], names[999]) == (1000, "n01440764", "n15075141")
 
 
@@ -45,7 +45,11 @@ def test_published_imagenet_models_name_their_classes_by_wnid():
     ("settings", "reason"),
     [
         ({"name": "vit_smal_patch16_224"}, "did you mean vit_small_patch16_224"),
-        ({"name": "hf-hub:someone/model"}, "timm has no model"),
+        ({"name": "someone/model"}, "follows hf-hub: or local-dir: or hf:"),
+        ({"name": "torchvision:resnet19"}, "did you mean resnet18"),
+        ({"name": "torchvision:resnet18", "patch_size": 4}, "patch_size is for timm's models.*set it to null"),
+        ({"name": "torchvision:resnet18", "arguments": {"weights": "DEFAULT"}}, "may not hold weights"),
+        ({"factory": "torch.nn.Flatten", "conv_stem": True}, "conv_stem is for models that are given by name"),
         ({"name": "deit_tiny_patch16_224.in1k"}, "deit_tiny_patch16_224.fb_in1k"),
         ({"patch_size": 5}, "does not divide"),
         ({"arguments": {"dept": 2}}, "unexpected keyword argument 'dept'"),

@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 from robustvit.models.build import ModelConfig, build
-from robustvit.models.pretrained import load_pretrained, timm_classifier
+from robustvit.models.pretrained import load_pretrained, named_classifier
 from robustvit.specs.errors import InputError
 from tests import tiny
 
@@ -85,7 +85,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_its_keys(tmp_path, wrapped, 
 def test_a_model_to_evaluate_is_never_resampled_to_another_size(tmp_path):
     torch.save(timm.create_model("test_vit", img_size=32).state_dict(), tmp_path / "small.pth")
     with pytest.raises(InputError, match=r"another size.*pos_embed"):
-        timm_classifier("test_vit", str(tmp_path / "small.pth"))
+        named_classifier("test_vit", str(tmp_path / "small.pth"))
 
 
 @pytest.mark.parametrize("same_classes", [True, False])
