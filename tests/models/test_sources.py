@@ -39,7 +39,7 @@ def test_a_folder_of_transformers_gives_its_own_logits_classes_and_crop(hf_folde
     [
         ("ViT", {}, (224, "rgb", 0.5, 0.5, 1.0, "squash", "bilinear")),
         ("ConvNext", {"size": {"shortest_edge": 224}}, (224, "rgb", 0.5, 0.5, 0.875, "center", "bicubic")),
-        ("DeiT", {"do_rescale": False, "do_normalize": False}, (224, "rgb", 0, 1 / 255, 0.875, "squash", "bicubic")),
+        ("DeiT", {"do_rescale": False, "do_normalize": False}, (224, "rgb", 0, 0.0039216, 0.875, "squash", "bicubic")),
         (
             "MobileViT",
             {"size": {"shortest_edge": 288}, "resample": 2},
@@ -51,7 +51,7 @@ def test_each_processors_way_is_read_from_what_it_does(kind, settings, expected)
     found = hf_models._measured(getattr(transformers, f"{kind}ImageProcessor")(**settings), kind)
     crop = found["crop"]
     read = found["image_size"], found["channel_order"], found["mean"][0], found["std"][0]
-    assert (*read, crop.fraction, crop.mode, crop.interpolation) == pytest.approx(expected, rel=1e-4)
+    assert (*read, crop.fraction, crop.mode, crop.interpolation) == expected
 
 
 def test_python_and_a_config_start_from_the_same_weights_and_the_run_needs_no_folder(hf_folder, tmp_path):
