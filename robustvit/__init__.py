@@ -11,10 +11,11 @@ _HOMES = {
     "Linf": "robustvit.threats",
     "add_reit": "robustvit.models.reit",
     "evaluate": "robustvit.evaluation.api",
+    "fit": "robustvit.training.api",
     "load": "robustvit.models.loading",
     "wrap": "robustvit.models.own",
 }
-__all__ = ["L2", "Linf", "add_reit", "evaluate", "load", "wrap"]
+__all__ = ["L2", "Linf", "add_reit", "evaluate", "fit", "load", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

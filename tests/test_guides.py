@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import TensorDataset
 
 import robustvit
 from robustvit.commands import main
@@ -32,7 +33,7 @@ def follow(page, cut_down):
         Path(re.match(r"# (\S+)", block)[1]).write_text(block)
     for program, first, *rest in map(shlex.split, "".join(blocks(page, "sh")).splitlines()):
         if program == "python":
-            runpy.run_path(first)
+            runpy.run_path(first, run_name="__main__")
         else:
             main([first, *rest, *cut_down.get(first, "").split()])
 
@@ -62,7 +63,24 @@ def test_the_examples_of_extending_run_and_act():
         tiny.metrics(tiny.train(Path(str(number)), trainer__max_steps=1, objective=objective), "train/loss")[0]
         for number, objective in enumerate(objectives)
     )
+    gentle = {"trainer__callbacks": [{"class_path": "gentle.GentleFirstEpoch"}]}
+    gentle, halved = (
+        tiny.metrics(tiny.train(Path(name), trainer__max_steps=1, **settings), "train/loss")[0]
+        for name, settings in {"gentle": gentle, "halved": {"threat__eps": 4 / 255}}.items()
+    )
+    assert gentle == halved < plain
     assert by_margin != plain == unpaired < paired
+
+
+def test_the_python_example_of_training_runs_and_is_reported():
+    def make_net():
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 10))
+
+    names = {"MyNet": make_net, "train_set": TensorDataset(*tiny.batch(30)), "test_set": TensorDataset(*tiny.batch())}
+    exec(blocks("docs/training.md", "python")[0], names)
+    assert torch.equal(names["again"][1].weight, names["run"].model[1].weight)
+    main(["report", "runs/mine"])
+    assert f"{names['report'].clean_accuracy:.1%}".removesuffix("%") in Path("runs/mine/report.html").read_text()
 
 
 def evaluate_with(module, body):

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from torch.utils.data import TensorDataset
 
 from robustvit.commands import main
 from robustvit.results.store import read_report
@@ -41,10 +43,10 @@ def test_the_readmes_commands_and_example_run_in_order(tmp_path, monkeypatch, ca
     assert all((tmp_path / path).exists() for path in ("runs/pocket/report.html", "pocket.onnx"))
 
     capsys.readouterr()
-    images, labels = tiny.batch(size=32)
     (example,) = blocks("README.md", "python")
-    exec(example, {"images": images, "labels": labels})
-    assert re.match(r"[01]\.\d+ [01]\.\d+ \[", capsys.readouterr().out)
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 10))
+    exec(example, {"model": model, "train_set": TensorDataset(*tiny.batch(30)), "test_set": tiny.batch()})
+    assert re.fullmatch(r"([01]\.\d+\s){3}", capsys.readouterr().out)
 
 
 def test_the_readmes_other_commands_are_those_that_ci_and_the_next_test_run():

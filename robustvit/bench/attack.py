@@ -13,6 +13,7 @@ from robustvit.evaluation.request import evaluate_into
 from robustvit.models.checkpoint import find_checkpoint
 from robustvit.results.store import read_rows
 from robustvit.specs.fraction import Fraction
+from robustvit.threats import Norm
 
 
 def run(
@@ -20,7 +21,7 @@ def run(
     data: DataChoice = DataChoice(),  # noqa: B008 (frozen)
     samples: int = 500,
     eps: Fraction | None = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     seed: int = 0,
     batch_size: int = 250,
     device: str | None = None,

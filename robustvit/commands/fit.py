@@ -15,7 +15,8 @@ from robustvit.training import folder
 from robustvit.training.config import OBJECTIVES, SECTIONS, SWITCHES, objective_class, read_config
 from robustvit.training.cost import rehearse, training_seconds
 from robustvit.training.hardware import allowed_seconds
-from robustvit.training.run import Run, set_up, train
+from robustvit.training.run import train
+from robustvit.training.setting_up import Setup, set_up
 
 log = logging.getLogger(__name__)
 # A run on fewer images ends as soon as its rehearsal would.
@@ -57,7 +58,7 @@ def run(argv: list[str]) -> None:
     train(planned)
 
 
-def _estimate(planned: Run) -> str:
+def _estimate(planned: Setup) -> str:
     config, dataset, devices = planned.config, planned.data.dataset, planned.trainer.world_size
     pace = rehearse(config, dataset, devices)
     seconds = training_seconds(config, pace, len(dataset.train), len(dataset.validation), planned.first_step, devices)

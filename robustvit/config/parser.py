@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from jsonargparse import ArgumentParser
 from jsonargparse.typing import register_type
 
-from robustvit.config.hints import in_words
+from robustvit.config.hints import argument_hints, in_words
 from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
 
@@ -23,23 +23,15 @@ class Parser(ArgumentParser):
         super().__init__(*args, **{"allow_abbrev": False, **kwargs})
 
     def parse_args(self, args: Any = None, *more: Any, **kwargs: Any) -> Any:
-        words = [_respelt(word) for word in args or []]
-        try:
-            return super().parse_args(words, *more, **kwargs)
-        except InputError as error:
-            # jsonargparse explains a value of the wrong type by listing all that it tried.
-            blamed = re.search(r'Parser key "([\w.]+)"', str(error))
-            if not blamed or not (given := _values_of(f"--{blamed[1]}", words)):
-                raise
-            wanted = in_words(self.hints().get(blamed[1], dict))
-            raise InputError(f"--{blamed[1]} must be {wanted}, not {' or '.join(map(repr, given))}") from error
-
-    def hints(self) -> dict[str, Any]:
-        """The type of each argument that has one."""
-        return {action.dest: action._typehint for action in self._actions if hasattr(action, "_typehint")}
+        return super().parse_args([_respelt(word) for word in args or []], *more, **kwargs)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(" ".join(message.split())) from ex
+
+
+def blamed_key(error: Exception) -> str:
+    """The key whose value was of the wrong type, if any. jsonargparse explains that by listing all that it tried."""
+    return found[1] if (found := re.search(r'Parser key "([\w.]+)"', str(error))) else ""
 
 
 def _respelt(word: str) -> str:
@@ -62,4 +54,11 @@ def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str, sp
     parser = Parser(prog=f"robustvit {verb}", description=(function.__doc__ or "").partition("\n")[0])
     added = {parser.add_argument(name, **settings).dest for name, settings in (special or {}).items()}
     parser.add_function_arguments(function, as_group=False, skip=added)
-    return function(**vars(parser.instantiate(parser.parse_args(argv))))
+    try:
+        flags = parser.parse_args(argv)
+    except InputError as error:
+        key, hints = blamed_key(error), argument_hints(function)
+        if key not in hints or not (given := _values_of(f"--{key}", list(map(_respelt, argv)))):
+            raise
+        raise InputError(f"--{key} must be {in_words(hints[key])}, not {' or '.join(map(repr, given))}") from error
+    return function(**vars(parser.instantiate(flags)))

@@ -3,11 +3,10 @@
 from torch import Tensor
 
 from robustvit.attacks.margin import margin
-from robustvit.attacks.papers import SQUARE_QUERIES
 from robustvit.attacks.pgd import ascend
 from robustvit.attacks.randomness import seeded
 from robustvit.evaluation.measure import Protocol
-from robustvit.evaluation.suites import Cascade, Paper, Pgd, Reference, Round, Single, Suite
+from robustvit.evaluation.suites import Cascade, Round, Suite
 from robustvit.evaluation.victim import Victim
 from robustvit.models.pace import clock, pass_seconds
 
@@ -18,8 +17,6 @@ PROBE_STEPS, PROBE_SECONDS = 2, 4
 NEAR_RIVALS = 2.5
 # Spent once in each chunk, on the checks for masked gradients.
 CHECK_PASSES = 1800
-# DeepFool takes about four steps, and goes image by image, which is several times slower than a batch.
-DEEPFOOL_STEPS, ALONE_FACTOR = 4, 3
 
 
 class Estimated(Exception):
@@ -56,7 +53,7 @@ def expected_passes(
             each += standing * sum(_round_passes(stage, classes, random, judging) for stage in later)
             checks += CHECK_PASSES * -(-images // 1000)
         else:
-            each += _single_passes(attack, classes, random, standing) + 1 + judging
+            each += attack.passes(classes, random, standing) + 1 + judging
     return images * (draws * (1 + random) + repeats * each) + repeats * checks
 
 
@@ -65,24 +62,3 @@ def _round_passes(stage: Round, classes: int, random: bool, judging: float) -> f
     if stage.within is not None:
         climbs = min(climbs, NEAR_RIVALS * stage.within)
     return climbs * (2 * stage.steps + 1) * (stage.draws if random else 1) + min(climbs, 1) * judging
-
-
-def _single_passes(attack: Single, classes: int, random: bool, standing: float) -> float:
-    rivals = min(classes - 1, 9)
-    if isinstance(attack, Pgd):
-        return 2 * attack.steps * (attack.draws if random else 1)
-    if isinstance(attack, Reference):
-        return standing * (2 * 100 * 2 * 20 if random else _autoattack_passes(100, rivals, 5000))
-    if not isinstance(attack, Paper):
-        # A user's own attack is taken to be like PGD-10.
-        return 20
-    if attack.attack == "autoattack":
-        return standing * _autoattack_passes(attack.steps, rivals, SQUARE_QUERIES) + attack.steps
-    if attack.attack == "deepfool":
-        return ALONE_FACTOR * min(attack.steps, DEEPFOOL_STEPS) * (classes + 1)
-    return 0 if attack.attack == "none" else 2 * attack.steps
-
-
-def _autoattack_passes(steps: int, rivals: int, queries: int) -> int:
-    """On an image that withstands all of APGD, targeted APGD, FAB and Square."""
-    return 2 * steps * (1 + rivals) + 3 * steps * rivals + queries

@@ -1,6 +1,6 @@
 """Running a suite on one chunk of images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 
@@ -8,10 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustvit.attacks.papers import UNBOUNDED, paper_attack
-from robustvit.attacks.pgd import Model, pgd
-from robustvit.attacks.randomness import new_seed, seeded, with_own_noise
-from robustvit.attacks.reference import autoattack, qualifier
+from robustvit.attacks.randomness import new_seed, seeded
 from robustvit.evaluation.arena import Arena
 from robustvit.evaluation.cascade import run_cascade
 from robustvit.evaluation.findings import (
@@ -21,7 +18,8 @@ from robustvit.evaluation.findings import (
     inspect_gradients,
     inspect_outputs,
 )
-from robustvit.evaluation.suites import Cascade, Own, Paper, Pgd, Reference, Single, Suite
+from robustvit.evaluation.single_attacks import Single
+from robustvit.evaluation.suites import Cascade, Suite
 from robustvit.evaluation.victim import Victim
 from robustvit.results.rows import Part, Row
 from robustvit.specs.errors import InputError, require_range
@@ -49,8 +47,12 @@ class Protocol:
         require_range("batch_size", self.batch_size, 1)
         for eps in self.curve:
             replace(self.threat, eps=eps)
-        if self.threat.norm != "linf" and any(isinstance(attack, Paper) for attack in self.suite.attacks):
-            raise InputError(f"suite {self.suite.name} holds L-inf attacks: for l2, use adaptive, quick or autoattack")
+        for attack in self.suite.attacks:
+            if not isinstance(self.threat, attack.threats):
+                kinds = " and ".join(kind.title for kind in attack.threats)
+                raise InputError(
+                    f"suite {self.suite.name} holds {kinds} attacks: for {self.threat.norm}, use adaptive or quick"
+                )
         if not self.suite.attacks and (self.curve or self.repeats > 1):
             raise InputError(f"suite {self.suite.name} has no attacks, so it takes neither a curve nor repeats")
 
@@ -135,9 +137,8 @@ def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
 def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns) -> None:
     """Score an attack by itself, and then let its examples compete for the worst case."""
     victim, threat = arena.victim, arena.threat
-    name = "AutoAttack" + qualifier(victim.random, victim.classes) if isinstance(attack, Reference) else attack.name
-    unbounded = isinstance(attack, Paper) and attack.attack in UNBOUNDED
-    if victim.random and not isinstance(attack, Pgd):
+    name, unbounded = attack.title(victim), attack.unbounded
+    if victim.random and not attack.averages_draws:
         arena.findings.add("lucky")
 
     index = covered.nonzero().squeeze(1)
@@ -146,9 +147,9 @@ def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns)
     if len(index):
         images, labels = arena.images[index], arena.labels[index]
         with seeded(new_seed()):
-            examples = _examples(victim, attack, images, labels, threat) if threat.eps or unbounded else images
+            examples = attack.examples(victim, images, labels, threat) if threat.eps or unbounded else images
         examples = torch.where(examples.isnan(), images, examples) if unbounded else arena.admit(examples, index)
-        draws = 1 if isinstance(attack, Paper) else arena.draws
+        draws = 1 if attack.scored_once else arena.draws
         correct[index] = (victim.draw(examples, draws).argmax(2) == labels).double().mean(0)
         distance[index] = threat.measure(examples - images).flatten().double()
         inside = (distance[index] <= threat.eps) | (not unbounded)
@@ -158,36 +159,6 @@ def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns)
     if unbounded:
         columns.add(f"{name} within eps", arena.clean.where(distance > threat.eps, correct))
         columns.distances[name] = distance.where((correct == 0) & (distance > 0) & (arena.clean > 0), torch.nan)
-
-
-def _examples(victim: Victim, attack: Single, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
-    def in_batches(run: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        return torch.cat(list(map(run, images.split(victim.batch_size), labels.split(victim.batch_size))))
-
-    if isinstance(attack, Pgd):
-        draws = attack.draws if victim.random else 1
-        return in_batches(lambda batch, truth: pgd(victim, batch, truth, threat, attack.steps, draws))
-    model = with_own_noise(victim) if victim.random else victim
-    if isinstance(attack, Own):
-        return in_batches(lambda batch, truth: _own_examples(attack, model, batch, truth, threat))
-    if isinstance(attack, Reference):
-        return autoattack(
-            model, images, labels, threat, random=victim.random, classes=victim.classes, batch_size=victim.batch_size
-        )
-    if (kind := attack.attack) == "none":
-        return images
-    return in_batches(
-        lambda batch, truth: paper_attack(model, batch, truth, threat, kind, attack.steps, victim.classes)
-    )
-
-
-def _own_examples(attack: Own, model: Model, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
-    # Copies, as an attack that works in place would move the centre of the ball.
-    with torch.enable_grad():
-        examples = attack.load()(model, images.clone(), labels.clone(), threat)
-    if not isinstance(examples, Tensor) or examples.shape != images.shape:
-        raise InputError(f"the attack {attack.function} must return a tensor of the images' shape")
-    return examples.detach().to(images)
 
 
 def _rows(arena: Arena, columns: _Columns, ids: Sequence[str]) -> list[Row]:

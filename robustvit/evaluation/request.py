@@ -20,6 +20,7 @@ from robustvit.results.store import Store, read_request
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.files import fresh_folder
 from robustvit.specs.fraction import Fraction
+from robustvit.threats import Norm
 
 log = logging.getLogger(__name__)
 # Fewer are done about as soon as they are probed.
@@ -36,11 +37,11 @@ class ThreatChoice:
 
     Args:
         eps: The budget on [0, 1] pixels. Default: the checkpoint's, else 8/255 for L-inf.
-        norm: linf or l2. Default: the checkpoint's, else linf.
+        norm: Default: the checkpoint's, else linf.
     """
 
     eps: Fraction | None = None
-    norm: str | None = None
+    norm: Norm | None = None
 
 
 def evaluate_into(
@@ -52,7 +53,7 @@ def evaluate_into(
     suite: str = "adaptive",
     threat: ThreatChoice = ThreatChoice(),
     eps: Fraction | None = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
     samples: int | None = None,
     reit: dict[str, Any] | None = {},  # noqa: B006 (never changed, and None means off)
     attack_resolution: int | None = None,

@@ -1,26 +1,19 @@
 """Suites: the protocols, as versioned YAML files in configs/suites."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
-from robustvit.attacks.papers import PaperAttack
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
-from robustvit.config.user_code import require_users
+from robustvit.evaluation.single_attacks import Attack, Count, Own, Paper, Pgd, Reference
 from robustvit.specs.errors import InputError, first_fault, require_format
 
 FORMAT = 1
-Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
 
 
-class _Entry(BaseModel, frozen=True, extra="forbid"):
-    pass
-
-
-class Round(_Entry, frozen=True):
+class Round(BaseModel, frozen=True, extra="forbid"):
     """One gradient attack of the cascade, on the images that are still open.
 
     Attributes:
@@ -44,7 +37,7 @@ class Round(_Entry, frozen=True):
     noise: Literal["drawn", "fixed", "off"] = "drawn"
 
 
-class Cascade(_Entry, frozen=True):
+class Cascade(Attack, frozen=True):
     """The adaptive attack. `queries` is the budget of random search once gradients are found to be masked."""
 
     method: Literal["cascade"]
@@ -53,44 +46,7 @@ class Cascade(_Entry, frozen=True):
     queries: Count
 
 
-class Pgd(_Entry, frozen=True):
-    """The usual PGD, with `draws` behind each gradient if the model is random."""
-
-    method: Literal["pgd"]
-    name: str
-    steps: Count
-    draws: Count = 1
-
-
-class Paper(_Entry, frozen=True):
-    """An attack of torchattacks, or `none` for the clean images, scored on one draw as in the papers."""
-
-    method: Literal["torchattacks"]
-    name: str
-    attack: PaperAttack | Literal["none"]
-    steps: Count = 1
-
-
-class Reference(_Entry, frozen=True):
-    method: Literal["autoattack"]
-
-
-class Own(_Entry, frozen=True):
-    """A user's `function`, named as module.name. It maps a model, images, labels and a Threat to images."""
-
-    method: Literal["function"]
-    name: str
-    function: str
-
-    def load(self) -> Callable[..., Any]:
-        return require_users("attack", self.function)
-
-
-# Each of these is scored by itself.
-Single = Pgd | Paper | Reference | Own
-
-
-class Suite(_Entry, frozen=True):
+class Suite(BaseModel, frozen=True, extra="forbid"):
     """A protocol.
 
     Attributes:
@@ -106,12 +62,12 @@ class Suite(_Entry, frozen=True):
     images: Literal["test", "corruptions", "shift"] = "test"
     draws: Count = 20
     correct_only: bool = False
-    attacks: list[Annotated[Cascade | Single, Field(discriminator="method")]] = []
+    attacks: list[Annotated[Cascade | Pgd | Paper | Reference | Own, Field(discriminator="method")]] = []
 
     @property
     def rests_on_cross_entropy(self) -> bool:
         """Whether it has attacks on cross-entropy, and neither the cascade nor an AutoAttack to back them up."""
-        kinds = {attack.attack if isinstance(attack, Paper) else attack.method for attack in self.attacks}
+        kinds = {attack.kind for attack in self.attacks}
         return bool(kinds & {"pgd", "fgsm", "mifgsm"}) and not kinds & {"cascade", "autoattack"}
 
 

@@ -101,7 +101,7 @@ def graft(model: nn.Module, spec: ReitSpec) -> None:
     network = getattr(model, "backbone", model)
     name = getattr(network, "pretrained_cfg", {}).get("architecture", type(network).__name__)
     if not layers:
-        raise InputError(f"ReiT needs the attention layers of a ViT, DeiT, Swin or MobileViT, and {name} has none")
+        raise InputError(f"ReiT needs the attention layers of timm's ViT, DeiT, Swin or MobileViT, and {name} has none")
     if extras := sorted({part for layer in layers for part in attention.extra_parts(layer)}):
         raise InputError(f"ReiT is defined for plain attention, and that of {name} has {' and '.join(extras)}")
 

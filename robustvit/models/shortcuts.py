@@ -1,10 +1,11 @@
-"""Changes to a network that save time and leave its logits and its state dict as they are."""
+"""Changes to a network that save time and leave its logits and its state dict as they are, and their undoing."""
 
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -29,7 +30,7 @@ def skip_unread_tokens(vit: Any) -> None:
     """Cut a ViT's last block down to the class token, if that is all that its head reads."""
     last = vit.blocks[-1]
     is_plain = type(last) is Block and attention.attention_layers(last) and not attention.extra_parts(last.attn)
-    if is_plain and vit.global_pool == "token":
+    if is_plain and vit.global_pool == "token" and not (last._forward_hooks or vit.norm._forward_hooks):
         attention.open_up(last.attn)
         last.__class__ = _ClassTokenBlock
         last.kept_tokens = vit.num_prefix_tokens
@@ -58,20 +59,59 @@ def fuse_attention(model: nn.Module) -> None:
             attention.open_up(layer)
 
 
-def frozen_twin(classifier: Classifier, weight_of: Callable[[Tensor], Tensor] = Tensor.detach) -> Classifier:
+@contextmanager
+def undone_afterwards(model: nn.Module) -> Iterator[None]:
+    """Whatever is swapped, compiled, frozen or moved within, the model comes back as itself, with its new weights."""
+    layers = [(layer, type(layer), set(vars(layer)), dict(layer._modules)) for layer in model.modules()]
+    weights = [(weight, weight.requires_grad, weight.is_contiguous()) for weight in model.parameters()]
+    devices = {weight.device for weight in model.parameters()}
+    try:
+        yield
+    finally:
+        for layer, kind, names, children in layers:
+            # A lazy layer changes its own class, to one of torch's.
+            if type(layer) is not kind and type(layer).__module__.startswith("robustvit."):
+                layer.__class__ = kind
+                for name in vars(layer).keys() - names:
+                    delattr(layer, name)
+            if "_compiled_call_impl" not in names:
+                vars(layer).pop("_compiled_call_impl", None)
+            for name, child in children.items():
+                if layer._modules[name] is not child:
+                    setattr(layer, name, child)
+        if len(devices) == 1:
+            model.to(*devices)
+        for weight, trains, is_contiguous in weights:
+            weight.requires_grad, weight.grad = trains, None
+            weight.data = weight.data.contiguous() if is_contiguous else weight.data
+
+
+def frozen_twin(
+    classifier: Classifier,
+    weight_of: Callable[[Tensor], Tensor] = Tensor.detach,
+    buffer_of: Callable[[Tensor], Tensor] = lambda buffer: buffer,
+) -> Classifier:
     """A second view of a network in training: in eval mode, with plain ReiT tokens and no weight gradients.
 
-    It shares the buffers, and by default the weights' memory too, so make it once the network is on its device.
+    By default it shares the buffers and the weights' memory, so make it once the network is on its device.
     Running it changes nothing about the original: no mode, no buffer and no `.grad`.
 
     Args:
-        weight_of: Maps each of the original's parameters to the twin's.
+        weight_of, buffer_of: Map each of the original's parameters and buffers to the twin's.
     """
-    shared: dict[int, Any] = {id(buffer): buffer for buffer in classifier.buffers()}
+    shared: dict[int, Any] = {id(buffer): buffer_of(buffer) for buffer in classifier.buffers()}
     shared |= {id(weight): nn.Parameter(weight_of(weight), requires_grad=False) for weight in classifier.parameters()}
-    twin = copy.deepcopy(classifier, shared).eval()
+    # Such as activations that a layer keeps, and weight_norm's product. torch refuses to copy them.
+    kept = (value for layer in classifier.modules() for value in vars(layer).values() if isinstance(value, Tensor))
+    shared |= {id(value): value.detach() for value in kept if not value.is_leaf}
+    with torch.no_grad():
+        twin = copy.deepcopy(classifier, shared)
     set_reit_mode(twin, "plain")
+    for weight in twin.parameters():
+        weight.requires_grad_(False)
     for layer in twin.modules():
+        # Not by `eval()`, in which some adapters add themselves to the weights, here the original's too.
+        layer.training = False
         if hasattr(layer, "attention_bias_cache"):
             layer.register_forward_pre_hook(_forget_biases)
     return twin

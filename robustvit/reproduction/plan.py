@@ -138,7 +138,10 @@ class Planner:
 def _settings(rules: list[Rule], labels: Labels) -> dict[str, Any]:
     files = tuple(name.format(model=labels[1]) for rule in rules for name in rule.config)
     flags = [*deepcopy(_read_files(files)).items(), *(item for rule in rules for item in rule.set.items())]
-    return {key: value for key, value in Settings(flags=flags).values.items() if value is not None}
+    settings = {key: value for key, value in Settings(flags=flags).values.items() if value is not None}
+    # Job folders are named by a hash of this spelling.
+    settings["objective"] = settings.get("objective", {}) | settings.pop("threat", {})
+    return settings
 
 
 @cache

@@ -1,13 +1,23 @@
-"""Training strategies, one callback a file. Subclass `Objective` to add your own."""
+"""Training strategies, one callback a file. Subclass `Objective` or `Modifier` to add your own."""
 
 from robustvit.strategies.apgd import APGD
+from robustvit.strategies.ard_prm import ArdPrm
+from robustvit.strategies.awp import Awp
+from robustvit.strategies.clip import Clip
+from robustvit.strategies.ema import Ema
+from robustvit.strategies.eps_warmup import EpsWarmup
 from robustvit.strategies.fgsm import FGSM
+from robustvit.strategies.label_smoothing import LabelSmoothing
 from robustvit.strategies.mart import MART
+from robustvit.strategies.modifier import Modifier
 from robustvit.strategies.n_fgsm import NFGSM
+from robustvit.strategies.n_fgsm_gce import NFGSMGCE
 from robustvit.strategies.nat import NAT
 from robustvit.strategies.objective import Objective
 from robustvit.strategies.pgd import PGD
 from robustvit.strategies.smart_plus import SMARTPlus
 from robustvit.strategies.trades import TRADES
+from robustvit.strategies.unfreeze import Unfreeze
 
-__all__ = ["APGD", "FGSM", "MART", "NAT", "NFGSM", "PGD", "TRADES", "Objective", "SMARTPlus"]
+__all__ = ["APGD", "FGSM", "MART", "NAT", "NFGSM", "NFGSMGCE", "PGD", "TRADES", "Objective", "SMARTPlus"]
+__all__ += ["ArdPrm", "Awp", "Clip", "Ema", "EpsWarmup", "LabelSmoothing", "Modifier", "Unfreeze"]

@@ -39,13 +39,16 @@ class ArdPrm(Modifier):
     def __post_init__(self) -> None:
         require_range("ard_prm.warmup", self.warmup, 0.001, 1)
 
-    def check(self, classifier: Classifier, objective: Objective) -> None:
+    def check_run(self, classifier: Classifier, objective: Objective) -> None:
         require_attack("ard_prm", objective)
         if self.ard and not attention_layers(classifier):
-            raise InputError(f"ARD needs attention layers, and {classifier.spec.name} has none: set ard_prm.ard=false")
+            raise InputError(
+                f"ARD needs the attention layers of timm's ViT, DeiT, Swin or MobileViT, and {classifier.spec.name} "
+                "has none: set ard_prm.ard=false"
+            )
 
     def shape_attack(self, attacked_network: Classifier) -> None:
-        self.probability = torch.ones((), device=attacked_network.mean.device)
+        self.probability = torch.ones((), device=next(attacked_network.parameters()).device)
         if self.ard:
             for layer in attention_layers(attacked_network):
                 layer.register_forward_hook(self._drop_gradient)

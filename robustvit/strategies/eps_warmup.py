@@ -29,7 +29,7 @@ class EpsWarmup(Modifier):
     def __post_init__(self) -> None:
         require_range("eps_warmup.warmup", self.warmup, 0.001, 1)
 
-    def check(self, classifier: Classifier, objective: Objective) -> None:
+    def check_run(self, classifier: Classifier, objective: Objective) -> None:
         require_attack("eps_warmup", objective)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:

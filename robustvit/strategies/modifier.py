@@ -13,7 +13,7 @@ from robustvit.strategies.objective import Objective
 class Modifier(Callback):
     """The hooks that a run calls beside Lightning's. Any callback may have them, and they compose in any order."""
 
-    def check(self, classifier: Classifier, objective: Objective) -> None:
+    def check_run(self, classifier: Classifier, objective: Objective) -> None:
         """Raise InputError, before training, if this cannot work with the model or the objective."""
 
     def shape_attack(self, attacked_network: Classifier) -> None:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from robustvit.attacks.pgd import Model, ascend
 from robustvit.models.shortcuts import as_under_attack
 from robustvit.specs.errors import require_range
-from robustvit.threats import Threat, named_threat
+from robustvit.threats import Norm, Threat, named_threat
 
 
 @dataclass(eq=False, kw_only=True)
@@ -27,7 +27,7 @@ class Objective(Callback):
     """
 
     eps: float | None = None
-    norm: str = "linf"
+    norm: Norm = "linf"
 
     default_threat: ClassVar[Threat] = named_threat()
     _run_threat: Threat | None = field(default=None, init=False, repr=False)
@@ -64,18 +64,22 @@ class Objective(Callback):
         """The batch's loss, a scalar. `model` is the network in training mode."""
         return self.cross_entropy(model(attacked), labels)
 
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The mean over the batch, with the run's label smoothing."""
+    def cross_entropy(self, logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+        """By default the mean over the batch, with the run's label smoothing."""
         smoothing = max((amount() for amount in hooks(self._callbacks, "label_smoothing_amount")), default=0.0)
-        return F.cross_entropy(logits, labels, label_smoothing=smoothing)
+        return F.cross_entropy(logits, labels, label_smoothing=smoothing, reduction=reduction)
 
     def ascend(self, model: Model, images: Tensor, target: Tensor, **settings: Any) -> Tensor:
         """`robustvit.attacks.pgd.ascend` within this objective's threat, as the run's modifiers shape it."""
         return ascend(model, images, target, self.threat, before_step=self.before_step, **settings)
 
+    @property
+    def step_edits(self) -> list[Callable[[Tensor, Tensor], Tensor]]:
+        return hooks(self._callbacks, "before_attack_step")
+
     def before_step(self, attacked: Tensor, images: Tensor) -> Tensor:
         """The point that the attack's next step starts from."""
-        for edit in hooks(self._callbacks, "before_attack_step"):
+        for edit in self.step_edits:
             attacked = edit(attacked, images)
         return attacked
 

@@ -32,9 +32,9 @@ class Unfreeze(Modifier):
         require_range("unfreeze.epochs_per_group", self.epochs_per_group, 0.001)
         require_range("unfreeze.finish_by", self.finish_by, 0.001, 1)
 
-    def check(self, classifier: Classifier, objective: Objective) -> None:
+    def check_run(self, classifier: Classifier, objective: Objective) -> None:
         if len(_layer_groups(classifier.backbone)) < 2:
-            raise InputError(f"unfreeze needs layer groups, and timm defines none for {classifier.spec.name}")
+            raise InputError(f"unfreeze needs the layer groups of a timm model, and {classifier.spec.name} has none")
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         # Nothing freezes before this point: DDP never synchronises what was frozen when it wrapped the model.
@@ -50,19 +50,21 @@ class Unfreeze(Modifier):
         frozen_groups = max(to_thaw - int(trainer.global_step / pace + 1e-9), 0)
         if frozen_groups != self._frozen_groups:
             self._frozen_groups = frozen_groups
-            _freeze(pl_module.classifier.backbone, {name for group in self._groups[:frozen_groups] for name in group})
+            _freeze(pl_module.classifier.backbone, self._groups, frozen_groups)
 
 
 def _layer_groups(backbone: Any) -> list[list[str]]:
-    """Parameter names, front to back."""
+    """Parameter names, front to back. What the model's owner has frozen is in none, and so never thaws."""
     if not hasattr(backbone, "group_matcher"):
         return []
-    return list(group_parameters(backbone, backbone.group_matcher(coarse=False)).values())
+    groups = group_parameters(backbone, backbone.group_matcher(coarse=False)).values()
+    return [[name for name in group if backbone.get_parameter(name).requires_grad] for group in groups]
 
 
-def _freeze(backbone: nn.Module, frozen: set[str]) -> None:
-    for name, weight in backbone.named_parameters():
-        weight.requires_grad_(name not in frozen)
+def _freeze(backbone: nn.Module, groups: list[list[str]], count: int) -> None:
+    trains = {name: place >= count for place, group in enumerate(groups) for name in group}
+    for name, is_thawed in trains.items():
+        backbone.get_parameter(name).requires_grad_(is_thawed)
     for name, module in backbone.named_modules():
         if getattr(module, "track_running_stats", False):
-            module.training = f"{name}.weight" not in frozen
+            module.training = trains.get(f"{name}.weight", True)

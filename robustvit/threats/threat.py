@@ -12,7 +12,7 @@ from robustvit.specs.fraction import Fraction
 if TYPE_CHECKING:
     from torch import Tensor
 
-_KINDS: dict[str, type[Threat]] = {}
+KINDS: dict[str, type[Threat]] = {}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Threat(ABC):
 
     def __init_subclass__(cls, norm: str) -> None:
         cls.norm = norm
-        _KINDS[norm] = cls
+        KINDS[norm] = cls
 
     def __post_init__(self) -> None:
         # A plain float, because checkpoints store this and are read with weights_only.
@@ -80,12 +80,12 @@ def named_threat(norm: str = "linf", eps: float | None = None, **details: Any) -
     >>> print(named_threat(resolution=32), "|", named_threat("l2", 0.5))
     L-inf 8/255 at 32 px | L2 0.5 at native size
     """
-    if norm not in _KINDS:
-        raise InputError(f"norm must be {' or '.join(sorted(_KINDS, reverse=True))}, not {norm!r}")
-    eps = _KINDS[norm].default_eps if eps is None else eps
+    if norm not in KINDS:
+        raise InputError(f"norm must be {' or '.join(sorted(KINDS, reverse=True))}, not {norm!r}")
+    eps = KINDS[norm].default_eps if eps is None else eps
     if eps is None:
         raise InputError(f"norm {norm} has no default eps: give one, such as 0.5 for l2 on CIFAR")
-    return _KINDS[norm](eps, **details)
+    return KINDS[norm](eps, **details)
 
 
 def vector_norm(change: Tensor, order: float) -> Tensor:

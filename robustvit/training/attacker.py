@@ -17,6 +17,7 @@ from robustvit.training.compiling import Compiler
 log = logging.getLogger(__name__)
 # The attack work, in operations, past which compiling repays itself: some five minutes on 2 cores or on one GPU.
 WORTH_COMPILING = {"cpu": 2e13, "cuda": 5e15}
+_RECORDABLE = ("robustvit.", "torch.", "timm.", "torchvision.", "transformers.")
 
 
 def worth_compiling(attack_operations: float, device_type: str) -> bool:
@@ -34,13 +35,14 @@ class Attacker:
     def __init__(self, classifier: Classifier, objective: Objective, bf16: bool = False) -> None:
         self.objective = objective
         self.bf16 = bf16
-        self.device = classifier.mean.device
+        self.device = next(classifier.parameters()).device
         # Autocast would convert these again in each of the attack's passes.
         multiplying = [layer for layer in classifier.modules() if bf16 and isinstance(layer, nn.Linear | nn.Conv2d)]
-        self._originals: list[Tensor] = [weight for layer in multiplying for weight in layer.parameters(recurse=False)]
-        cast = {weight: weight.detach().bfloat16() for weight in self._originals}
-        self._casts = [cast[weight] for weight in self._originals]
+        cast = {weight: weight.detach().bfloat16() for layer in multiplying for weight in layer.parameters(False)}
         self.network = frozen_twin(classifier, lambda weight: cast.get(weight, weight.detach()))
+        # What the twin does not share: those casts, and all of a module that copies itself in its own way.
+        pairs = zip(*([*each.parameters(), *each.buffers()] for each in (self.network, classifier)), strict=True)
+        self._copies = {copy: original for copy, original in pairs if copy.data_ptr() != original.data_ptr()}
 
         self.compiler = Compiler(cpu_float32=self.device.type == "cpu" and not bf16)
         self._recorded_shape: torch.Size | None = None
@@ -98,8 +100,9 @@ class Attacker:
 
     @property
     def can_record(self) -> bool:
-        """A graph replays kernels and no Python, which only the built-in objectives are known not to mind."""
-        return self.device.type == "cuda" and type(self.objective).__module__.startswith("robustvit.")
+        """A graph replays kernels and no Python, which only these libraries' code is known not to mind."""
+        parts = (self.objective, *self.objective.step_edits, *self.network.modules())
+        return self.device.type == "cuda" and all(part.__module__.startswith(_RECORDABLE) for part in parts)
 
     @property
     def _settings(self) -> tuple[object, ...]:
@@ -107,9 +110,9 @@ class Attacker:
         return self.objective.threat, repr(self.objective)
 
     def _attack(self, images: Tensor, labels: Tensor) -> Tensor:
-        if self._casts:
+        if self._copies:
             with torch.no_grad():
-                torch._foreach_copy_(self._casts, self._originals)
+                torch._foreach_copy_(list(self._copies), list(self._copies.values()))
         with self._precision():
             return self.objective.perturb(self.network, images, labels).detach()
 

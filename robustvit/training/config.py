@@ -2,9 +2,11 @@
 
 import inspect
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
+
+from lightning import Callback
 
 from robustvit import strategies
 from robustvit.config.settings import CLASS_KEY, Settings
@@ -13,20 +15,14 @@ from robustvit.models.build import ModelConfig
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError, require_format
 from robustvit.specs.model import ReitSpec
-from robustvit.strategies import Objective
-from robustvit.strategies.ard_prm import ArdPrm
-from robustvit.strategies.awp import Awp
-from robustvit.strategies.clip import Clip
-from robustvit.strategies.ema import Ema
-from robustvit.strategies.eps_warmup import EpsWarmup
-from robustvit.strategies.label_smoothing import LabelSmoothing
-from robustvit.strategies.modifier import Modifier
-from robustvit.strategies.reit import ReitRandomisation
+from robustvit.strategies import Modifier, Objective
 from robustvit.strategies.schedule import Schedule
-from robustvit.strategies.unfreeze import Unfreeze
-from robustvit.training.options import OptimizerConfig, SpeedConfig, TrainerConfig, WandbConfig
+from robustvit.threats import Threat, named_threat
+from robustvit.training.options import OptimizerConfig, SpeedConfig, ThreatConfig, TrainerConfig, WandbConfig
 
 FORMAT = 1
+# In the config.yaml of a run from `robustvit.fit`, this key lists what was handed over as objects.
+FROM_PYTHON = "from_python"
 OBJECTIVES: dict[str, type[Objective]] = {
     "nat": strategies.NAT,
     "fgsm": strategies.FGSM,
@@ -36,8 +32,10 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "mart": strategies.MART,
     "apgd": strategies.APGD,
     "n_fgsm": strategies.NFGSM,
+    "n_fgsm_gce": strategies.NFGSMGCE,
 }
 SECTIONS: dict[str, type] = {
+    "threat": ThreatConfig,
     "model": ModelConfig,
     "data": DataSpec,
     "optimizer": OptimizerConfig,
@@ -49,13 +47,13 @@ SECTIONS: dict[str, type] = {
 # Off unless a file or a flag mentions them.
 SWITCHES: dict[str, type] = {
     "reit": ReitSpec,
-    "clip": Clip,
-    "unfreeze": Unfreeze,
-    "ard_prm": ArdPrm,
-    "ema": Ema,
-    "awp": Awp,
-    "eps_warmup": EpsWarmup,
-    "label_smoothing": LabelSmoothing,
+    "clip": strategies.Clip,
+    "unfreeze": strategies.Unfreeze,
+    "ard_prm": strategies.ArdPrm,
+    "ema": strategies.Ema,
+    "awp": strategies.Awp,
+    "eps_warmup": strategies.EpsWarmup,
+    "label_smoothing": strategies.LabelSmoothing,
 }
 
 
@@ -66,9 +64,10 @@ class FitConfig:
     seed_everything: int
     model: ModelConfig
     data: DataSpec
+    threat: Threat
     objective: Objective
     reit: ReitSpec | None
-    modifiers: list[Modifier]
+    modifiers: list[Callback]
     optimizer: OptimizerConfig
     schedule: Schedule
     trainer: TrainerConfig
@@ -76,9 +75,19 @@ class FitConfig:
     wandb: WandbConfig
     resolved: dict[str, Any]
 
+    @property
+    def callbacks(self) -> list[Callback]:
+        return [*(self.trainer.callbacks or ()), self.objective, *self.modifiers]
 
-def read_config(settings: Settings) -> FitConfig:
+
+def read_config(settings: Settings, own_objective: Objective | None = None) -> FitConfig:
+    """`own_objective` takes the place of the one that the settings name."""
     values = settings.values
+    if FROM_PYTHON in values:
+        raise InputError(
+            f"{settings.origin(FROM_PYTHON)} is of a run that was given objects in Python: "
+            "go on with it by the same call of robustvit.fit, with ckpt_path='last'"
+        )
     settings.require_known([*values, *settings.blank], ["format", "seed_everything", "objective", *SECTIONS, *SWITCHES])
     # A section whose keys are all commented out says nothing. An empty switch could mean on or off.
     if name := min(settings.blank - {"objective", *SECTIONS}, default=""):
@@ -93,13 +102,14 @@ def read_config(settings: Settings) -> FitConfig:
 
     built: dict[str, Any] = {}
     resolved: dict[str, Any] = {"format": FORMAT, "seed_everything": seed}
-    for name, kind in {"objective": Objective, **SECTIONS, **SWITCHES}.items():
+    for name, kind in {"threat": ThreatConfig, "objective": Objective, **SECTIONS, **SWITCHES}.items():
         given = values.get(name)
         if not (isinstance(given, dict) or given is None or (given is False and name in SWITCHES)):
             example = next(iter(inspect.signature(kind).parameters))
             raise InputError(f"{settings.origin(name)}: {name} holds keys, such as {name}.{example}, not {given!r}")
         if name == "objective":
-            built[name], resolved[name] = _read_objective(settings)
+            asked = {key: value for key, value in resolved.pop("threat").items() if value is not None}
+            built[name], built["threat"], resolved[name] = _read_objective(settings, asked, own_objective)
         elif name in SECTIONS or isinstance(given, dict):
             built[name], resolved[name] = settings.build(name, kind)
         else:
@@ -110,21 +120,34 @@ def read_config(settings: Settings) -> FitConfig:
     resolved["data"] |= {key: os.path.abspath(Path(path).expanduser()) for key, path in paths.items()}  # noqa: PTH100
     built["data"] = DataSpec(**resolved["data"])
     modifiers = [built.pop(name) for name, kind in SWITCHES.items() if issubclass(kind, Modifier)]
-    modifiers.append(built["reit"] and ReitRandomisation())
     return FitConfig(seed_everything=seed, modifiers=list(filter(None, modifiers)), resolved=resolved, **built)
 
 
-def _read_objective(settings: Settings) -> tuple[Objective, dict[str, Any]]:
-    path = str((settings.values.get("objective") or {}).get(CLASS_KEY, "pgd"))
-    try:
-        kind = objective_class(path)
-    except InputError as error:
-        raise InputError(f"{settings.origin(f'objective.{CLASS_KEY}')}: {error}") from error
-    objective, arguments = settings.build("objective", kind)
-    short_names = {known: name for name, known in OBJECTIVES.items()}
-    if "eps" in arguments:
-        arguments["eps"] = objective.threat.eps
-    return objective, {CLASS_KEY: short_names.get(kind, path), **arguments}
+def _read_objective(
+    settings: Settings, asked: dict[str, Any], own: Objective | None
+) -> tuple[Objective, Threat, dict[str, Any]]:
+    """What is not `asked` of the threat is the objective's default. The plain data holds both."""
+    if own is None:
+        path = str((settings.values.get("objective") or {}).get(CLASS_KEY, "pgd"))
+        try:
+            kind = objective_class(path)
+        except InputError as error:
+            raise InputError(f"{settings.origin(f'objective.{CLASS_KEY}')}: {error}") from error
+        objective, arguments = settings.build("objective", kind, **asked)
+    else:
+        objective, kind, arguments = own, type(own), plain_fields(own)
+        path = f"{kind.__module__}.{kind.__qualname__}"
+    usual = objective.threat
+    norm = asked.get("norm", usual.norm)
+    threat = named_threat(norm, asked.get("eps", usual.eps if norm == usual.norm else None))
+    name = {known: name for name, known in OBJECTIVES.items()}.get(kind, path)
+    return objective, threat, {CLASS_KEY: name, **arguments, "eps": threat.eps, "norm": threat.norm}
+
+
+def plain_fields(strategy: Any) -> dict[str, Any]:
+    """The arguments of a dataclass that a config can hold."""
+    values = {field.name: getattr(strategy, field.name) for field in fields(strategy) if field.init}
+    return {key: value for key, value in values.items() if value is None or type(value) in (bool, int, float, str)}
 
 
 def objective_class(path: str) -> type[Objective]:

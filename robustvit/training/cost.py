@@ -12,13 +12,12 @@ from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import Splits
 from robustvit.data.datamodule import ImageDataModule
-from robustvit.models.build import build
 from robustvit.models.pace import clock, images_to_time, pass_operations, pass_seconds
 from robustvit.training.attacker import worth_compiling
 from robustvit.training.config import FitConfig, read_config
 from robustvit.training.hardware import build_trainer
-from robustvit.training.module import wrap
-from robustvit.training.run import run_length, without_needless_advice
+from robustvit.training.run import run_loop, without_needless_advice
+from robustvit.training.setting_up import built, run_length
 from robustvit.training.validation import validation_passes
 
 # DeiT-T's on a CPU. What compiling saves cannot be timed without waiting for it, and is left out.
@@ -48,8 +47,8 @@ class Pace:
 def rehearse(config: FitConfig, dataset: Splits, devices: int = 1) -> Pace:
     """Time a copy of the run, with random weights. Nothing is written, and no random state changes."""
     with seeded(0), without_needless_advice():
-        classifier = build(config.model.spec(dataset.class_names, dataset.size, config.reit))
-        operations = pass_operations(classifier.eval(), torch.zeros(1, 3, dataset.size, dataset.size))
+        classifier = built(config, dataset)
+        operations = pass_operations(classifier.eval(), torch.zeros(1, *dataset.shape))
         trainer = build_trainer(_changed(config), alone=True)
         device = trainer.strategy.root_device
         # Two passes attack, and three train.
@@ -58,8 +57,7 @@ def rehearse(config: FitConfig, dataset: Splits, devices: int = 1) -> Pace:
             changes["objective.steps"] = 1
         short = _changed(config, changes)
         watch = _Stopwatch(skipped_passes=2 * (config.objective.attack_steps - short.objective.attack_steps))
-        trainer.callbacks += [short.objective, *short.modifiers, watch]  # type: ignore[attr-defined]
-        trainer.fit(wrap(classifier.train(), short), datamodule=ImageDataModule(short.data, dataset, 0))
+        run_loop(trainer, classifier, ImageDataModule(short.data, dataset, 0), short, [watch])
     return Pace(watch.image_seconds, watch.step_seconds, watch.validation_pass, operations, device.type)
 
 

@@ -17,13 +17,14 @@ from robustvit.models.checkpoint import Checkpoint, Header, find_checkpoint
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import PARTIAL, exclusive, write_text
 from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS, metric_rows
-from robustvit.training.config import OBJECTIVES
+from robustvit.training.config import FROM_PYTHON, OBJECTIVES
 
 log = logging.getLogger(__name__)
 
 # What may change on a resume: where and how fast a run goes, and for how long, but not what it computes.
 _FREE_ON_RESUME = (
     "format",
+    FROM_PYTHON,
     "trainer.",
     "speed.",
     "wandb.",
@@ -81,6 +82,7 @@ def keys_that_name_code(values: dict[str, Any]) -> list[str]:
     sections = {name: section for name, section in values.items() if isinstance(section, dict)}
     named = {
         f"objective.{CLASS_KEY}": str(sections.get("objective", {}).get(CLASS_KEY, "pgd")) not in OBJECTIVES,
+        "model.factory": bool(sections.get("model", {}).get("factory")),
         "trainer.callbacks": bool(sections.get("trainer", {}).get("callbacks")),
     }
     return [key for key, is_named in named.items() if is_named]
@@ -106,6 +108,8 @@ def _as_meant(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def resume_command(out: Path, resolved_config: dict[str, Any]) -> str:
+    if FROM_PYTHON in resolved_config:
+        return f"the same call of robustvit.fit, with out={str(out)!r} and ckpt_path='last'"
     trusted = f" --config {_quoted(out / CONFIG)}" if keys_that_name_code(resolved_config) else ""
     return f"robustvit fit{trusted} --out {_quoted(out)} --ckpt_path=last"
 

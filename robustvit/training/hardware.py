@@ -39,7 +39,7 @@ class _SyncBatchNorm(TorchSyncBatchNorm):
 
 
 def build_trainer(config: FitConfig, alone: bool = False) -> Trainer:
-    """A Trainer that knows its rank, but has no loggers and none of our callbacks yet.
+    """A Trainer that knows its rank, but has no loggers and no callbacks yet.
 
     Args:
         alone: Pay no heed to the cluster job that this process may be part of.
@@ -52,7 +52,7 @@ def build_trainer(config: FitConfig, alone: bool = False) -> Trainer:
         )
     arguments: dict[str, Any] = vars(options) | {
         "precision": choose_precision(options),
-        "callbacks": list(options.callbacks or []),
+        "callbacks": [],
         "benchmark": bool(options.benchmark),
         "logger": False,
         # Its timer would drop the rest of the epoch that it stops.
@@ -71,12 +71,14 @@ def build_trainer(config: FitConfig, alone: bool = False) -> Trainer:
         trainer = Trainer(**arguments)
         if cluster and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
             cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
-        if trainer.world_size > 1 and any(isinstance(modifier, Unfreeze) for modifier in config.modifiers):
+        if trainer.world_size > 1 and any(isinstance(modifier, Unfreeze) for modifier in config.callbacks):
             # Frozen layers get no gradients, which DDP would otherwise wait for.
             arguments["strategy"] = "ddp_find_unused_parameters_true"
             trainer = Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"the trainer cannot start: {' '.join(str(error).split())}") from error
+    if trainer.strategy.launcher and trainer.strategy.launcher.is_interactive_compatible:
+        raise InputError("several devices need a process each: train from a script, or set trainer.devices to 1")
     return trainer
 
 

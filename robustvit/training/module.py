@@ -1,18 +1,21 @@
 """The LightningModules: one training step, and a thin subclass for each model family."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from lightning import LightningModule
+from timm.models import ByobNet, SwinTransformer, VisionTransformer, VisionTransformerDistilled
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
 from robustvit.models import shortcuts
 from robustvit.models.classifier import Classifier
-from robustvit.models.families import Family, family
+from robustvit.models.families import family
+from robustvit.strategies.objective import hooks
 from robustvit.training.attacker import Attacker
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import keep_freed_memory
@@ -23,7 +26,7 @@ Batch = tuple[Tensor, Tensor]
 
 
 class RobustModule(LightningModule):
-    """Trains any timm classifier with the config's objective."""
+    """Trains any classifier with the config's objective."""
 
     def __init__(self, classifier: Classifier, config: FitConfig) -> None:
         super().__init__()
@@ -31,7 +34,7 @@ class RobustModule(LightningModule):
         self.config = config
         self.objective = config.objective
         self.epoch_loss = MeanMetric(nan_strategy="disable")
-        self.scores = ValidationScores(self.objective.threat, with_fgsm=self.objective.attack_steps == 1)
+        self.scores = ValidationScores(config.threat, with_fgsm=self.objective.attack_steps == 1)
         self.attacker: Attacker | None = None
         self._tuned = False
 
@@ -49,8 +52,8 @@ class RobustModule(LightningModule):
         if self.device.type == "cpu":
             keep_freed_memory()
         self.attacker = Attacker(self.classifier, self.objective, bf16=self.trainer.precision == "bf16-mixed")
-        for modifier in self.config.modifiers:
-            modifier.shape_attack(self.attacker.network)
+        for shape_attack in self._hooks("shape_attack"):
+            shape_attack(self.attacker.network)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if not self._tuned and self.objective.attack_steps:
@@ -62,8 +65,8 @@ class RobustModule(LightningModule):
         images, labels = batch
         batch_loss = partial(self.objective.loss, self.classifier, images, self.attacker(images, labels), labels)
         with self.attacker.compiler.for_training(self.classifier, images):
-            for modifier in self.config.modifiers:
-                modifier.before_loss(self.trainer, self.classifier, batch_loss)
+            for before_loss in self._hooks("before_loss"):
+                before_loss(self.trainer, self.classifier, batch_loss)
             loss = batch_loss()
         self.epoch_loss.update(loss.detach().expand(len(labels)))
         self.log("train/loss", loss)
@@ -90,11 +93,13 @@ class RobustModule(LightningModule):
     def configure_optimizers(self) -> Any:
         # A fused optimiser takes fp16's gradients still scaled, which would defeat clipping.
         fused = self.trainer.precision != "16-mixed"
-        head = self.classifier.head_parameters()
-        optimizer = self.config.optimizer.build(self.classifier.parameters(), fused, head)
+        optimizer = self.config.optimizer.build(self.classifier.parameters(), fused, self.classifier.head_parameters())
         steps, schedule = int(self.trainer.estimated_stepping_batches), self.config.schedule
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: schedule.factor(step, steps))
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    def _hooks(self, name: str) -> list[Callable[..., Any]]:
+        return hooks(self.trainer.callbacks, name)  # type: ignore[attr-defined]
 
     def _choose_fast_paths(self, images: Tensor, labels: Tensor) -> None:
         assert self.attacker is not None
@@ -152,13 +157,15 @@ class MobileViTModule(RobustModule):
             self.classifier.backbone.to(memory_format=torch.channels_last)
 
 
-_MODULES: dict[Family, type[RobustModule]] = {
-    "vit": ViTModule,
-    "swin": SwinModule,
-    "mobilevit": MobileViTModule,
-    "other": RobustModule,
+# By exact type, as a subclass or a wrapper may read what a shortcut leaves out.
+_MODULES: dict[tuple[type, str], type[RobustModule]] = {
+    (VisionTransformer, "vit"): ViTModule,
+    (VisionTransformerDistilled, "vit"): ViTModule,
+    (SwinTransformer, "swin"): SwinModule,
+    (ByobNet, "mobilevit"): MobileViTModule,
 }
 
 
-def wrap(classifier: Classifier, config: FitConfig) -> RobustModule:
-    return _MODULES[family(classifier)](classifier, config)
+def lightning_module(classifier: Classifier, config: FitConfig) -> RobustModule:
+    """It applies its family's shortcuts to the classifier, which `undone_afterwards` takes back."""
+    return _MODULES.get((type(classifier.backbone), family(classifier)), RobustModule)(classifier, config)

@@ -10,7 +10,21 @@ from lightning import Callback
 from torch import nn
 
 from robustvit.specs.errors import require_range
+from robustvit.threats import Norm
 from robustvit.training.muon import Muon
+
+
+@dataclass(frozen=True)
+class ThreatConfig:
+    """What the attacker may do, in training and in validation.
+
+    Args:
+        norm: The geometry. Default: linf.
+        eps: The radius, on [0, 1] pixels. Default: for linf the objective's, which is 8/255 but for SMART+.
+    """
+
+    norm: Norm | None = None
+    eps: float | None = None
 
 
 @dataclass(frozen=True)

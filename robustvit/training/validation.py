@@ -6,6 +6,7 @@ from torchmetrics import CatMetric, MeanMetric
 
 from robustvit.attacks.pgd import ascend, cross_entropy, pgd
 from robustvit.models.classifier import Classifier
+from robustvit.models.reit import has_reit
 from robustvit.threats import Threat
 
 # For a random model: draws behind each gradient, and fresh draws behind each score. With one, luck picks best.ckpt.
@@ -26,7 +27,7 @@ class ValidationScores(nn.Module):
         self.answers = CatMetric(nan_strategy="disable")
 
     def update(self, model: Classifier, images: Tensor, labels: Tensor) -> None:
-        draws = 1 if model.spec.reit is None else RANDOM_MODEL_DRAWS
+        draws = RANDOM_MODEL_DRAWS if has_reit(model) else 1
         # Half precision can weaken an attack with no sign of it.
         with torch.autocast(images.device.type, enabled=False):
             inputs = {"clean": images, "robust": pgd(model, images, labels, self.threat, ATTACK_STEPS, draws)}

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from robustvit import L2
 from robustvit.config.files import read_yaml
 from robustvit.config.settings import Settings, split_flags
 from robustvit.specs.errors import InputError
@@ -170,6 +171,9 @@ def test_a_batch_limit_keeps_a_count_apart_from_a_share(text, expected):
         ("reit: {intensty: 1}", "unknown key reit.intensty: did you mean reit.intensity?"),
         ("objective: {class_path: nat, steps: 3}", "unknown key objective.steps"),
         ("objective: {eps: 8}", "write 8/255"),
+        ("threat: {eps: 8}", "write 8/255"),
+        ("threat: {eps: big}", "threat.eps must be float or null, not 'big'"),
+        ("threat: {epsilon: 0.1}", "unknown key threat.epsilon"),
         ("objective: {step_size: 2}", "step_size"),
         ("objective: {norm: l2}", "no default eps"),
         ("objective: pdg", "unknown objective 'pdg'"),
@@ -220,3 +224,12 @@ def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(write, text, reaso
 def test_files_past_the_limits_are_refused(write, tmp_path, text, reason):
     with pytest.raises(InputError, match=reason):
         read_yaml(tmp_path / write("big.yaml", text))
+
+
+def test_the_threat_is_a_section_that_outlives_the_objective(write):
+    files = write("a.yaml", "threat: {norm: l2, eps: 1/2}"), write("b.yaml", "objective: trades")
+    assert read_config(Settings(files)).threat == L2(0.5)
+    assert resolved(*files) == resolved(flags="--objective=trades --objective.norm=l2 --objective.eps=.5")
+    assert (
+        resolved(write("c.yaml", yaml.safe_dump(resolved())), flags="--threat.eps=4/255")["objective"]["eps"] == 4 / 255
+    )

@@ -5,13 +5,14 @@ import copy
 import pytest
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import EMAWeightAveraging
 from torch.nn import functional as F
 
 import robustvit
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.pretrained import load_pretrained
 from robustvit.specs.errors import InputError
-from robustvit.strategies import APGD, MART, NFGSM
+from robustvit.strategies import APGD, MART, NFGSM, NFGSMGCE
 from tests import tiny
 
 EPS = 8 / 255
@@ -52,6 +53,15 @@ def test_n_fgsm_equals_its_formula_and_leaves_the_ball():
     actual = NFGSM().perturb(model, images, labels)
     torch.testing.assert_close(actual, (noisy + EPS * gradient.sign()).clamp(0, 1))
     assert (actual - images).abs().max() > 2.9 * EPS
+
+
+@pytest.mark.parametrize("q", [0.001, 0.7, 1])
+def test_the_generalised_cross_entropy_equals_its_formula(q):
+    model, (images, labels) = tiny.classifier(), tiny.batch()
+    right = model(1 - images).double().softmax(1)[range(4), labels]
+    torch.testing.assert_close(
+        NFGSMGCE(q=q).loss(model, images, 1 - images, labels), ((1 - right**q) / q).mean().float()
+    )
 
 
 class Record(Callback):
@@ -139,3 +149,16 @@ def test_a_conv_stem_gives_the_same_tokens_and_takes_pretrained_blocks(tmp_path)
 def test_what_cannot_work_together_says_so(tmp_path, family, settings, reason):
     with pytest.raises(InputError, match=reason):
         tiny.train(tmp_path, family, **settings)
+
+
+def test_ema_leaves_swins_position_index_alone_where_lightnings_average_does_not(tmp_path):
+    class Spy(Callback):
+        def on_validation_batch_end(self, trainer, module, *_):
+            seen.append(module.classifier.get_buffer(name).clone())
+
+    fresh, seen = tiny.classifier("swin"), []
+    name = next(key for key, _ in fresh.named_buffers() if key.endswith("position_index"))
+    settings = {"objective": "nat", "trainer__max_epochs": 1}
+    tiny.train(tmp_path / "ours", "swin", extra=[Spy()], ema__decay=0.9, **settings)
+    tiny.train(tmp_path / "theirs", "swin", extra=[EMAWeightAveraging(decay=0.9), Spy()], **settings)
+    assert [torch.equal(each, fresh.get_buffer(name)) for each in seen] == [True, False]

@@ -6,7 +6,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from robustvit.specs.errors import InputError
 from robustvit.training.hardware import build_trainer
-from robustvit.training.module import wrap
+from robustvit.training.module import lightning_module
 from tests import tiny
 
 
@@ -58,7 +58,7 @@ def test_synchronised_batchnorm_without_gpus_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("device", "channels_last"), [("cpu", True), ("mps", False)])
 def test_channels_last_is_kept_off_apples_gpus(device, channels_last):
-    module = wrap(tiny.classifier("mobilevit"), tiny.config("mobilevit"))
+    module = lightning_module(tiny.classifier("mobilevit"), tiny.config("mobilevit"))
     module.trainer = SimpleNamespace(strategy=SimpleNamespace(root_device=torch.device(device)))
     module.setup("fit")
     assert module.classifier.backbone.stem.conv.weight.is_contiguous() != channels_last

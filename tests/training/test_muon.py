@@ -30,3 +30,13 @@ def test_it_follows_torchs_muon_on_hidden_matrices_and_adamw_on_the_rest():
     torch.testing.assert_close(list(ours.parameters())[1:], others)
     # torch's rounds to bf16.
     assert (ours[0].weight - hidden).norm() < 0.05 * (hidden - start[0].weight).norm()
+
+
+def test_it_steps_kernels_which_torchs_refuses():
+    layer = torch.nn.Conv2d(2, 3, 2, bias=False)
+    with pytest.raises(ValueError, match="2D"):
+        torch.optim.Muon(layer.parameters())
+    before, layer.weight.grad = layer.weight.detach().clone(), torch.randn_like(layer.weight)
+    Muon(layer.parameters(), (), lr=1, weight_decay=0).step()
+    step = (before - layer.weight).flatten(1)
+    torch.testing.assert_close(torch.linalg.svdvals(step) / (0.2 * 8**0.5), torch.ones(3), atol=0.35, rtol=0)

@@ -1,0 +1,166 @@
+"""The attacks of a suite that are scored by themselves. Each says what it needs, and what it is likely to cost."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import BaseModel, Field
+from torch import Tensor
+
+from robustvit.attacks.papers import SQUARE_QUERIES, UNBOUNDED, PaperAttack, paper_attack
+from robustvit.attacks.pgd import Model, pgd
+from robustvit.attacks.randomness import with_own_noise
+from robustvit.attacks.reference import autoattack, qualifier
+from robustvit.config.user_code import require_users
+from robustvit.evaluation.victim import Victim
+from robustvit.specs.errors import InputError
+from robustvit.threats import L2, Linf, Threat
+
+Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
+# DeepFool takes about four steps, and goes image by image, which is several times slower than a batch.
+DEEPFOOL_STEPS, ALONE_FACTOR = 4, 3
+
+
+class Attack(BaseModel, frozen=True, extra="forbid"):
+    """An entry of a suite, which can work within the kinds of threat in `threats`."""
+
+    threats: ClassVar[tuple[type[Threat], ...]] = (Threat,)
+
+    @property
+    def kind(self) -> str:
+        return str(dict(self)["method"])
+
+
+class Single(Attack, ABC, frozen=True):
+    """An attack with a figure of its own.
+
+    Attributes:
+        averages_draws: Whether no lucky draw of a random model can end it.
+        scored_once: Whether one draw scores its examples, as in the papers.
+    """
+
+    averages_draws: ClassVar[bool] = False
+    scored_once: ClassVar[bool] = False
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether it looks for the least change, and ignores eps."""
+        return False
+
+    def title(self, victim: Victim) -> str:
+        return str(dict(self)["name"])
+
+    def examples(self, victim: Victim, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+        model = with_own_noise(victim) if victim.random and not self.averages_draws else victim
+        batches = zip(images.split(victim.batch_size), labels.split(victim.batch_size), strict=True)
+        return torch.cat([self.attack_batch(model, *batch, threat, victim) for batch in batches])
+
+    @abstractmethod
+    def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
+        """`model` is the victim, with noise that no reseeding by the attack can freeze."""
+
+    @abstractmethod
+    def passes(self, classes: int, random: bool, standing: float) -> float:
+        """Expected for one image, if the share `standing` of them withstand attack."""
+
+
+class Pgd(Single, frozen=True):
+    """The usual PGD, with `draws` behind each gradient if the model is random."""
+
+    method: Literal["pgd"]
+    name: str
+    steps: Count
+    draws: Count = 1
+
+    averages_draws = True
+
+    def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
+        return pgd(model, images, labels, threat, self.steps, self.draws if victim.random else 1)
+
+    def passes(self, classes: int, random: bool, standing: float) -> float:
+        return 2 * self.steps * (self.draws if random else 1)
+
+
+class Paper(Single, frozen=True):
+    """An attack of torchattacks, or `none` for the clean images."""
+
+    method: Literal["torchattacks"]
+    name: str
+    attack: PaperAttack | Literal["none"]
+    steps: Count = 1
+
+    threats = (Linf,)
+    scored_once = True
+
+    @property
+    def kind(self) -> str:
+        return self.attack
+
+    @property
+    def unbounded(self) -> bool:
+        return self.attack in UNBOUNDED
+
+    def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
+        if self.attack == "none":
+            return images
+        return paper_attack(model, images, labels, threat, self.attack, self.steps, victim.classes)
+
+    def passes(self, classes: int, random: bool, standing: float) -> float:
+        if self.attack == "autoattack":
+            return standing * _autoattack_passes(self.steps, classes, SQUARE_QUERIES) + self.steps
+        if self.attack == "deepfool":
+            return ALONE_FACTOR * min(self.steps, DEEPFOOL_STEPS) * (classes + 1)
+        return 0 if self.attack == "none" else 2 * self.steps
+
+
+class Reference(Single, frozen=True):
+    """AutoAttack, as its authors' package runs it."""
+
+    method: Literal["autoattack"]
+
+    threats = (Linf, L2)
+
+    def title(self, victim: Victim) -> str:
+        return "AutoAttack" + qualifier(victim.random, victim.classes)
+
+    def examples(self, victim: Victim, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
+        # All at once, as it packs the survivors of each of its stages into full batches.
+        return self.attack_batch(with_own_noise(victim) if victim.random else victim, images, labels, threat, victim)
+
+    def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
+        return autoattack(
+            model, images, labels, threat, random=victim.random, classes=victim.classes, batch_size=victim.batch_size
+        )
+
+    def passes(self, classes: int, random: bool, standing: float) -> float:
+        return standing * (2 * 100 * 2 * 20 if random else _autoattack_passes(100, classes, 5000))
+
+
+class Own(Single, frozen=True):
+    """A user's `function`, named as module.name. It maps a model, images, labels and a threat to images."""
+
+    method: Literal["function"]
+    name: str
+    function: str
+
+    def load(self) -> Callable[..., Any]:
+        return require_users("attack", self.function)
+
+    def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
+        # Copies, as an attack that works in place would move the centre of the ball.
+        with torch.enable_grad():
+            examples = self.load()(model, images.clone(), labels.clone(), threat)
+        if not isinstance(examples, Tensor) or examples.shape != images.shape:
+            raise InputError(f"the attack {self.function} must return a tensor of the images' shape")
+        return examples.detach().to(images)
+
+    def passes(self, classes: int, random: bool, standing: float) -> float:
+        """It is taken to be like PGD-10."""
+        return 20
+
+
+def _autoattack_passes(steps: int, classes: int, queries: int) -> int:
+    """On an image that withstands all of APGD, targeted APGD, FAB and Square."""
+    rivals = min(classes - 1, 9)
+    return 2 * steps * (1 + rivals) + 3 * steps * rivals + queries
