@@ -1,23 +1,21 @@
 """Downloading archives to the user's cache, and reading files out of them."""
 
-import hashlib
+import logging
 import os
 import shutil
 import tarfile
 import tempfile
 import zlib
 from collections.abc import Callable
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlopen
 
+import pooch
 from filelock import FileLock
-from tqdm import tqdm
 
 from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.files import PARTIAL
 
-PATIENCE_SECONDS = 60
+log = logging.getLogger(__name__)
 LARGEST_MEMBER = 2**30
 
 
@@ -25,51 +23,39 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "robustvit").expanduser()
 
 
-def download(name: str, url: str, md5: str) -> Path:
-    """The cache's folder `name`, holding the unpacked archive. It appears whole or not at all, and is fetched once."""
-    target = cache_folder() / name
-    if any(target.glob("*")):
-        return target
-    try:
+def cached(target: Path, fill: Callable[[Path], object]) -> Path:
+    """A folder in the cache that `fill` writes once, however many jobs ask. It appears whole or not at all."""
+    if not any(target.glob("*")):
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
             if not any(target.glob("*")):
-                _fetch_and_unpack(url, md5, target)
-    except (OSError, HTTPException, tarfile.TarError) as error:
-        raise InputError(
-            f"could not download {url} to {target} ({first_line(error)}): fetch it yourself and give --data.root"
-        ) from error
+                prefix = f"{PARTIAL}{target.name}-"
+                for left_by_a_kill in target.parent.glob(f"{prefix}*"):
+                    shutil.rmtree(left_by_a_kill)
+                with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as folder:
+                    fill(whole := Path(folder, "whole"))
+                    whole.rename(target)
     return target
 
 
-def _fetch_and_unpack(url: str, md5: str, target: Path) -> None:
-    prefix = f"{PARTIAL}{target.name}-"
-    for left_by_a_kill in target.parent.glob(f"{prefix}*"):
-        shutil.rmtree(left_by_a_kill)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as scratch:
-        archive, unpacked = Path(scratch, url.rpartition("/")[2]), Path(scratch, "unpacked")
-        digest = hashlib.md5(usedforsecurity=False)
-        with (
-            urlopen(url, timeout=PATIENCE_SECONDS) as response,
-            archive.open("wb") as file,
-            tqdm(total=response.length, desc=f"Downloading {archive.name}", unit="B", unit_scale=True) as bar,
-        ):
-            while chunk := response.read(2**18):
-                digest.update(chunk)
-                bar.update(file.write(chunk))
-            if digest.hexdigest() != md5:
-                raise OSError(f"it arrived cut short or altered, with md5 {digest.hexdigest()} in place of {md5}")
-            bar.set_description(f"Unpacking {archive.name}")
-            file.flush()
-            if archive.suffix == ".zip":
-                shutil.unpack_archive(archive, unpacked)
-            else:
-                _unpack_tar(archive, unpacked)
-        unpacked.rename(target)
+def download(name: str, url: str, md5: str) -> Path:
+    """The cache's folder `name`, holding the unpacked archive."""
+
+    def fetch(folder: Path) -> None:
+        archive = Path(pooch.retrieve(url, f"md5:{md5}", url.rpartition("/")[2], folder.parent, progressbar=True))
+        log.info("Unpacking %s", archive.name)
+        (shutil.unpack_archive if archive.suffix == ".zip" else _unpack_tar)(archive, folder)
+
+    try:
+        return cached(cache_folder() / name, fetch)
+    except (OSError, ValueError, tarfile.TarError) as error:
+        # pooch raises ValueError for a wrong checksum.
+        cause = "it arrived cut short or altered" if type(error) is ValueError else first_line(error)
+        raise InputError(f"could not download {url} ({cause}): fetch it yourself and give --data.root") from error
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
-    """Plain files alone, and none outside `folder`. Python has tarfile's own filter for this only from 3.11.4."""
+    """Plain files alone, and none outside `folder`. pooch's Untar sees to that only from Python 3.12."""
     with tarfile.open(archive) as members:
         for member in members:
             path = (folder / member.name).resolve()

@@ -13,19 +13,13 @@ import numpy as np
 from PIL import Image
 
 from robustvit.data.archives import read_members
-from robustvit.data.images import ArrayImages
+from robustvit.data.images import ArrayImages, Source
 from robustvit.data.known import KnownSet
 from robustvit.data.threads import scan
 from robustvit.specs.errors import InputError, first_line
 
 Batch = tuple[np.ndarray, np.ndarray]  # Pixels (N, 32, 32, 3) and labels.
 
-FILE_NAMES = {
-    ("cifar10", "train"): r"data_batch_\d+(\.bin)?|train.*\.parquet",
-    ("cifar10", "test"): r"test_batch(\.bin)?|test.*\.parquet",
-    ("cifar100", "train"): r"train(\.bin|.*\.parquet)?",
-    ("cifar100", "test"): r"test(\.bin|.*\.parquet)?",
-}
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar")
 
 # What a pickled array asks for. Its contents arrive afterwards as state, so nothing here takes a pointer or runs code.
@@ -84,7 +78,7 @@ _PARSERS: dict[str, Callable[[bytes, bool], Batch]] = {
 
 
 @dataclass(frozen=True)
-class CifarFiles:
+class CifarFiles(Source):
     """The batch files at `place`: a folder, an archive, or one batch."""
 
     known: KnownSet
@@ -93,18 +87,18 @@ class CifarFiles:
     @classmethod
     def at(cls, place: Path, known: KnownSet) -> "CifarFiles | None":
         found = cls(known, place)
-        if found._is_archive or found._loose("train") or found._loose("test"):
-            return found
-        return None
+        return found if known.batches and (found._is_archive or any(map(found._loose, known.batches))) else None
 
     def read(self, part: str) -> ArrayImages | None:
-        """The `train` or `test` images, or None where there is no file of them."""
+        if part == "validation":
+            return None
         files: dict[Path, bytes | None]
+        pattern = self.known.batches[part == "test"]
         if self._is_archive:
-            contents = read_members(self.place, re.compile(FILE_NAMES[self.known.name, part]).fullmatch)
+            contents = read_members(self.place, re.compile(pattern).fullmatch)
             files = {self.place / name: content for name, content in contents.items()}
         else:
-            files = dict.fromkeys(self._loose(part))
+            files = dict.fromkeys(self._loose(pattern))
         if not files:
             return None
         # One layout only, where a folder holds the same images in two.
@@ -121,14 +115,14 @@ class CifarFiles:
     def _is_archive(self) -> bool:
         return self.place.is_file() and self.place.name.endswith(ARCHIVE_SUFFIXES)
 
-    def _loose(self, part: str) -> list[Path]:
+    def _loose(self, pattern: str) -> list[Path]:
         paths = self.place.iterdir() if self.place.is_dir() else [self.place]
-        return [path for path in paths if re.fullmatch(FILE_NAMES[self.known.name, part], path.name) and path.is_file()]
+        return [path for path in paths if re.fullmatch(pattern, path.name) and path.is_file()]
 
     def _parse(self, path: Path, archived: bytes | None) -> Batch:
         try:
             content = path.read_bytes() if archived is None else archived
-            pixels, labels = _PARSERS[path.suffix](content, self.known.name == "cifar100")
+            pixels, labels = _PARSERS[path.suffix](content, self.known.class_count == 100)
             if pixels.dtype != np.uint8 or pixels.shape != (len(labels), 32, 32, 3) or not len(labels):
                 raise ValueError(f"{len(labels)} labels for {pixels.dtype} pixels of shape {pixels.shape}")
             if labels.ndim != 1 or not np.isin(labels, range(self.known.class_count)).all():

@@ -49,9 +49,9 @@ def published_folder(root: Path, *names: str) -> Path | None:
 
 def find_corruptions(root: Path, known: KnownSet) -> dict[str, Path]:
     """The file or folder of each corruption that is there."""
-    if known.name not in ("cifar10", "cifar100", "tiny_imagenet", "imagenet"):
+    if known.corrupted is None:
         raise InputError(f"suite corruptions is for cifar10, cifar100, tiny_imagenet and imagenet, not {known.name}")
-    title, suffix = f"{known.title}-C", ".npy" if known.name.startswith("cifar") else ""
+    title, suffix = f"{known.title}-C", known.corrupted
     for folder in filter(None, (root.expanduser(), published_folder(root, title))):
         paths = [(name, folder / group / (name + suffix)) for name in CORRUPTIONS for group in ("", *GROUPS)]
         if found := {name: path for name, path in paths if path.exists()}:
@@ -85,7 +85,7 @@ def _read_stacked(path: Path, known: KnownSet) -> Iterator[ImageSet]:
     if labels.shape not in ((len(images),), (count,)) or labels.dtype.kind not in "iu":
         raise InputError(f"{labels_path} must hold {len(images)} whole numbers, one for each image of {path.name}")
     # The two sets' files look alike, and only their labels tell them apart.
-    if labels.min() < 0 or labels.max() >= known.class_count or (known.name == "cifar100" and labels.max() < 10):
+    if labels.min() < 0 or labels.max() >= known.class_count or labels.max() < 10 < known.class_count:
         raise InputError(f"{labels_path} runs from {labels.min()} to {labels.max()}: this is not {known.title}-C")
     for first in range(0, len(images), count):
         yield ArrayImages.of(images[first : first + count], np.resize(labels, len(images))[first : first + count])

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import struct
 import tempfile
 import zipfile
 import zlib
@@ -31,31 +30,25 @@ class StoredArray:
     """One array of an .npz. It is mapped anew for each read, so the pages that were touched do not add up."""
 
     def __init__(self, path: Path, name: str) -> None:
-        with zipfile.ZipFile(path) as archive:
-            if f"{name}.npy" not in archive.namelist():
-                held = ", ".join(member.removesuffix(".npy") for member in archive.namelist())
-                raise ValueError(f"it has no array `{name}`, only: {held}")
-            member = archive.getinfo(f"{name}.npy")
-            self._file = path.open("rb") if member.compress_type == zipfile.ZIP_STORED else _unpacked(archive, member)
-        if member.compress_type == zipfile.ZIP_STORED:
-            # The member's bytes follow its 30-byte header, which ends with the lengths of two more fields.
-            self._file.seek(member.header_offset + 26)
-            self._file.seek(sum(struct.unpack("<HH", self._file.read(4))), 1)
+        self._file: IO[bytes] = path.open("rb")
+        archive = zipfile.ZipFile(self._file)
+        if f"{name}.npy" not in archive.namelist():
+            held = ", ".join(member.removesuffix(".npy") for member in archive.namelist())
+            raise ValueError(f"it has no array `{name}`, only: {held}")
+        # Opening a member leaves the file at that member's first byte.
+        member = archive.open(f"{name}.npy")
+        if archive.getinfo(member.name).compress_type != zipfile.ZIP_STORED:
+            log.info("Unpacking %s to a temporary file. An .npz from numpy.savez is used in place", member.name)
+            with self._file:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the array)
+                shutil.copyfileobj(member, self._file)
+            self._file.seek(0)
         read_header = npy.read_array_header_1_0 if npy.read_magic(self._file) == (1, 0) else npy.read_array_header_2_0
         self.shape, self._fortran_order, self.dtype = read_header(self._file)
         self._offset = self._file.tell()
 
     def mapped(self) -> np.ndarray:
         return np.memmap(self._file, self.dtype, "r", self._offset, self.shape, "F" if self._fortran_order else "C")
-
-
-def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
-    log.info("Unpacking %s to a temporary file. An .npz from numpy.savez is used in place", member.filename)
-    scratch = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the array)
-    with archive.open(member) as packed:
-        shutil.copyfileobj(packed, scratch)
-    scratch.seek(0)
-    return scratch
 
 
 @dataclass(frozen=True)
@@ -83,7 +76,7 @@ def open_extra(path: Path, side: int, classes: int) -> ExtraImages:
         if low < 0 or high >= classes:
             raise ValueError(f"`label` runs from {low} to {high}, and the classes from 0 to {classes - 1}")
         image.mapped()
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, struct.error) as error:
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"data.extra {path} cannot be used: {first_line(error)}") from error
     return ExtraImages(image, label)
 
@@ -93,19 +86,16 @@ class MixedLoader:
 
     def __init__(self, loader: ImageLoader, extra: ExtraImages, count: int) -> None:
         self.loader, self.extra, self.count = loader, extra, count
-        self._epoch = self._first_batch = 0
 
     def __len__(self) -> int:
         return len(self.loader)
 
     def set_epoch(self, epoch: int, first_batch: int = 0) -> None:
-        self._epoch, self._first_batch = epoch, first_batch
         self.loader.set_epoch(epoch, first_batch)
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        first_batch, self._first_batch = self._first_batch, 0
         block: list[tuple[Tensor, Tensor]] = []
-        for index, (images, labels) in enumerate(self.loader, first_batch):
+        for index, (images, labels) in enumerate(self.loader, self.loader.first_batch):
             number, position = divmod(index, BATCHES_IN_A_BLOCK)
             if position == 0 or not block:
                 block = self._block(number)
@@ -113,7 +103,7 @@ class MixedLoader:
 
     def _block(self, number: int) -> list[tuple[Tensor, Tensor]]:
         loader, sizes = self.loader, [self.count] * BATCHES_IN_A_BLOCK
-        generator = np.random.default_rng([loader.seed, self._epoch, loader.rank + 1, number])
+        generator = np.random.default_rng([loader.seed, loader.epoch, loader.rank + 1, number])
         images = self.extra.take(generator.integers(len(self.extra), size=sum(sizes)))
         share = Share(np.arange(len(images)), generator.integers(2**62, size=len(images)), sizes)
         batches = TorchBackend(images, loader.views, loader.device, workers=1).batches(share)

@@ -1,6 +1,5 @@
 """Data that is given from Python: a Dataset or DataLoader of (image, label), or a pair of tensors or arrays."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch.utils.data import DataLoader
 from robustvit.data.catalogue import Splits, TestSet, held_out, open_validation
 from robustvit.data.given_images import GivenImages, given_images
 from robustvit.data.given_sources import TensorSource
-from robustvit.specs.data import DataSpec
+from robustvit.specs.data import GIVEN, DataSpec
 from robustvit.specs.errors import InputError
 
 
@@ -23,9 +22,7 @@ def open_given(data: Any, validation: Any, spec: DataSpec) -> Splits:
         raise InputError("data.backend dali cannot read data that is given from Python: leave it out")
     if spec.extra is not None:
         raise InputError("data.extra is not for data that is given from Python: join the sets with a ConcatDataset")
-    images, names = given_images(data, spec.workers)
-    native_size = max(images.shape()[1:])
-    images = replace(images, size=spec.size)
+    images, names = given_images(data, spec)
     apart = None if validation is None else open_validation(validation, spec, names, images.shape())
     if apart is None:
         # A sampler or Subset may repeat an image, which must not land on both sides.
@@ -38,13 +35,13 @@ def open_given(data: Any, validation: Any, spec: DataSpec) -> Splits:
         f"Images given from Python: {len(train):,} training and {len(apart):,} validation images of shape {shape}"
         f"{f' and {len(names):,} classes' if names else ''}"
     )
-    return Splits(names, native_size, max(shape[1:]), train, apart, None, note)
+    return Splits(names, max(images.source.shape[1:]), max(shape[1:]), train, apart, None, note)
 
 
 def given_test_set(data: Any, labels: Any = None) -> TestSet:
     """Images to evaluate on, each read when it is asked for. With `labels`, `data` is a tensor or array of images."""
     if labels is None:
-        images, names = given_images(data)
+        images, names = given_images(data, DataSpec(GIVEN))
     else:
         # Whatever the order of their axes: here the model is the judge of that.
         source = TensorSource(data, labels)

@@ -18,6 +18,7 @@ from robustvit.data.batches import Share
 from robustvit.data.given_sources import DatasetSource, TensorSource, Workers, generators_kept, seed_generators
 from robustvit.data.images import ImageSet, Indices
 from robustvit.data.views import Views, resized
+from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.names import as_text
 
@@ -95,12 +96,25 @@ class GivenBackend:
         return (batch.to(self.device) for batch in self.images.workers.map(self.images._batch, calls))
 
 
-def given_images(data: Any, workers: int | None = None) -> tuple[GivenImages, tuple[str, ...]]:
-    """The images, checked on their first batch, and their own class names if they have any.
+def given_images(data: Any, spec: DataSpec) -> tuple[GivenImages, tuple[str, ...]]:
+    """The images at `spec.size`, checked on their first batch, and their own class names if they have any."""
+    images, names = _opened(data, spec.workers)
+    return replace(images, size=spec.size), names
 
-    Args:
-        workers: Processes that read a Dataset. Default: a DataLoader's own number, or none.
-    """
+
+def matched(images: ImageSet, names: tuple[str, ...], wanted: tuple[str, ...], shape: tuple[int, ...]) -> ImageSet:
+    """Validation images, labelled as the training images are. Classes are matched by name if they share any."""
+    if (found := images.shape(max(shape[1:]))) != shape:
+        raise InputError(f"the validation images have shape {found}, and the training images {shape}: make them alike")
+    if set(names).isdisjoint(wanted):
+        return images
+    if strangers := [names[label] for label in np.unique(images.labels) if names[label] not in wanted]:
+        raise InputError(f"the validation images have the class {strangers[0]}, and the training images do not")
+    label_of = {name: label for label, name in enumerate(wanted)}
+    return replace(images, labels=np.array([label_of.get(name, -1) for name in names])[images.labels])
+
+
+def _opened(data: Any, workers: int | None = None) -> tuple[GivenImages, tuple[str, ...]]:
     if isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
         checks.require_channels_first(data[0].shape[1:])
         source = TensorSource(*data)
@@ -118,7 +132,7 @@ def given_images(data: Any, workers: int | None = None) -> tuple[GivenImages, tu
     while type(dataset) is torch_data.Subset:
         rows, dataset = np.asarray(dataset.indices, dtype=np.int64)[rows] % len(dataset.dataset), dataset.dataset
     if type(dataset) is torch_data.TensorDataset and collate is None and len(rows) == len(dataset):
-        images = GivenImages.of(given_images(checks.image_and_label(dataset.tensors))[0].source, rows)
+        images = GivenImages.of(_opened(checks.image_and_label(dataset.tensors))[0].source, rows)
     else:
         images = replace(GivenImages.of(DatasetSource(dataset, rows, collate, pool), rows), workers=pool)
     if weights is not None:

@@ -146,6 +146,33 @@ class FileImages(ImageSet):
             )
 
 
+class Source(ABC):
+    """Where a set's images were found. Each way of keeping a set is one subclass."""
+
+    place: Path | str
+
+    @property
+    @abstractmethod
+    def class_names(self) -> tuple[str, ...]:
+        """In label order, spelt as on disk."""
+
+    @abstractmethod
+    def read(self, part: str) -> ImageSet | None:
+        """The `train`, `validation` or `test` images, if there are any. With no split, `train` is `test` too."""
+
+    @property
+    def is_split(self) -> bool:
+        return True
+
+    def origins(self) -> dict[str, str]:
+        """Where each part of a user's set comes from."""
+        return {}
+
+    def warnings(self, *trained_with: ImageSet | None) -> list[str]:
+        """Where a user may have meant something else: about a run on these parts, or with none, about the test."""
+        return []
+
+
 def image_files(folder: Path, suffix: re.Pattern[str] = IMAGE_SUFFIX) -> Iterator[str]:
     """Relative paths of the images at any depth under `folder`, in a fixed order.
 

@@ -1,6 +1,7 @@
 """Facts about the sets that can be asked for by name."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from robustvit.specs.data import GIVEN
@@ -25,45 +26,58 @@ IMAGENETTE_CLASSES = (
 
 @dataclass(frozen=True)
 class KnownSet:
-    """A set's facts.
+    """A set's facts. What reads a set asks these, and never its name.
 
     Args:
         side: Of its square images. None for photos, and where the files decide.
-        classes: The class names in label order, between spaces. Empty where the files decide.
+        classes: Gives the class names in label order, or none where the files decide.
         folders: Matches the `squash`ed names of the folders between a root and the set's files.
-        test_folders: Where labelled test images lie, best first.
+        batches: Patterns for the names of its training and test batches, if it comes in CIFAR's formats.
+        wnids: Whether it is of the ImageNet family, whose labelled test images lie in `val`.
+        corrupted: The suffix of each corruption in its corrupted set, which is empty for folders. None if it has none.
+        versions: Their names, by the number of test images.
+        own: Whether it is a user's, whose layout and image size are found out.
+        advice: For a root that does not hold it.
     """
 
     name: str
     title: str
     class_count: int
     side: int | None = None
-    classes: str = ""
+    classes: Callable[[], Sequence[str]] = tuple
     folders: str = ""
-    test_folders: tuple[str, ...] = ("test", "testing", "val", "valid", "validation")
+    batches: tuple[str, ...] = ()
+    wnids: bool = False
+    corrupted: str | None = None
+    versions: tuple[tuple[int, str], ...] = ()
+    flip: bool = True
+    own: bool = False
     url: str | None = None
     md5: str = ""
+    advice: str = "leave --data.root out to download the set"
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        if self.name == "imagenet":
-            from timm.data import ImageNetInfo  # Slow to import, and no other set needs it.
-
-            return tuple(ImageNetInfo().label_names())
-        return tuple(self.classes.split())
+        return tuple(self.classes())
 
 
-# The `test` folders of the ImageNet family have no labels.
-_VAL = ("val", "valid", "validation")
+def _imagenet_classes() -> list[str]:
+    from timm.data import ImageNetInfo  # Slow to import, and no other set needs it.
+
+    return ImageNetInfo().label_names()
+
+
 KNOWN_SETS = (
-    KnownSet("digits", "Digits", 10, 8, "0 1 2 3 4 5 6 7 8 9"),
+    KnownSet("digits", "Digits", 10, 8, "0 1 2 3 4 5 6 7 8 9".split, flip=False),
     KnownSet(
         "cifar10",
         "CIFAR-10",
         10,
         32,
-        CIFAR10_CLASSES,
+        CIFAR10_CLASSES.split,
         folders="cifar10(batchespy|batchesbin|python|binary|png|dataset)?|plaintext",
+        batches=(r"data_batch_\d+(\.bin)?|train.*\.parquet", r"test_batch(\.bin)?|test.*\.parquet"),
+        corrupted=".npy",
         url="https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
         md5="c58f30108f718f92721af3b95e74349a",
     ),
@@ -72,8 +86,10 @@ KNOWN_SETS = (
         "CIFAR-100",
         100,
         32,
-        CIFAR100_CLASSES,
+        CIFAR100_CLASSES.split,
         folders="cifar100(python|binary|png|dataset)?",
+        batches=(r"train(\.bin|.*\.parquet)?", r"test(\.bin|.*\.parquet)?"),
+        corrupted=".npy",
         url="https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
         md5="eb9058c3a382ffc7106e4002c42a8d85",
     ),
@@ -81,10 +97,10 @@ KNOWN_SETS = (
         "imagenette",
         "ImageNette",
         10,
-        None,
-        IMAGENETTE_CLASSES,
+        classes=IMAGENETTE_CLASSES.split,
         folders="imagenette2?(160|320)?",
-        test_folders=_VAL,
+        wnids=True,
+        versions=((500, "version 1"), (3925, "version 2")),
         url="https://s3.amazonaws.com/fast-ai-imageclas/imagenette2.tgz",
         md5="fe2fc210e6bb7c5664d602c3cd71e612",
     ),
@@ -94,12 +110,24 @@ KNOWN_SETS = (
         200,
         64,
         folders="tinyimagenet(200)?",
-        test_folders=_VAL,
+        wnids=True,
+        corrupted="",
         url="http://cs231n.stanford.edu/tiny-imagenet-200.zip",
         md5="90528d7ca1a48142e341f4ef8d21d0de",
     ),
-    KnownSet("imagenet", "ImageNet", 1000, folders="imagenet(1k|2012)?|ilsvrc(2012)?|data|clsloc", test_folders=_VAL),
-    KnownSet("folder", "Your images", 10),
+    KnownSet(
+        "imagenet",
+        "ImageNet",
+        1000,
+        classes=_imagenet_classes,
+        folders="imagenet(1k|2012)?|ilsvrc(2012)?|data|clsloc",
+        wnids=True,
+        corrupted="",
+        advice="download the set from image-net.org, and give the folder that holds train and val",
+    ),
+    KnownSet(
+        "folder", "Your images", 10, own=True, advice="images belong in <root>/<class>/, or beside a CSV of labels"
+    ),
     KnownSet(GIVEN, "Images given from Python", 10),
 )
 

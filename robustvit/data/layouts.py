@@ -16,7 +16,7 @@ from robustvit.specs.names import as_text
 LAYOUT = 2
 
 # The words for each role. The held-out roles come in their order of preference as the test set.
-_ROLES = {
+ROLES = {
     "train": "train|training",
     "test": "test|testing",
     "eval": "eval|evaluation|holdout|heldout",
@@ -24,7 +24,7 @@ _ROLES = {
     "dev": "dev",
 }
 # Alone under the root, a folder of any other name only wraps the set.
-_BARE_PART = re.compile("|".join(_ROLES[role] for role in ("train", "test", "val")), re.IGNORECASE)
+_BARE_PART = re.compile("|".join(ROLES[role] for role in ("train", "test", "val")), re.IGNORECASE)
 _FILLER = "(set|split|data|dataset|images?|imgs?|photos|pictures|pics|files)*"
 _ANY_PICTURE = re.compile(
     rf"{IMAGE_SUFFIX.pattern}|\.(dng|cr[23]|nef|arw|orf|raf|rw2|hif|jxl|jp2|p[bn]m|dcm|psd|svg|tga|exr)$", re.IGNORECASE
@@ -44,7 +44,7 @@ def role_of(name: str) -> Role:
     [('train', True), ('test', False), (None, False)]
     """
     words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    for role, spellings in _ROLES.items():
+    for role, spellings in ROLES.items():
         pattern = re.compile(f"{_FILLER}({spellings}){_FILLER}")
         if (plain := bool(pattern.fullmatch("".join(words)))) or any(map(pattern.fullmatch, words)):
             return Role(role, plain)
@@ -81,7 +81,7 @@ class _Child:
 
     @property
     def rank(self) -> tuple[int, bool, int]:
-        return list(_ROLES).index(str(self.role.name)), not self.role.plain, len(self.name)
+        return list(ROLES).index(str(self.role.name)), not self.role.plain, len(self.name)
 
 
 def find_parts(place: Path) -> Parts | None:
@@ -125,9 +125,9 @@ def _split(place: Path, children: list[_Child]) -> Parts | None:
     return Parts(place, first.home, test.home, next((c.home for c in rest if c.role.name != test.role.name), None))
 
 
-def doubts(parts: Parts, used: set[str]) -> list[str]:
+def doubts(place: Path, used: set[str], is_classes: bool) -> list[str]:
     """Warnings for where the user may have meant something else. `used` has the paths of the images that are read."""
-    place, found = parts.place, []
+    found = []
     unused = Counter(file.partition("/")[0] for file in image_files(place, _ANY_PICTURE) if file not in used)
     if unused:
         where = listed([f"{count:,} in {name}" if (place / name).is_dir() else name for name, count in unused.items()])
@@ -135,7 +135,9 @@ def doubts(parts: Parts, used: set[str]) -> list[str]:
             f"Some pictures under {place} are not used, as they lie outside the classes and parts that were found, "
             f"or are in a format that is not read: {where}."
         )
-    if parts.train == place:
+    if tables := [path.name for path in sorted(place.glob("*.csv")) if re.search("(?i)label|meta|train", path.stem)]:
+        found.append(f"The folders give the classes. If {place / tables[0]} should, give it as --data.root.")
+    if is_classes:
         children = [_Child.at(place / name) for name in class_folders(place)]
         shared = frozenset.intersection(*(child.classes for child in children))
         if len(children) > 1 and len(shared) > 1:
@@ -149,6 +151,16 @@ def doubts(parts: Parts, used: set[str]) -> list[str]:
             if child.role.name and len(child.classes - shared) > 1
         ]
     return found
+
+
+def is_wrapper(name: str) -> bool:
+    """Whether a folder's name says only that it holds images, or a part of them."""
+    return role_of(name).name is not None or bool(re.search("(?i)image|img|photo|pic|data|file|jpe?g|png", name))
+
+
+def distinct_texts(names: Sequence[str]) -> tuple[str, ...]:
+    """Class names as they are compared. Two spellings on disk may be one name."""
+    return tuple(dict.fromkeys(map(as_text, names)))
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

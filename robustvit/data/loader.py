@@ -72,7 +72,7 @@ class ImageLoader:
         self.device, self.rank, self.world_size = torch.device(device), rank, world_size
         self.backend = choose_backend(backend, images, size, self.device)
         self._steps = step_sizes(len(images), batch_size, world_size)
-        self._epoch = self._first_batch = 0
+        self.epoch = self.first_batch = 0
         self.views = views = Views(size, crop=augment, flip=augment and flip)
         workers = workers or default_workers()
         self._source: Backend
@@ -92,12 +92,12 @@ class ImageLoader:
 
     def set_epoch(self, epoch: int, first_batch: int = 0) -> None:
         """Choose the epoch. The next pass, and only that one, starts from `first_batch`."""
-        self._epoch, self._first_batch = epoch, first_batch
+        self.epoch, self.first_batch = epoch, first_batch
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         # A generator reads the epoch at its first batch. Lightning calls iter() before the hooks that set it.
-        first_batch, self._first_batch = self._first_batch, 0
-        order, draws = self.images.epoch(np.random.default_rng([self.seed, self._epoch]), self.shuffle)
+        first_batch, self.first_batch = self.first_batch, 0
+        order, draws = self.images.epoch(np.random.default_rng([self.seed, self.epoch]), self.shuffle)
         done = sum(self._steps[:first_batch])
         share = shard(order[done:], draws[done:], self._steps[first_batch:], self.rank, self.world_size)
         if share.sizes:

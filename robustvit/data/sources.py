@@ -10,9 +10,10 @@ import numpy as np
 from robustvit.data.archives import download
 from robustvit.data.cifar import ARCHIVE_SUFFIXES, CifarFiles
 from robustvit.data.folders import ImageFolders
-from robustvit.data.images import ArrayImages
+from robustvit.data.images import ArrayImages, Source
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
 from robustvit.data.layouts import LAYOUT
+from robustvit.data.own import find_own
 from robustvit.data.splits import hold_out
 from robustvit.specs.data import GIVEN, DataSpec
 from robustvit.specs.errors import InputError
@@ -22,18 +23,15 @@ STAND_IN_COUNTS = {"train": 80, "test": 20}
 
 
 @dataclass(frozen=True)
-class BuiltIn:
+class BuiltIn(Source):
     """Images that need no files of the user's."""
 
     place: str
-    class_names: tuple[str, ...]
     parts: dict[str, ArrayImages]
+    class_names: tuple[str, ...] = ()
 
-    def read(self, part: str) -> ArrayImages:
-        return self.parts[part]
-
-
-Source = BuiltIn | CifarFiles | ImageFolders
+    def read(self, part: str) -> ArrayImages | None:
+        return self.parts.get(part)
 
 
 def find_source(known: KnownSet, spec: DataSpec, layout: int = LAYOUT) -> Source:
@@ -58,8 +56,8 @@ def find_source(known: KnownSet, spec: DataSpec, layout: int = LAYOUT) -> Source
 def _search(known: KnownSet, root: Path, layout: int) -> Source:
     try:
         for place in _places(known, root, DEEPEST_SET):
-            found = CifarFiles.at(place, known) if known.name.startswith("cifar") else None
-            if source := found or ImageFolders.at(place, known, layout):
+            find = find_own if known.own and layout > 1 else ImageFolders.at
+            if source := CifarFiles.at(place, known) or find(place, known, layout):
                 return source
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}") from error
@@ -68,11 +66,8 @@ def _search(known: KnownSet, root: Path, layout: int) -> Source:
     elif root.is_file():
         cause = "is a file that must be unpacked first"
     else:
-        cause = "holds no labelled images" if known.name == "folder" else f"holds no {known.title} files"
-    remedy = "leave --data.root out to download the set" if known.url else "images belong in <root>/<class>/"
-    if known.name == "imagenet":
-        remedy = "download the set from image-net.org, and give the folder that holds train and val"
-    raise InputError(f"data.root {root} {cause}: {remedy}")
+        cause = "holds no labelled images" if known.own else f"holds no {known.title} files"
+    raise InputError(f"data.root {root} {cause}: {known.advice}")
 
 
 def _places(known: KnownSet, root: Path, depth: int) -> Iterator[Path]:
@@ -93,7 +88,7 @@ def _digits(known: KnownSet) -> BuiltIn:
     images = ArrayImages.of(grey[..., None].repeat(3, axis=3), digits.target)
     # One test split whatever the split_seed, so that no setting can turn a training image into a test image.
     train, test = hold_out(images, 360, seed=0)
-    return BuiltIn("scikit-learn", known.class_names, {"train": train, "test": test})
+    return BuiltIn("scikit-learn", {"train": train, "test": test}, known.class_names)
 
 
 def _stand_ins(known: KnownSet) -> BuiltIn:
@@ -108,4 +103,4 @@ def _stand_ins(known: KnownSet) -> BuiltIn:
         for part, count in STAND_IN_COUNTS.items()
     }
     class_names = known.class_names or tuple(f"class{label:03d}" for label in range(known.class_count))
-    return BuiltIn("generated stand-ins, not real images", class_names, parts)
+    return BuiltIn("generated stand-ins, not real images", parts, class_names)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from robustvit.data.images import FileImages, ImageSet, ranks_in_class
+from robustvit.data.layouts import distinct_texts
 from robustvit.data.threads import scan
 from robustvit.specs.errors import InputError, require_format
 from robustvit.specs.names import as_text
@@ -35,15 +36,17 @@ def hold_out(images: Images, count: int, seed: int) -> tuple[Images, Images]:
     return images.subset(np.sort(order[count:])), images.subset(order[:count])
 
 
-def count_copies(files: Sequence[Path], originals: Sequence[Path]) -> int:
-    """How many of the files have the bytes of one of the `originals`. Only files of a shared size are read."""
+def copies_warning(files: Sequence[Path], place: object, originals: Sequence[Path], their_place: object) -> list[str]:
+    """If any held-out files have the bytes of one of the `originals`. Only files of a shared size are read."""
     ours, theirs = _sizes(files), _sizes(originals)
     shared = set(ours.values()) & set(theirs.values())
     marks, original_marks = (
         list(scan(_fingerprint, [path for path, size in sizes.items() if size in shared], "Comparing"))
         for sizes in (ours, theirs)
     )
-    return sum(map(set(original_marks).__contains__, marks))
+    count = sum(map(set(original_marks).__contains__, marks))
+    fault = f"of the {len(files):,} images in {place} are copies of images in {their_place}, so they flatter the model"
+    return [f"{count:,} {fault}."] if count else []
 
 
 def _sizes(paths: Sequence[Path]) -> dict[Path, int]:
@@ -78,10 +81,6 @@ def record_split(train: FileImages, test: FileImages, class_names: Sequence[str]
     }
 
 
-def recorded_classes(split: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(as_text, split["class_names"])))
-
-
 def recorded_copies(split: dict[str, Any]) -> int:
     """How many of the recorded test images have the bytes of a training image."""
     return sum(map(set(split["train"].values()).__contains__, split["test"].values()))
@@ -90,7 +89,7 @@ def recorded_copies(split: dict[str, Any]) -> int:
 def unseen_images(
     images: FileImages, class_names: Sequence[str], split: dict[str, Any], warn: Callable[[str], None] = log.warning
 ) -> FileImages:
-    """The recorded test images that are still there, with labels among `recorded_classes`.
+    """The recorded test images that are still there, with labels among the recorded classes.
 
     A folder with none of them is a new collection. It gives all that match no training image in name or in bytes.
     """
@@ -159,7 +158,7 @@ def _labelled(
     warn: Callable[[str], None],
 ) -> FileImages:
     """An image has its folder's class. Where the checkpoint has no such class, it keeps the one recorded for it."""
-    label_of = {name: label for label, name in enumerate(recorded_classes(split))}
+    label_of = {name: label for label, name in enumerate(distinct_texts(split["class_names"]))}
     # In a recorded path, the class follows the folders that all paths share, such as train.
     depth = len(PurePosixPath(posixpath.commonpath([*split["train"], *split["test"]])).parts)
     labels, moves = [], set()

@@ -1,22 +1,21 @@
 import pickle
 
 import numpy as np
+import pooch
 import pytest
 from PIL import Image
-
-from robustvit.data import archives
 
 
 @pytest.fixture(autouse=True)
 def _loopback_only(monkeypatch, tmp_path):
     """No test here may reach a real download address, or touch the user's cache."""
-    urlopen = archives.urlopen
+    retrieve = pooch.retrieve
 
-    def guarded(url, **options):
+    def guarded(url, *arguments, **options):
         assert url.startswith("http://127.0.0.1:"), f"a test tried to download {url}"
-        return urlopen(url, **options)
+        return retrieve(url, *arguments, **options)
 
-    monkeypatch.setattr(archives, "urlopen", guarded)
+    monkeypatch.setattr(pooch, "retrieve", guarded)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 

@@ -1,0 +1,165 @@
+"""One CSV of labels: its rows, and which of its columns hold the images, their classes and their parts."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from robustvit.data.images import IMAGE_SUFFIX
+from robustvit.data.known import squash
+from robustvit.data.layouts import listed, role_of
+from robustvit.data.listings import LABEL_COLUMNS
+from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.names import as_text
+
+LARGEST_TABLE = 2**28
+# The start of a table tells its delimiter and its column of images.
+SAMPLE_CHARACTERS, SAMPLE_ROWS = 2**16, 200
+SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "part", "phase", "usage")
+_IMAGE_COLUMN = re.compile("file|image|img|path|photo|picture|^(id|idcode|name)$")
+_NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
+# pandas writes its index under an empty name, and reads that back as "Unnamed: 0".
+_ROW_NUMBER = re.compile(r"(unnamed\d+|index)?")
+
+Row = tuple[int, list[str]]  # Its line, and its cells.
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    """`header` is blank if the file has none, and `image` is the column that names the images."""
+
+    path: Path
+    header: list[str]
+    rows: list[Row]
+    image: int
+
+    @classmethod
+    def read(cls, path: Path, find: Callable[[str], list[str]]) -> Self | None:
+        """None if no column names images that `find` knows."""
+        rows = _rows(path)
+        width = max((len(cells) for _, cells in rows), default=0)
+        rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+        columns = [{cells[column] for _, cells in rows[:SAMPLE_ROWS]} for column in range(width)]
+        found = [{cell for cell in cells if cell and find(cell)} for cells in columns]
+        if not any(found):
+            return None
+        # Numbers in other columns may name a few files by chance.
+        likely = [column for column in range(width) if 2 * len(found[column]) >= max(map(len, found))]
+        start = next(at for at, (_, cells) in enumerate(rows) if any(cells[c] in found[c] for c in likely))
+        top = _header_row(rows[: start + 1], start)
+        header = [""] * width if top is None else rows[top][1]
+
+        def likelihood(column: int) -> tuple[bool, bool, bool, int]:
+            name, suffixed = squash(header[column]), any(map(IMAGE_SUFFIX.search, found[column]))
+            return suffixed, name not in LABEL_COLUMNS, bool(_IMAGE_COLUMN.search(name)), len(found[column])
+
+        body = rows[0 if top is None else top + 1 :]
+        # Tables that were joined repeat their header.
+        return cls(path, header, [row for row in body if row[1] != header], max(likely, key=likelihood))
+
+    @cached_property
+    def split(self) -> int | None:
+        """The column that gives each row's part."""
+        for column, name in enumerate(map(squash, self.header)):
+            if name in SPLIT_COLUMNS:
+                strangers = {value for value in {cells[column] for _, cells in self.rows} if not role_of(value).name}
+                if not strangers:
+                    return column
+                if name == "split":
+                    line, cells = next(row for row in self.rows if row[1][column] in strangers)
+                    raise InputError(f"{self.at(line)} has the split {cells[column]!r}: use train, val or test")
+        return None
+
+    @property
+    def others(self) -> list[int]:
+        """The columns that could hold the classes."""
+        return [
+            column
+            for column, name in enumerate(self.header)
+            if column not in (self.image, self.split)
+            and not (any(self.header) and name.isascii() and _ROW_NUMBER.fullmatch(squash(name)))
+            and any(cells[column] for _, cells in self.rows)
+        ]
+
+    def labels(self, like: "LabelTable | None" = None) -> list[str | None]:
+        """Each row's class, or None. A column that is not named as classes counts only if it does in `like`."""
+        others = self.others
+        named = [column for wanted in LABEL_COLUMNS for column in others if squash(self.header[column]) == wanted]
+        if named:
+            return self._column(named[0])
+        if like is not None:
+            # Kaggle's test.csv has all of train.csv's columns but the classes.
+            theirs = {like.header[column] for column in like.others}
+            others = [column for column in others if self.header[column] in theirs] if theirs <= {*self.header} else []
+        if not others:
+            return [None] * len(self.rows)
+        if len(others) > 1 and all(_plain(cells[c]) in ("0", "1", "") for _, cells in self.rows for c in others):
+            return [self._hot(line, cells, others) for line, cells in self.rows]
+        labels = self._column(others[0])
+        # Captions and measurements are all different.
+        if len(others) > 1 or (like is None and len(set(labels)) > max(10, len(labels) // 2)):
+            names = listed([self.header[column] or f"column {column + 1}" for column in others])
+            raise InputError(f"{self.path} does not say which column holds the classes ({names}): name that one label")
+        return labels
+
+    def at(self, line: int) -> str:
+        return f"line {line} of {self.path}"
+
+    def _column(self, column: int) -> list[str | None]:
+        is_last = self.header[column] and not any(self.header[column + 1 :])
+        for line, cells in self.rows:
+            if is_last and any(cells[column + 1 :]):
+                raise InputError(f"{self.at(line)} has more cells than the header: put a label with commas in quotes")
+        return [None if cells[column].lower() in _NO_LABEL else _plain(cells[column]) for _, cells in self.rows]
+
+    def _hot(self, line: int, cells: list[str], columns: list[int]) -> str | None:
+        names = [self.header[column] or str(at) for at, column in enumerate(columns) if _plain(cells[column]) == "1"]
+        if len(names) > 1:
+            raise InputError(f"{self.at(line)} has the classes {listed(names)}, and an image can have only one")
+        return names[0] if names else None
+
+
+def _rows(path: Path) -> list[Row]:
+    """Those that are not blank, with their cells trimmed."""
+    if path.stat().st_size > LARGEST_TABLE:
+        raise InputError(f"{path} is over 256 MiB, too large for a table of labels: move it, or keep fewer columns")
+    content = path.read_bytes()
+    try:
+        # JSON's rule reads the byte order marks that Excel and PowerShell write.
+        text = as_text(content.decode(json.detect_encoding(content), "surrogateescape"))
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=_delimiter(text), skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(f"{path} cannot be read as a CSV ({first_line(error)}): save it again as UTF-8") from error
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _delimiter(text: str) -> str:
+    """The mark that splits the most lines. Spaces also stand inside cells, so they count only if nothing else does."""
+    lines = text[:SAMPLE_CHARACTERS].splitlines()
+    counts = {mark: sum(len(row) > 1 for row in csv.reader(lines, delimiter=mark)) for mark in "\t;,|"}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else " "
+
+
+def _header_row(rows: list[Row], first_image: int) -> int | None:
+    """Among the rows up to the first image's, past any title. Its names may themselves be numbers that name files."""
+    wide = [at for at, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1] or range(first_image)[-1:]
+    for at in wide:
+        names = [squash(cell) for cell in rows[at][1] if not IMAGE_SUFFIX.search(cell)]
+        if any(name in LABEL_COLUMNS or (at < first_image and _IMAGE_COLUMN.search(name)) for name in names):
+            return at
+    return next((at for at in wide if at < first_image), None)
+
+
+def _plain(cell: str) -> str:
+    """A whole number as it was before pandas or a spreadsheet gave it decimals.
+
+    >>> _plain("3.0"), _plain("3,00"), _plain("3.5")
+    ('3', '3', '3.5')
+    """
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)

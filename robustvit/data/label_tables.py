@@ -1,0 +1,124 @@
+"""Images in flat folders, labelled by CSV files as Kaggle, Roboflow and Hugging Face's imagefolder lay them out."""
+
+import re
+from collections import defaultdict
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from robustvit.data.csv_files import LabelTable
+from robustvit.data.file_names import FileNames
+from robustvit.data.images import image_files
+from robustvit.data.layouts import listed, role_of
+from robustvit.data.listings import ListedImages, Listing, role_in
+from robustvit.specs.errors import InputError
+
+_TABLE = re.compile(r"\.[ct]sv$", re.IGNORECASE)
+# Kaggle's lists the test images with made-up labels.
+_SUBMISSION = re.compile("submission", re.IGNORECASE)
+
+
+class _Found(NamedTuple):
+    """A table, with the `role` that its path gives it, and the images in its `folder` under the set's place."""
+
+    table: LabelTable
+    role: str | None
+    folder: Path
+    names: FileNames
+
+
+class _Entry(NamedTuple):
+    label: str
+    role: str
+    table: LabelTable
+    line: int
+
+
+def find_tables(root: Path) -> ListedImages | None:
+    """None unless `root` is a CSV, or holds one that names its images."""
+    if root.is_dir():
+        place, paths = root, [root / file for file in image_files(root, _TABLE)]
+        paths = [path for path in paths if not _SUBMISSION.search(path.name)]
+    elif root.is_file() and root.suffix.lower() in (".csv", ".tsv", ".txt"):
+        # A table may lie in a folder of annotations, beside that of the images.
+        place, paths = root.parent if any(image_files(root.parent)) else root.absolute().parent.parent, [root]
+    elif root.suffix.lower() in (".xlsx", ".xls", ".ods") and root.is_file():
+        raise InputError(f"{root} is a workbook: save its sheet as a CSV, and give that")
+    else:
+        return None
+    tables = _read(place, paths)
+    if not tables and root.is_file():
+        raise InputError(f"no column of {root} names images that lie in or beside its folder")
+    if not tables:
+        return None
+
+    entries, notes = _entries(place, tables)
+    if not entries:
+        raise InputError(f"{tables[0].table.path} has no labels: give it a column named label")
+    parts = defaultdict(list)
+    # By name, so that sorting a table's rows changes no run.
+    for file in sorted(entries):
+        parts[entries[file].role].append(file)
+    by_role = {role: _listing(place, {file: entries[file] for file in files}) for role, files in parts.items()}
+    if root.is_dir() and (unlisted := [file for file in image_files(place) if file not in entries]):
+        notes.append(f"{len(unlisted):,} images under {place} have no label, and are left out: {listed(unlisted, 3)}.")
+    spellings = defaultdict(list)
+    for name in sorted({entry.label for entry in entries.values()}):
+        spellings[name.casefold()].append(name)
+    if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        notes.append(f"Labels that differ only in case are taken as separate classes: {listed(twins, 3)}.")
+    return ListedImages.of(place, by_role, notes, ())
+
+
+def _read(place: Path, paths: list[Path]) -> list[_Found]:
+    """The tables that name images, those of the training images first."""
+    names_in = cache(lambda folder: FileNames(image_files(place / folder)))
+    tables = []
+    for path in paths:
+        inside = path.absolute().relative_to(place.absolute())
+        role = role_in([path.stem, *reversed(inside.parent.parts)])
+        if role is None and (own := role_of(place.absolute().name)).plain:
+            role = own.name
+        folder = inside.parent if names_in(inside.parent) else Path()
+        if table := LabelTable.read(path, partial(names_in(folder).find, role=role)):
+            tables.append(_Found(table, role, folder, names_in(folder)))
+    # Beside train.csv, a table of no part lists the whole set again, or something else.
+    if any(found.role == "train" for found in tables):
+        tables = [found for found in tables if found.role]
+    return sorted(tables, key=lambda found: found.role not in ("train", None))
+
+
+def _entries(place: Path, tables: list[_Found]) -> tuple[dict[str, _Entry], list[str]]:
+    """Each labelled image by its path from `place`, and notes on the rows that have no label."""
+    entries: dict[str, _Entry] = {}
+    notes, like = [], None
+    for table, table_role, folder, names in tables:
+        labels = table.labels(like)
+        like = like or (table if any(labels) else None)
+        if blank := labels.count(None):
+            notes.append(f"{blank:,} of the {len(labels):,} rows of {table.path} have no label, and are left out.")
+        for (line, cells), label in zip(table.rows, labels, strict=True):
+            if label is None:
+                continue
+            cell = cells[table.image]
+            role = table_role if table.split is None else role_of(cells[table.split]).name
+            # A split column may deal out images that lie in any folder.
+            files = names.find(cell, role) or (names.find(cell) if table.split is not None else [])
+            if not files:
+                raise InputError(f"{table.at(line)} names {cell!r}, but {place / folder} has no such image")
+            if len(files) > 1:
+                raise InputError(f"{table.at(line)} names {cell!r}, which may be {listed(files, 3)}: give its path")
+            entry = _Entry(label, role or "train", table, line)
+            earlier = entries.setdefault((folder / files[0]).as_posix(), entry)
+            if earlier[:2] != entry[:2]:
+                raise InputError(
+                    f"{cell} is {earlier.label} ({earlier.role}) on {earlier.table.at(earlier.line)}, and {label} "
+                    f"({entry.role}) on {table.at(line)}: an image can have one class and one part"
+                )
+    return entries, notes
+
+
+def _listing(place: Path, entries: dict[str, _Entry]) -> Listing:
+    paths = dict.fromkeys(entry.table.path for entry in entries.values())
+    origin = " and ".join(path.absolute().relative_to(place.absolute()).as_posix() for path in paths)
+    return Listing(origin, [entry.label for entry in entries.values()], lambda: (place, list(entries)))
