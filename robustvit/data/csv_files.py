@@ -75,7 +75,7 @@ class LabelTable:
                     raise InputError(f"{self.at(line)} has the split {cells[column]!r}: use train, val or test")
         return None
 
-    @property
+    @cached_property
     def others(self) -> list[int]:
         """The columns that could hold the classes."""
         return [
@@ -86,16 +86,21 @@ class LabelTable:
             and any(cells[column] for _, cells in self.rows)
         ]
 
+    @property
+    def named(self) -> int | None:
+        """The column whose name says that it holds the classes."""
+        found = (column for name in LABEL_COLUMNS for column in self.others if squash(self.header[column]) == name)
+        return next(found, None)
+
     def labels(self, like: "LabelTable | None" = None) -> list[str | None]:
         """Each row's class, or None. A column that is not named as classes counts only if it does in `like`."""
+        if self.named is not None:
+            return self._column(self.named)
         others = self.others
-        named = [column for wanted in LABEL_COLUMNS for column in others if squash(self.header[column]) == wanted]
-        if named:
-            return self._column(named[0])
         if like is not None:
             # Kaggle's test.csv has all of train.csv's columns but the classes.
-            theirs = {like.header[column] for column in like.others}
-            others = [column for column in others if self.header[column] in theirs] if theirs <= {*self.header} else []
+            theirs = {like.header[column] for column in like.others} if like.named is None else set()
+            others = [column for column in others if self.header[column] in theirs]
         if not others:
             return [None] * len(self.rows)
         if len(others) > 1 and all(_plain(cells[c]) in ("0", "1", "") for _, cells in self.rows for c in others):
@@ -104,7 +109,8 @@ class LabelTable:
         # Captions and measurements are all different.
         if len(others) > 1 or (like is None and len(set(labels)) > max(10, len(labels) // 2)):
             names = listed([self.header[column] or f"column {column + 1}" for column in others])
-            raise InputError(f"{self.path} does not say which column holds the classes ({names}): name that one label")
+            cure = "name that one label" + (", or if they are one-hot, keep only 0 and 1" if len(others) > 1 else "")
+            raise InputError(f"{self.path} does not say which column holds the classes ({names}): {cure}")
         return labels
 
     def at(self, line: int) -> str:

@@ -153,11 +153,6 @@ def doubts(place: Path, used: set[str], is_classes: bool) -> list[str]:
     return found
 
 
-def is_wrapper(name: str) -> bool:
-    """Whether a folder's name says only that it holds images, or a part of them."""
-    return role_of(name).name is not None or bool(re.search("(?i)image|img|photo|pic|data|file|jpe?g|png", name))
-
-
 def distinct_texts(names: Sequence[str]) -> tuple[str, ...]:
     """Class names as they are compared. Two spellings on disk may be one name."""
     return tuple(dict.fromkeys(map(as_text, names)))

@@ -1,5 +1,6 @@
 """Which way a user's own set is kept: in class folders, beside a CSV of labels, or as Hugging Face's files."""
 
+import re
 from pathlib import Path
 
 from robustvit.data.folders import ImageFolders
@@ -7,7 +8,7 @@ from robustvit.data.hugging_face import find_shards
 from robustvit.data.images import Source
 from robustvit.data.known import KnownSet
 from robustvit.data.label_tables import find_tables
-from robustvit.data.layouts import is_wrapper
+from robustvit.data.layouts import role_of
 from robustvit.specs.errors import InputError
 
 
@@ -23,4 +24,9 @@ def find_own(root: Path, known: KnownSet, layout: int) -> Source | None:
     names = folders.class_names if folders else ()
     if len(names) > 1:
         return folders
-    return find_shards(root) or (find_tables(root) if all(map(is_wrapper, names)) else None) or folders
+    return find_shards(root) or (find_tables(root) if all(map(_is_wrapper, names)) else None) or folders
+
+
+def _is_wrapper(name: str) -> bool:
+    """Whether a folder's name says only that it holds images, or a part of them."""
+    return role_of(name).name is not None or bool(re.search("(?i)image|img|photo|pic|data|file|jpe?g|png", name))
