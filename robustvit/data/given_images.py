@@ -120,7 +120,7 @@ def _opened(data: Any, workers: int | None = None) -> tuple[GivenImages, tuple[s
         source = TensorSource(*data)
         return GivenImages.of(source, np.arange(len(source.labels))), ()
     loader = data if isinstance(data, DataLoader) else None
-    dataset = data if loader is None else loader.dataset
+    dataset: Any = data if loader is None else loader.dataset
     _require_indexed(dataset)
     rows, weights, collate, pool = np.arange(len(dataset)), None, None, Workers(workers or 0)
     if loader is not None and len(rows):
@@ -131,7 +131,7 @@ def _opened(data: Any, workers: int | None = None) -> tuple[GivenImages, tuple[s
         raise InputError("the data is empty: check its path, its filter and its indices")
     while type(dataset) is torch_data.Subset:
         rows, dataset = np.asarray(dataset.indices, dtype=np.int64)[rows] % len(dataset.dataset), dataset.dataset
-    if type(dataset) is torch_data.TensorDataset and collate is None and len(rows) == len(dataset):
+    if type(dataset) is torch_data.TensorDataset and collate is None and len(rows) == len(dataset.tensors[0]):
         images = GivenImages.of(_opened(checks.image_and_label(dataset.tensors))[0].source, rows)
     else:
         images = replace(GivenImages.of(DatasetSource(dataset, rows, collate, pool), rows), workers=pool)
@@ -183,7 +183,7 @@ def _sampled(loader: DataLoader, count: int) -> tuple[np.ndarray, np.ndarray | N
             seed_generators(seed)
             indices = chain.from_iterable(batches) if sampler is None else sampler
             passes.append(np.sort(np.fromiter(islice(indices, MOST_REPEATS * count), np.int64)))
-    if not np.array_equal(*passes) or len(passes[0]) == MOST_REPEATS * count:
+    if not np.array_equal(passes[0], passes[1]) or len(passes[0]) == MOST_REPEATS * count:
         raise InputError(
             f"the DataLoader's {type(batches if sampler is None else sampler).__name__} never ends, or picks other "
             "images at each pass, which cannot be resumed: use a WeightedRandomSampler, or give a Subset"
