@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from robustvit.config.bundle import RECORDED
 from robustvit.reporting.charts import MOST_SERIES
 from robustvit.reporting.evaluations import StoredEvaluation
 from robustvit.reporting.figures import CLEAN, EVERY_DRAW, MAJORITY, ROBUST
@@ -90,7 +91,8 @@ def _trade_off(samples: dict[str, list[StoredEvaluation]], suite: str) -> Iterat
         images: {each.name: each for each in reversed(group) if each.suite.title == suite}
         for images, group in samples.items()
     }
-    images = max(models, key=lambda images: len(models[images]))
+    # The user's own models decide, or a recorded one could have the chart to itself.
+    images = max(models, key=lambda images: sum(not name.endswith(RECORDED) for name in models[images]))
     for piece in _pieces(list(reversed(models[images].values())), MOST_SERIES):
         chart = Chart(
             f"Clean against robust accuracy: suite {suite}, {images}", "points", "Clean (%)", "Robust (%)", {}

@@ -5,11 +5,11 @@ from math import hypot, isfinite
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from robustvit.results.report import Interval
 from robustvit.results.summing import wilson_interval
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, decoding
 from robustvit.specs.files import read_json
 
 FORMAT = 1
@@ -130,10 +130,9 @@ def table_json(table: Table) -> str:
 
 
 def read_table(path: Path) -> Table:
-    try:
-        table = _STORED.validate_python(read_json(path, FORMAT))
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged, or was not written by robustvit") from error
+    plain = read_json(path, FORMAT)
+    with decoding(path):
+        table = _STORED.validate_python(plain)
     if not (table.labels and all(_fits(row, table) for row in table.rows) and all(map(_is_whole, table.charts))):
         raise InputError(f"{path} is damaged: its rows or charts are not whole")
     return table

@@ -25,7 +25,7 @@ from robustvit.reporting.runs import validation_threat
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.stand_ins import shifted_stand_ins
 from robustvit.results.store import REPORT, Store, read_report, read_rows
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, decoding
 from robustvit.specs.files import read_json, write_json, write_text
 from robustvit.specs.fraction import Fraction
 from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS
@@ -83,9 +83,9 @@ class Job(ABC):
     def _finished(self, key: str) -> Any:
         if not (path := self.folder / FINISHED).exists():
             return None
-        if key not in (stored := read_json(path, FORMAT)):
-            raise InputError(f"{path} is damaged")
-        return stored[key]
+        stored = read_json(path, FORMAT)
+        with decoding(path):
+            return stored[key]
 
 
 @dataclass(frozen=True, kw_only=True)

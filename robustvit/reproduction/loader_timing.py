@@ -6,7 +6,7 @@ from robustvit.bench import loader, machine
 from robustvit.bench.images import CIFAR_TEST, CifarChoice
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.jobs import FINISHED, Figures, Job
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import decoding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,14 +28,12 @@ class LoaderTiming(Job):
         if (seconds := self._finished("seconds")) is None:
             return None
         figures = {}
-        try:
+        with decoding(self.folder / FINISHED):
             total = {name: seconds["train"][name] + seconds["test"][name] for name in seconds["train"]}
             for part, loaders in {**seconds, "total": total}.items():
                 for name, value in loaders.items():
                     figures[f"{part} {name}"] = Measured(value)
                     figures[f"{part} {name} share"] = Measured(100 * value / loaders["torchvision"])
-        except (KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
-            raise InputError(f"{self.folder / FINISHED} is damaged") from error
         return figures
 
     def warnings(self) -> list[str]:

@@ -10,7 +10,7 @@ from robustvit.export.trial import Trial
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.jobs import FINISHED, Figures, Job, Training
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import decoding
 from robustvit.specs.run_files import BEST
 
 # Only images that all models get right count, and barely trained ones agree on few.
@@ -46,7 +46,7 @@ class OnDeviceTest(Job):
     def figures(self) -> Figures | None:
         if (scores := self._finished("scores")) is None:
             return None
-        try:
+        with decoding(self.folder / FINISHED):
             kept, threat = scores["kept"], scores["threat"]
             figures = {"kept": Measured(kept)}
             for attack, accuracies in scores["accuracy"].items():
@@ -55,8 +55,6 @@ class OnDeviceTest(Job):
                 ):
                     figures[f"{method} {attack}"] = Measured.share(accuracy, kept, threat)
                     figures[f"{method} {attack} overlap"] = Measured(100 * overlap, None, kept, threat)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"{self.folder / FINISHED} is damaged") from error
         return figures
 
     def warnings(self) -> list[str]:

@@ -9,13 +9,13 @@ from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from robustvit.results.migration import former_command
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
 from robustvit.results.summing import add_classes
-from robustvit.specs.errors import InputError, first_fault, first_line
+from robustvit.specs.errors import InputError, decoding
 from robustvit.specs.files import atomic_path, exclusive, read_json, write_json
 from robustvit.specs.fraction import Fraction
 from robustvit.threats import named_threat
@@ -33,7 +33,7 @@ def read_report(folder: Path, per_class: bool = True) -> Report:
         per_class: Whether to read the rows for the classes' figures, where the report is too old to hold them.
     """
     plain = read_json(folder / REPORT, REPORT_FORMAT, 1)
-    with _checking(folder / REPORT):
+    with decoding(folder / REPORT):
         report = _REPORT.validate_python(plain | {"threat": plain["threat"] and named_threat(**plain["threat"])})
         _require_whole(report)
         if not report.class_names:
@@ -69,7 +69,7 @@ def read_rows(folder: Path) -> Iterator[Row]:
     read_json(folder / REPORT, REPORT_FORMAT, 1)
     with (folder / ROWS).open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            with _checking(f"{folder / ROWS}, line {number}"):
+            with decoding(f"{folder / ROWS}, line {number}"):
                 row = _ROW.validate_python(json.loads(line))
             yield row
 
@@ -77,15 +77,6 @@ def read_rows(folder: Path) -> Iterator[Row]:
 def read_request(folder: Path) -> dict[str, Any]:
     """What was asked of the evaluation in `folder`. Empty if there is none."""
     return read_json(folder / REQUEST, FORMAT) if (folder / REQUEST).exists() else {}
-
-
-@contextmanager
-def _checking(origin: object) -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, TypeError, ValueError) as error:
-        cause = first_fault(error) if isinstance(error, ValidationError) else first_line(error)
-        raise InputError(f"{origin} is damaged: {cause}") from error
 
 
 class Store:
@@ -114,7 +105,7 @@ class Store:
 
     def part(self, number: int) -> Part:
         plain = read_json(self._part_path(number), FORMAT)
-        with _checking(self._part_path(number)):
+        with decoding(self._part_path(number)):
             return _PART.validate_python(plain)
 
     def parts(self) -> Iterator[Part]:

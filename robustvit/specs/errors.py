@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
@@ -46,3 +48,13 @@ def first_fault(error: ValidationError, *section: str) -> str:
     fault = error.errors()[0]
     given = f", not {fault['input']!r}" if isinstance(fault["input"], str) and "should" in fault["msg"] else ""
     return f"{'.'.join(map(str, (*section, *fault['loc'])))}: {fault['msg']}{given}"
+
+
+@contextmanager
+def decoding(origin: object) -> Iterator[None]:
+    """Call `origin` damaged if what was read from it does not have the shape that the code within expects."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = first_fault(error) if isinstance(error, ValidationError) else first_line(error)
+        raise InputError(f"{origin} is damaged: {cause}") from error
