@@ -11,6 +11,7 @@ from torch import nn
 
 from robustvit.data.catalogue import TestSet, open_test_set
 from robustvit.data.given import given_test_set
+from robustvit.data.known import KNOWN_SETS
 from robustvit.evaluation.choices import DataChoice, OpenedModel
 from robustvit.evaluation.identity import checkpoint_around, weights_hash
 from robustvit.evaluation.image_sets import ImageSets
@@ -51,7 +52,7 @@ def evaluate(
     Args:
         model: Maps images in [0, 1] to logits, so any normalisation belongs inside it.
         images: (N, C, H, W) floats in [0, 1]. Or, with no `labels`, a Dataset or DataLoader of (image, label), a pair
-            of tensors, or a path.
+            of tensors, a path, or a known set's name.
         labels: (N,) class indices.
         eps, norm: Another way to give `threat`.
         suite: adaptive, quick, autoattack, reit, lightweight, or a suite's YAML file.
@@ -123,9 +124,10 @@ def _open_images(
     if isinstance(images, str | os.PathLike):
         if labels is not None:
             raise InputError("a path's images are labelled by their folders: leave the labels out")
-        spec, split = opened.data(DataChoice("folder", os.fspath(images)))
+        is_name = images in (known.name for known in KNOWN_SETS)
+        spec, split = opened.data(DataChoice(str(images)) if is_name else DataChoice("folder", os.fspath(images)))
         test = open_test_set(spec, split)
-        return spec, test, side or usual_side(opened.model, test)
+        return spec, test, opened.threat(None, None, side, usual_side(opened.model, test)).resolution
     test = given_test_set(images, labels)
     if side not in (None, test.images.side):
         shape = test.images.shape(test.native_size)

@@ -153,7 +153,7 @@ def test_the_imagenet_rows_take_published_weights_and_each_set_s_own_clean_error
     errors = {"clean": 0.1, "ImageNet-R": 0.5, "ImageNet-R/clean": 0.05, "ImageNet-Sketch": 0.7}
     errors |= {"ImageNet-A": 0.9, "ImageNet-A/clean": 0.2}
     report = json.loads(path.read_text())
-    report["sets"] = {name: {"samples": 100, "error": errors[name]} for name in report["sets"]}
+    report["sets"] = {name: each | {"samples": 100, "error": errors[name]} for name, each in report["sets"].items()}
     path.write_text(json.dumps(report))
     reproduce(tmp_path, *words)
     rows = read_table(tmp_path / "pocket/tables/lightweight-figure12.table.json").rows
@@ -221,8 +221,8 @@ def test_an_interrupted_evaluation_with_a_damaged_chunk_is_redone(out, capsys):
 
 
 def test_a_later_version_s_result_is_not_replaced(out, capsys):
-    (path := min(stamps(out, "report.json"))).write_text('{"format": 2}')
-    assert f"{path} has format 2" in refusal(capsys, out, *SMALL)
+    (path := min(stamps(out, "report.json"))).write_text('{"format": 3}')
+    assert f"{path} has format 3" in refusal(capsys, out, *SMALL)
 
 
 def test_a_failed_row_stays_empty_and_the_others_go_on(tmp_path, capsys, monkeypatch):

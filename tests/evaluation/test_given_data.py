@@ -138,3 +138,15 @@ def test_a_runs_own_weights_stand_under_it_and_meet_only_its_test_images(tmp_pat
     quick(model, tmp_path / "images", out=run / "changed")
     names = {path.name: each.name for path, each in survey(tmp_path).evaluations.items()}
     assert names == {"python": "run", "shell": "run", "changed": type(model).__name__}
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_run_of_ones_own_class_gets_its_evaluation_from_python(tmp_path):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 10))
+    settings = {"trainer": {"max_steps": 2, "accelerator": "cpu"}, "wandb": {"mode": "disabled"}}
+    run = robustvit.fit(model, "digits", threat=L2(0.5), out=tmp_path / "mine", **settings)
+    report = quick(run.model, "digits", out=run.folder / "test")
+    found = survey(tmp_path)
+    (each,) = found.evaluations.values()
+    assert (found.faults, each.name, each.command) == ([], "mine", report.command)
+    assert (each.run.threat, each.run.from_python) == ("L2 0.5 at native size", ["model"])
