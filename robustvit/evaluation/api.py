@@ -124,7 +124,7 @@ def _open_images(
     if isinstance(images, str | os.PathLike):
         if labels is not None:
             raise InputError("a path's images are labelled by their folders: leave the labels out")
-        is_name = images in (known.name for known in KNOWN_SETS)
+        is_name = any(images == known.name for known in KNOWN_SETS)
         spec, split = opened.data(DataChoice(str(images)) if is_name else DataChoice("folder", os.fspath(images)))
         test = open_test_set(spec, split)
         return spec, test, opened.threat(None, None, side, usual_side(opened.model, test)).resolution

@@ -13,7 +13,7 @@ from robustvit.reporting.curves import Curves, read_curves
 from robustvit.reporting.tables import ScaleName
 from robustvit.specs.data import GIVEN, DataSpec
 from robustvit.specs.errors import InputError
-from robustvit.specs.model import short_name
+from robustvit.specs.model import OWN, short_name
 from robustvit.specs.run_files import CONFIG, METRICS
 from robustvit.threats import Threat, named_threat
 
@@ -35,7 +35,7 @@ class StoredRun:
     """A training. Its `path` is relative to the surveyed folder, from where its `command` is run.
 
     Attributes:
-        model: The name that its checkpoints have for it.
+        model: The name that its checkpoints have for it. For a factory, they have that of the class.
         training: Its length and its start, in words.
         from_python: What `robustvit.fit` was given as objects. No command can then repeat it.
         job: The hash in its folder's name, if `reproduce` or `sweep` made it.
@@ -67,6 +67,9 @@ def read_run(folder: Path, path: Path) -> StoredRun:
     accuracies = (value for name in curves if re.fullmatch("val/.*_accuracy", name) for _, value in curves[name])
     if not all(0 <= value <= 1 for value in accuracies):
         raise InputError(f"{place / METRICS} is damaged: it has an accuracy outside 0 to 1")
+    if (own := config["model"].get("factory")) or config["model"]["name"].startswith(OWN):
+        # The section's other keys are defaults, which were not used.
+        config["model"] = {"name": OWN + own.rpartition(".")[2] if own else config["model"]["name"]}
     data, job = config["data"], _job_hash(place.resolve().name, config)
     generated = DataSpec(data["name"], data["root"], stand_ins=data["stand_ins"]).is_generated
     return StoredRun(

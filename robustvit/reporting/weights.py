@@ -11,6 +11,7 @@ from tqdm import tqdm
 from robustvit.reporting.runs import StoredRun
 from robustvit.results.report import Source
 from robustvit.specs.files import file_hash
+from robustvit.specs.model import OWN
 from robustvit.specs.run_files import CONFIG
 
 
@@ -39,7 +40,8 @@ class Checkpoints:
     def behind(self, evaluation: Path, source: Source) -> Weights:
         """The weights of the evaluation at this path, whose report has this `source`."""
         recorded, wanted = Path(str(source["checkpoint"])), source["checkpoint_sha256"]
-        runs = [run for run in self.runs if run.model == source["model"]]
+        own = source["model"].startswith(OWN)
+        runs = [run for run in self.runs if run.model == source["model"] or (own and run.model.startswith(OWN))]
         around = sorted((run for run in runs if evaluation.is_relative_to(run.path)), key=_depth, reverse=True)[:1]
         named = sorted((run for run in runs if self._lies_at(run, recorded.parent)), key=_depth, reverse=True)
         likely = around + named

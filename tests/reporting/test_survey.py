@@ -284,3 +284,13 @@ def test_a_run_from_python_is_shown_with_no_command_that_cannot_work(tmp_path):
     shown = ["images given from Python, L2 0.5", "MyNet pgd", "Trained from Python", "model, data"]
     assert [text for text in shown if text not in page] == []
     assert "robustvit fit" not in page
+
+
+def test_a_factorys_run_keeps_its_evaluations_and_claims_no_timm_model(tmp_path):
+    file = stored.run(tmp_path / "mine", "w") / "config.yaml"
+    config = yaml.safe_load(file.read_text())
+    config["model"] |= {"factory": "nets.small_cnn", "pretrained": True}
+    file.write_text(yaml.safe_dump(config))
+    stored.evaluation(tmp_path / "mine/quick", "mine/best.ckpt", "w", 0.5, source={"model": "own:Sequential"})
+    (each,) = survey(tmp_path).evaluations.values()
+    assert each.run.recipe.startswith("small_cnn pgd 10-step, at most")
