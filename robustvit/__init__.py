@@ -7,15 +7,14 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `robustvit --help` does not wait for torch.
 _HOMES = {
-    "L2": "robustvit.threats",
-    "Linf": "robustvit.threats",
+    **dict.fromkeys(["L1", "L2", "Linf", "Patch", "Union"], "robustvit.threats"),
     "add_reit": "robustvit.models.reit",
     "evaluate": "robustvit.evaluation.api",
     "fit": "robustvit.training.api",
     "load": "robustvit.models.loading",
     "wrap": "robustvit.models.own",
 }
-__all__ = ["L2", "Linf", "add_reit", "evaluate", "fit", "load", "wrap"]
+__all__ = ["L1", "L2", "Linf", "Patch", "Union", "add_reit", "evaluate", "fit", "load", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

@@ -83,12 +83,27 @@ def climb(
 
             heading = MOMENTUM * direction[batch] + unit_length(gradient)
             direction[batch] = heading
-            # A pixel pressed against 0 or 1 cannot move, and would waste its share of an L2 step.
-            heading = heading.masked_fill(torch.where(heading > 0, point >= 1, point <= 0), 0)
-            current[batch] = threat.project(point + size * threat.direction(heading), images[batch])
+            current[batch] = threat.of(batch).step(point, threat.usable(heading, point), images[batch], size)
         if not active.any():
             break
     return best, best_logits
+
+
+@torch.no_grad()
+def screened_start(
+    model: Model, images: Tensor, threat: Threat, *, tries: int, batch_size: int, loss: Loss, target: Tensor
+) -> Tensor:
+    """Of many random points, each moved along the clean image's gradient, the one of highest loss."""
+    best, best_loss = images.clone(), images.new_full((len(images),), -math.inf)
+    for batch in torch.arange(len(images), device=images.device).split(batch_size):
+        clean, ball = images[batch], threat.of(batch)
+        _, _, gradient = _average(model, clean, target[batch], loss, 1, True)
+        for _ in range(tries):
+            point = ball.step(ball.random_start(clean), gradient, clean, ball.eps)
+            losses = loss(model(point), target[batch])
+            better = losses > best_loss[batch]
+            best[batch[better]], best_loss[batch[better]] = point[better], losses[better]
+    return best
 
 
 def _average(

@@ -46,12 +46,12 @@ def ascend(
         draws: Draws of a random model behind each gradient (EOT).
         before_step: Maps the current point and the clean images to the point that the step starts from.
     """
-    current, stepping = start, named_threat(step_norm, 0) if step_norm else threat
+    current, stepping = start, named_threat(step_norm, step_size) if step_norm else threat
     for _ in range(steps):
         if before_step is not None:
             current = before_step(current, images)
         gradient = input_gradient(model, current, target, loss, draws)
-        current = threat.project(current + step_size * stepping.direction(gradient), images)
+        current = threat.project(stepping.move(current, gradient, images, step_size), images)
     return current
 
 

@@ -42,7 +42,8 @@ def autoattack(
         seed=new_seed(),
     )
     attack.attacks_to_run = [name for name in attack.attacks_to_run if name != _unusable(random, classes)]
-    attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(9, classes - 1)
+    for targeted in (attack.apgd_targeted, attack.fab):
+        targeted.n_target_classes = min(targeted.n_target_classes, classes - 1)
     # One of its checks clears the trace function, which debuggers and coverage rely on.
     tracer = sys.gettrace()
     try:

@@ -20,7 +20,7 @@ def square_search(
     """The point of highest margin found for each image in `queries` calls of `model`, with no gradient."""
     _, channels, height, width = images.shape
     stripes = _signs(images, channels, 1, width).expand_as(images)
-    best = threat.project(images + threat.eps * threat.direction(stripes), images)
+    best = threat.step(images, stripes, images, threat.eps)
     best_margin = margin(model(best), labels)
     active = torch.arange(len(images), device=images.device)
 
@@ -29,8 +29,7 @@ def square_search(
         side = max(1, round(math.sqrt(area * height * width)))
         clean = images[active]
         patch = _band(clean, height, side)[:, None, :, None] * _band(clean, width, side)[:, None, None, :]
-        step = threat.square_step(area) * threat.direction(patch * _signs(clean, channels, 1, 1))
-        proposal = threat.project(best[active] + step, clean)
+        proposal = threat.of(active).jump(best[active], patch * _signs(clean, channels, 1, 1), clean, area)
 
         logits = model(proposal)
         margins = margin(logits, labels[active])

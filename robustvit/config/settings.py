@@ -25,7 +25,7 @@ CLASS_KEY = "class_path"
 # Keys of the threat that may also be written under `objective`, where a run's config.yaml keeps them.
 THREAT_KEYS = ("norm", "eps")
 # Lengths, which mean nothing under another norm.
-_LENGTHS = {"threat": "eps", "objective": "step_size"}
+_LENGTHS = [("threat", "eps"), ("threat", "members"), ("objective", "step_size")]
 _RATIO = re.compile(r"\s*[\d.]+\s*/\s*[\d.]+\s*")
 
 
@@ -89,7 +89,7 @@ class Settings:
         leaves = [leaf for key, value in entries for leaf in _leaves(str(key).split("."), value)]
         norm = next((value for path, value in leaves if path == ["threat", "norm"]), None)
         if norm is not None and norm != self._section("threat").get("norm", named_threat().norm):
-            for section, key in _LENGTHS.items():
+            for section, key in _LENGTHS:
                 self._section(section).pop(key, None)
         # Within one file or command line the class comes first, wherever it was written.
         for path, value in sorted(leaves, key=lambda leaf: leaf[0][1:] != [CLASS_KEY]):

@@ -1,5 +1,8 @@
 """The judge. It trusts no attack: it enforces the budget, keeps each image's worst example, and scores it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -45,7 +48,21 @@ class Arena:
     def admit(self, candidates: Tensor, index: Tensor) -> Tensor:
         """Candidates for the images at `index`, forced into the budget."""
         images = self.images[index]
-        return self.threat.project(torch.where(candidates.isnan(), images, candidates), images)
+        return self.threat.of(index).project(torch.where(candidates.isnan(), images, candidates), images)
+
+    def worst_within(self, index: Tensor) -> Tensor:
+        """The worst examples at `index`, or the images where those were made within another part of a union."""
+        worst = self.worst[index]
+        is_inside = torch.isclose(self.admit(worst, index), worst, atol=1e-5).flatten(1).all(1)
+        return worst.where(is_inside.view(-1, 1, 1, 1), self.images[index])
+
+    @contextmanager
+    def within(self, part: Threat) -> Iterator[None]:
+        whole, self.threat = self.threat, part
+        try:
+            yield
+        finally:
+            self.threat = whole
 
     def offer(self, attack: str, candidates: Tensor, index: Tensor) -> None:
         """Keep those of the candidates, for the images at `index`, that are worse for the model than what is held."""

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.attacks import surrogates
-from robustvit.attacks.margin import clearly_wrong, climb, leads, margin, targeted_margin
+from robustvit.attacks.margin import clearly_wrong, climb, leads, margin, screened_start, targeted_margin
 from robustvit.attacks.pgd import Model, cross_entropy
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
 from robustvit.evaluation.arena import NOISE_DEVIATIONS, Arena
 from robustvit.evaluation.findings import MASKING, challenge_survivors, inspect_gradients
-from robustvit.evaluation.suites import Cascade, Round
+from robustvit.evaluation.suites import Cascade, Round, own_rounds
 from robustvit.models.reit import reit_mode
 
 LOSSES = {"margin": margin, "targeted": targeted_margin, "cross_entropy": cross_entropy}
@@ -25,12 +25,14 @@ SURE_RIVALS, FAR_RIVAL_SHARE = 9, 0.75
 LATE_SHARE, DOUBLINGS = 0.002, 2
 # On a smooth model, a longer round adds less than this share to a shorter one's gain, nine times in ten.
 SMOOTH_GROWTH, WIDEST_REACH = 0.03, 4.0
+# For each step of a round with a screened start.
+SCREENED_TRIES = 3
 
 
 def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
     """Attack the arena's images, and yield the name of each stage as it ends."""
     victim = arena.victim
-    rounds = plan.random_rounds if victim.random else plan.rounds
+    rounds = [*(plan.random_rounds if victim.random else plan.rounds), *own_rounds(arena.threat)]
     search = RivalSearch(arena, victim)
     stages = [(name, list(stage)) for name, stage in groupby(rounds, lambda each: each.name)]
     for name, stage in stages[:-1]:
@@ -122,19 +124,24 @@ class RivalSearch:
         return -nearest - NOISE_DEVIATIONS * self.arena.spread <= plan.within * self.reach * (nearest - clean)
 
     def _climb(self, model: Model, plan: Round, index: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        arena, threat = self.arena, self.arena.threat
-        images = arena.images[index]
-        start = arena.worst[index] if plan.start == "worst" else images
+        arena, threat = self.arena, self.arena.threat.of(index)
+        images, labels = arena.images[index], arena.labels[index]
+        aim: dict[str, Any] = {"loss": LOSSES[plan.loss], "target": pairs if plan.loss == "targeted" else labels}
+        aim["batch_size"] = arena.victim.batch_size
+        starts = {
+            "clean": lambda: images,
+            "random": lambda: threat.random_start(images),
+            "screened": lambda: screened_start(model, images, threat, tries=SCREENED_TRIES * plan.steps, **aim),
+            "worst": lambda: arena.worst_within(index),
+        }
         return climb(
             model,
             images,
-            arena.labels[index],
+            labels,
             threat,
-            start=threat.random_start(images) if plan.start == "random" else start,
+            start=starts[plan.start](),
             steps=plan.steps,
-            batch_size=arena.victim.batch_size,
-            loss=LOSSES[plan.loss],
-            target=pairs if plan.loss == "targeted" else None,
+            **aim,
             first_step=plan.first_step,
             draws=plan.draws if arena.victim.random else 1,
             stop_early=self.exact,
@@ -161,5 +168,7 @@ def _search(arena: Arena, queries: int) -> None:
         return victim.draw(images)[0]
 
     model = with_fixed_noise(drawn) if victim.random else drawn
-    found = square_search(model, arena.images[index], arena.labels[index], arena.threat, queries, not victim.random)
+    found = square_search(
+        model, arena.images[index], arena.labels[index], arena.threat.of(index), queries, not victim.random
+    )
     arena.offer("black-box", found, index)

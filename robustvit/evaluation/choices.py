@@ -79,11 +79,14 @@ class OpenedModel:
             raise InputError("give --data.name, such as cifar10, imagenet or folder, and --data.root")
         return DataSpec(choice.name, choice.root), stored.split if stored else None
 
-    def threat(self, norm: str | None, eps: float | None, resolution: int | None, native: int) -> Threat:
+    def threat(
+        self, norm: str | None, eps: float | None, resolution: int | None, native: int, **details: Any
+    ) -> Threat:
+        """What is not given is the checkpoint's, if the norm is."""
         trained = self.checkpoint.threat if self.checkpoint else named_threat()
-        if eps is None and norm in (None, trained.norm):
-            eps = trained.eps
-        return named_threat(norm or trained.norm, eps, resolution=resolution or trained.resolution or native)
+        given = {"norm": norm, "eps": eps, "resolution": resolution or trained.resolution or native, **details}
+        kept = trained.plain() if norm in (None, trained.norm) else {}
+        return named_threat(**kept | {key: value for key, value in given.items() if value is not None})
 
 
 def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None) -> OpenedModel:

@@ -31,11 +31,20 @@ def evaluation_seconds(victim: Victim, protocol: Protocol, images: Tensor, label
         count = max(2, int(PROBE_SECONDS / (2 * PROBE_STEPS + 1) / pass_seconds(victim, images[:4])))
         images, labels, started = images[:count], labels[:count], clock(victim.device)
         size = 1.5 * threat.eps / PROBE_STEPS
-        found = ascend(victim, images, labels, threat, start=images, steps=PROBE_STEPS, step_size=size, loss=margin)
+        found = ascend(
+            victim,
+            images,
+            labels,
+            threat.of(slice(len(images))),
+            start=images,
+            steps=PROBE_STEPS,
+            step_size=size,
+            loss=margin,
+        )
         standing = (margin(victim.draw(found)[0], labels) < 0).float().mean().item()
     a_pass = (clock(victim.device) - started) / (2 * PROBE_STEPS + 1) / len(images)
     passes = expected_passes(suite, total, victim.classes, victim.random, standing, protocol.repeats)
-    return a_pass * passes * len({*protocol.curve, threat.eps})
+    return a_pass * passes * len({*protocol.curve, threat.eps}) * len(threat.parts())
 
 
 def expected_passes(

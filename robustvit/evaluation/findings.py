@@ -1,7 +1,6 @@
 """Checks for masked gradients (Athalye et al. 2018, Carlini et al. 2019), and what the user is told of each."""
 
 from collections import Counter
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -112,7 +111,9 @@ def challenge_flat_outputs(arena: Arena) -> set[str]:
     if not len(index) or (high - low).max() > FLAT_RANGE:
         return set()
     images, labels = arena.images[index], arena.labels[index]
-    found, _ = climb(victim, images, labels, arena.threat, start=images, steps=10, batch_size=victim.batch_size)
+    found, _ = climb(
+        victim, images, labels, arena.threat.of(index), start=images, steps=10, batch_size=victim.batch_size
+    )
     arena.offer("margin", found, index)
     return set() if arena.open[index].all() else {"flat"}
 
@@ -132,7 +133,7 @@ def challenge_survivors(arena: Arena) -> set[str]:
 
 def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
     """On how many of these images each sign shows."""
-    images, labels, threat = arena.images[index], arena.labels[index], arena.threat
+    images, labels, threat = arena.images[index], arena.labels[index], arena.threat.of(index)
     model = with_fixed_noise(arena.victim)
 
     def reached(examples: Tensor) -> Tensor:
@@ -150,11 +151,10 @@ def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
         return int((challenger - holder > CLEAR_WIN * (holder - clean).abs() + 1e-3 * clean.abs()).sum())
 
     clean, direct = reached(images), climbed(model)
-    repaint = replace(threat, eps=float(threat.measure(torch.full_like(images[:1], 0.5))))
     searched = square_search(model, images, labels, threat, SEARCH_QUERIES, stop_early=False)
     counts = Counter[str]()
     counts["one step"] = wins(plain_steps(1, threat.eps), plain_steps(10, threat.eps / 4))
-    counts["huge eps"] = int((climbed(model, repaint, first_step=0.5) <= 0).sum())
+    counts["huge eps"] = int((climbed(model, threat.widest(images), first_step=0.5) <= 0).sum())
     counts["black box"] = wins(reached(searched), torch.maximum(reached(arena.worst[index]), direct))
     if arena.victim.can_differentiate(inner_network, images):
         counts["transfer"] = wins(climbed(arena.victim.through(inner_network)), direct)

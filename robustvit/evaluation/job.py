@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from importlib.metadata import version
 from itertools import count
@@ -89,9 +89,10 @@ class Evaluation:
         command: str,
         crop: Crop | None,
     ) -> None:
-        self.opened, self.sets, self.protocol, self.command, self.crop = opened, sets, protocol, command, crop
+        self.opened, self.sets, self.command, self.crop = opened, sets, command, crop
         self.adversarial: Tensor | None = None
         self.size, images = protocol.threat.resolution or sets.clean.native_size, sets.clean.images
+        self.protocol = replace(protocol, threat=protocol.threat.fitted((len(images), *images.shape(self.size))))
         self.first_images = read_cropped(images, range(min(PICTURED_IMAGES, len(images))), self.size, crop)
         with seeded(protocol.seed):
             self.victim = Victim(loan, self.first_images, protocol.batch_size, meter)
@@ -115,7 +116,7 @@ class Evaluation:
         source |= {"resolution": protocol.threat.resolution, "batch_size": protocol.batch_size}
         source["device"] = str(self.victim.runner.loan.device)
         request: dict[str, Any] = {"model": [source[key] for key in ("model", "weights_sha256", "reit")]}
-        request |= {"images": hashes.sample, "suite": protocol.suite.model_dump(), "threat": asdict(protocol.threat)}
+        request |= {"images": hashes.sample, "suite": protocol.suite.model_dump(), "threat": protocol.threat.plain()}
         request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
         request |= {"pixels": hashes.content, "crop": crop} | behaviour(self.victim)
 
@@ -162,7 +163,8 @@ class Evaluation:
     def _measure(self, found: NamedSet, chunk: range, number: int, store: Store | None) -> Part:
         images, labels = self._read(found, chunk)
         ids = [found.images.ids[row] for row in chunk]
-        part, worst = measure(self.victim, self.protocol, images, labels, ids, number)
+        protocol = replace(self.protocol, threat=self.protocol.threat.of(slice(chunk.start, chunk.stop)))
+        part, worst = measure(self.victim, protocol, images, labels, ids, number)
         for row in part.rows:
             row.set = found.name
         if 0 < images.max() <= 1 / 255 + PIXEL_SLACK:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from math import ceil
 
 import numpy as np
@@ -48,10 +49,10 @@ class Protocol:
         for eps in self.curve:
             replace(self.threat, eps=eps)
         for attack in self.suite.attacks:
-            if not isinstance(self.threat, attack.threats):
+            if not attack.serves(self.threat):
                 kinds = " and ".join(kind.title for kind in attack.threats)
                 raise InputError(
-                    f"suite {self.suite.name} holds {kinds} attacks: for {self.threat.norm}, use adaptive or quick"
+                    f"suite {self.suite.name} holds {kinds} attacks: for {self.threat.budget}, use adaptive or quick"
                 )
         if not self.suite.attacks and (self.curve or self.repeats > 1):
             raise InputError(f"suite {self.suite.name} has no attacks, so it takes neither a curve nor repeats")
@@ -73,9 +74,10 @@ class _Columns:
 
     correct: dict[str, list[Tensor]] = field(default_factory=dict)
     distances: dict[str, Tensor] = field(default_factory=dict)
+    prefix: str = ""
 
     def add(self, name: str, values: Tensor) -> None:
-        self.correct.setdefault(name, []).append(values)
+        self.correct.setdefault(self.prefix + name, []).append(values)
 
 
 def measure(
@@ -122,15 +124,17 @@ def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
     # The papers judge by a single draw, here too.
     covered = arena.predictions()[0] == arena.labels if suite.correct_only else torch.ones_like(arena.open)
 
-    for attack in suite.attacks:
-        for _ in range(protocol.repeats):
-            if isinstance(attack, Cascade):
-                for stage in run_cascade(arena, attack):
-                    columns.add(stage, arena.robust().where(covered, torch.nan))
-            else:
-                _run_alone(arena, attack, covered, columns)
-    if suite.rests_on_cross_entropy:
-        arena.findings |= challenge_flat_outputs(arena)
+    for part in (parts := arena.threat.parts()):
+        columns.prefix = f"{part.budget}: " if len(parts) > 1 else ""
+        with arena.within(part):
+            for attack, _ in product(suite.attacks, range(protocol.repeats)):
+                if isinstance(attack, Cascade):
+                    for stage in run_cascade(arena, attack):
+                        columns.add(stage, arena.robust().where(covered, torch.nan))
+                else:
+                    _run_alone(arena, attack, covered, columns)
+            if suite.rests_on_cross_entropy:
+                arena.findings |= challenge_flat_outputs(arena)
     return columns
 
 
@@ -147,7 +151,7 @@ def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns)
     if len(index):
         images, labels = arena.images[index], arena.labels[index]
         with seeded(new_seed()):
-            examples = attack.examples(victim, images, labels, threat) if threat.eps or unbounded else images
+            examples = attack.examples(victim, images, labels, threat.of(index)) if threat.eps or unbounded else images
         examples = torch.where(examples.isnan(), images, examples) if unbounded else arena.admit(examples, index)
         draws = 1 if attack.scored_once else arena.draws
         correct[index] = (victim.draw(examples, draws).argmax(2) == labels).double().mean(0)
@@ -158,7 +162,9 @@ def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns)
     columns.add(name, correct)
     if unbounded:
         columns.add(f"{name} within eps", arena.clean.where(distance > threat.eps, correct))
-        columns.distances[name] = distance.where((correct == 0) & (distance > 0) & (arena.clean > 0), torch.nan)
+        columns.distances[columns.prefix + name] = distance.where(
+            (correct == 0) & (distance > 0) & (arena.clean > 0), torch.nan
+        )
 
 
 def _rows(arena: Arena, columns: _Columns, ids: Sequence[str]) -> list[Row]:

@@ -36,12 +36,16 @@ class ThreatChoice:
     """What the attacker may do.
 
     Args:
-        eps: The budget on [0, 1] pixels. Default: the checkpoint's, else 8/255 for L-inf.
+        eps: The budget on [0, 1] pixels, or a patch's side. Default: the checkpoint's, else 8/255 for L-inf.
         norm: Default: the checkpoint's, else linf.
+        mask: A black and white picture or an .npy file. Only the pixels where it is white may change.
+        members: For union, such as "[{norm: linf, eps: 4/255}, {norm: l2, eps: 0.5}]".
     """
 
     eps: Fraction | None = None
     norm: Norm | None = None
+    mask: str | None = None
+    members: list[dict[str, Any]] | None = None
 
 
 def evaluate_into(
@@ -97,7 +101,8 @@ def evaluate_into(
         # The clean set is then the checkpoint's, or lies beside that folder.
         spec = opened.data(replace(data, root=None if checkpoint else str(Path(data.root).absolute().parent)))[0]
     test = open_test_set(spec, split)
-    ball = opened.threat(norm, eps, attack_resolution, usual_side(opened.model, test))
+    side = usual_side(opened.model, test)
+    ball = opened.threat(norm, eps, attack_resolution, side, mask=threat.mask, members=threat.members)
     protocol = Protocol(chosen, ball, seed, repeats, batch_size, tuple(map(float, curve)))
     sets = ImageSets(chosen.images, spec, test, Path(root) if root else None, samples, seed)
 

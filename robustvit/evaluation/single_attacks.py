@@ -15,7 +15,7 @@ from robustvit.attacks.reference import autoattack, qualifier
 from robustvit.config.user_code import require_users
 from robustvit.evaluation.victim import Victim
 from robustvit.specs.errors import InputError
-from robustvit.threats import L2, Linf, Threat
+from robustvit.threats import L1, L2, Linf, Threat
 
 Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]
 # DeepFool takes about four steps, and goes image by image, which is several times slower than a batch.
@@ -23,9 +23,12 @@ DEEPFOOL_STEPS, ALONE_FACTOR = 4, 3
 
 
 class Attack(BaseModel, frozen=True, extra="forbid"):
-    """An entry of a suite, which can work within the kinds of threat in `threats`."""
+    """An entry of a suite, which works within any threat, or only within the unmasked `threats`."""
 
-    threats: ClassVar[tuple[type[Threat], ...]] = (Threat,)
+    threats: ClassVar[tuple[type[Threat], ...]] = ()
+
+    def serves(self, threat: Threat) -> bool:
+        return not self.threats or all(isinstance(part, self.threats) and not part.details for part in threat.parts())
 
     @property
     def kind(self) -> str:
@@ -53,8 +56,8 @@ class Single(Attack, ABC, frozen=True):
 
     def examples(self, victim: Victim, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
         model = with_own_noise(victim) if victim.random and not self.averages_draws else victim
-        batches = zip(images.split(victim.batch_size), labels.split(victim.batch_size), strict=True)
-        return torch.cat([self.attack_batch(model, *batch, threat, victim) for batch in batches])
+        batches = (slice(first, first + victim.batch_size) for first in range(0, len(images), victim.batch_size))
+        return torch.cat([self.attack_batch(model, images[at], labels[at], threat.of(at), victim) for at in batches])
 
     @abstractmethod
     def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
@@ -119,7 +122,7 @@ class Reference(Single, frozen=True):
 
     method: Literal["autoattack"]
 
-    threats = (Linf, L2)
+    threats = (Linf, L2, L1)
 
     def title(self, victim: Victim) -> str:
         return "AutoAttack" + qualifier(victim.random, victim.classes)

@@ -9,6 +9,7 @@ from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.evaluation.single_attacks import Attack, Count, Own, Paper, Pgd, Reference
 from robustvit.specs.errors import InputError, first_fault, require_format
+from robustvit.threats import Threat
 
 FORMAT = 1
 
@@ -20,7 +21,7 @@ class Round(BaseModel, frozen=True, extra="forbid"):
         name: The stage that it is reported under.
         rivals: For the targeted loss, the most wrong classes to try for each image, nearest first.
         within: Skip what has further to go than this share of what attacks have gained on it so far.
-        start: The clean image, a random point of the ball, or the worst example so far.
+        start: The clean image, a random point, the best of many such after one step, or the worst example so far.
         first_step: In units of eps.
         draws: Draws behind each gradient, if the model is random.
         noise: A random model's noise is drawn anew, held fixed, or switched off.
@@ -31,7 +32,7 @@ class Round(BaseModel, frozen=True, extra="forbid"):
     steps: Count
     rivals: Count = 9
     within: PositiveFloat | None = None
-    start: Literal["clean", "random", "worst"] = "clean"
+    start: Literal["clean", "random", "screened", "worst"] = "clean"
     first_step: PositiveFloat = 2.0
     draws: Count = 1
     noise: Literal["drawn", "fixed", "off"] = "drawn"
@@ -69,6 +70,12 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
         """Whether it has attacks on cross-entropy, and neither the cascade nor an AutoAttack to back them up."""
         kinds = {attack.kind for attack in self.attacks}
         return bool(kinds & {"pgd", "fgsm", "mifgsm"}) and not kinds & {"cascade", "autoattack"}
+
+
+def own_rounds(threat: Threat) -> list[Round]:
+    """What a cascade adds for this kind of threat."""
+    path = BUNDLE / "configs" / "suites" / "rounds" / f"{threat.norm}.yaml"
+    return [Round(**each) for each in read_yaml(path)["rounds"]] if path.exists() else []
 
 
 def read_suite(name: str) -> Suite:

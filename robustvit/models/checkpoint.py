@@ -81,7 +81,7 @@ class Checkpoint(Header):
 def write_checkpoint(path: Path, header: Header, lightning_state: dict[str, Any]) -> None:
     """Write atomically. The state's `state_dict` holds the classifier under the name `classifier`."""
     plain = {"format": FORMAT if ":" in header.spec.name else 1, "version": __version__, **asdict(header)}
-    plain["spec"] = header.spec.to_plain()
+    plain |= {"spec": header.spec.to_plain(), "threat": header.threat.plain()}
     # Given a path, torch would write by itself, and lose the cause of a failure.
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         torch.save({**lightning_state, _HEADER_KEY: plain}, file)

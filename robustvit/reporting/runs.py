@@ -106,8 +106,7 @@ def data_title(name: str, root: str | None, generated: bool) -> str:
 
 def validation_threat(config: dict[str, Any]) -> Threat:
     """That of the robust figures in a run's metrics, from its resolved config."""
-    # Before the threat had a section of its own, the objective held it.
-    section = config.get("threat") or {key: config["objective"][key] for key in ("norm", "eps")}
+    section = {key: config["objective"][key] for key in ("norm", "eps")} | (config.get("threat") or {})
     return named_threat(**section | {"resolution": config["data"]["size"]})
 
 

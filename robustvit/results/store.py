@@ -115,7 +115,9 @@ class Store:
         """The report comes last, so that its presence means that all else is there."""
         with atomic_path(self.folder / ROWS) as scratch, scratch.open("w", encoding="utf-8") as lines:
             lines.writelines(json.dumps(vars(row)) + "\n" for part in self.parts() for row in part.rows)
-        plain = asdict(replace(report, adversarial=None))
+        plain = asdict(replace(report, adversarial=None, threat=None)) | {
+            "threat": report.threat and report.threat.plain()
+        }
         del plain["adversarial"]
         write_json(self.folder / REPORT, REPORT_FORMAT, plain, indent=2)
         shutil.rmtree(self.folder / PARTS)

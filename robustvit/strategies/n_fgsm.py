@@ -16,4 +16,4 @@ class NFGSM(Objective):
         threat = self.threat
         start = self.before_step((images + 2 * threat.noise(images)).clamp(0, 1), images)
         gradient = input_gradient(model, start, labels, cross_entropy)
-        return (start + threat.eps * threat.direction(gradient)).clamp(0, 1)
+        return threat.move(start, gradient, images, threat.eps).clamp(0, 1)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from robustvit.specs.errors import InputError
-from robustvit.threats.threat import Threat, vector_norm
+from robustvit.threats.ball import Ball, vector_norm
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Linf(Threat, norm="linf"):
+class Linf(Ball, norm="linf"):
     """Each value of an image may change by `eps`."""
 
     title = "L-inf"
@@ -26,15 +26,15 @@ class Linf(Threat, norm="linf"):
     def measure(self, change: Tensor) -> Tensor:
         return vector_norm(change, inf)
 
-    def direction(self, gradient: Tensor) -> Tensor:
-        return gradient.sign()
+    def move(self, points: Tensor, gradient: Tensor, images: Tensor, size: float) -> Tensor:
+        return points + size * self.masked(gradient).sign()
 
-    def project(self, candidates: Tensor, images: Tensor) -> Tensor:
-        return (images + (candidates - images).clamp(-self.eps, self.eps)).clamp(0, 1)
+    def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
+        return change.clamp(-radius, radius)
 
     def noise(self, images: Tensor) -> Tensor:
-        return images.detach().clone().uniform_(-self.eps, self.eps)
+        return self.masked(images.detach().clone().uniform_(-self.eps, self.eps))
 
-    def square_step(self, area: float) -> float:
+    def jump(self, points: Tensor, square: Tensor, images: Tensor, area: float) -> Tensor:
         # From one face of the ball to the other.
-        return 2 * self.eps
+        return self.step(points, square, images, 2 * self.eps)

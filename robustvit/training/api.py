@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -145,7 +145,7 @@ def _strategy_flags(threat: Any, objective: Any, is_own: bool) -> Flags:
     if isinstance(threat, Threat):
         if threat.resolution is not None:
             yield "data.size", threat.resolution
-        threat = {key: value for key, value in asdict(threat).items() if key != "resolution"}
+        threat = {"norm": threat.norm, "eps": threat.eps, **threat.details}
     yield from {"objective": objective, "threat": threat}.items()
 
 

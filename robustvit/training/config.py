@@ -9,7 +9,7 @@ from typing import Any
 from lightning import Callback
 
 from robustvit import strategies
-from robustvit.config.settings import CLASS_KEY, Settings
+from robustvit.config.settings import CLASS_KEY, THREAT_KEYS, Settings
 from robustvit.config.user_code import require_users
 from robustvit.models.build import ModelConfig
 from robustvit.specs.data import DataSpec
@@ -110,6 +110,7 @@ def read_config(settings: Settings, own_objective: Objective | None = None) -> F
         if name == "objective":
             asked = {key: value for key, value in resolved.pop("threat").items() if value is not None}
             built[name], built["threat"], resolved[name] = _read_objective(settings, asked, own_objective)
+            resolved |= {"threat": details} if (details := built["threat"].details) else {}
         elif name in SECTIONS or isinstance(given, dict):
             built[name], resolved[name] = settings.build(name, kind)
         else:
@@ -133,13 +134,14 @@ def _read_objective(
             kind = objective_class(path)
         except InputError as error:
             raise InputError(f"{settings.origin(f'objective.{CLASS_KEY}')}: {error}") from error
-        objective, arguments = settings.build("objective", kind, **asked)
+        # A threat with more to it than a norm and an eps reaches the objective when the run starts.
+        is_simple = asked.keys() <= set(THREAT_KEYS)
+        objective, arguments = settings.build("objective", kind, **(asked if is_simple else {}))
     else:
         objective, kind, arguments = own, type(own), plain_fields(own)
         path = f"{kind.__module__}.{kind.__qualname__}"
     usual = objective.threat
-    norm = asked.get("norm", usual.norm)
-    threat = named_threat(norm, asked.get("eps", usual.eps if norm == usual.norm else None))
+    threat = named_threat(**(usual.plain() if asked.get("norm", usual.norm) == usual.norm else {}) | asked)
     name = {known: name for name, known in OBJECTIVES.items()}.get(kind, path)
     return objective, threat, {CLASS_KEY: name, **arguments, "eps": threat.eps, "norm": threat.norm}
 

@@ -20,11 +20,15 @@ class ThreatConfig:
 
     Args:
         norm: The geometry. Default: linf.
-        eps: The radius, on [0, 1] pixels. Default: for linf the objective's, which is 8/255 but for SMART+.
+        eps: The radius on [0, 1] pixels, or a patch's side. Default: for linf, 8/255 but for SMART+.
+        mask: A black and white picture or an .npy file. Only the pixels where it is white may change.
+        members: For union, such as "[{norm: linf, eps: 4/255}, {norm: l2, eps: 0.5}]".
     """
 
     norm: Norm | None = None
     eps: float | None = None
+    mask: dict[str, Any] | str | None = None
+    members: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)

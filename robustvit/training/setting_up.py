@@ -91,6 +91,7 @@ def set_up(
         check_run(classifier, config.objective)
 
     _, height, width = splits.shape
+    config = replace(config, threat=config.threat.fitted((0, *splits.shape)))
     threat = replace(config.threat, resolution=height if height == width else None)
     resolved = config.resolved if model is None else config.resolved | {"model": {"name": classifier.spec.name}}
     about_images: dict[str, Any] = {"native_size": splits.native_size, "layout": layout, "images": _digest(splits)}

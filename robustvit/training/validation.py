@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import CatMetric, MeanMetric
 
+from robustvit.attacks.margin import margin
 from robustvit.attacks.pgd import ascend, cross_entropy, pgd
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import has_reit
@@ -30,7 +31,7 @@ class ValidationScores(nn.Module):
         draws = RANDOM_MODEL_DRAWS if has_reit(model) else 1
         # Half precision can weaken an attack with no sign of it.
         with torch.autocast(images.device.type, enabled=False):
-            inputs = {"clean": images, "robust": pgd(model, images, labels, self.threat, ATTACK_STEPS, draws)}
+            inputs = {"clean": images, "robust": self._worst(model, images, labels, draws)}
             if self.with_fgsm:
                 inputs["fgsm"] = ascend(
                     model, images, labels, self.threat, start=images, steps=1, step_size=self.threat.eps, draws=draws
@@ -43,6 +44,13 @@ class ValidationScores(nn.Module):
                 self._mean(f"{condition}_loss").update(losses.mean(0))
                 if condition == "clean":
                     self.answers.update(logits[0].argmax(1))
+
+    def _worst(self, model: Classifier, images: Tensor, labels: Tensor, draws: int) -> Tensor:
+        worst, *others = (pgd(model, images, labels, part, ATTACK_STEPS, draws) for part in self.threat.parts())
+        for other in others:
+            is_worse = margin(model(other), labels) > margin(model(worst), labels)
+            worst = other.where(is_worse.view(-1, 1, 1, 1), worst)
+        return worst
 
     def finish(self) -> dict[str, Tensor]:
         """Over all ranks: the means, the images behind them, and the commonest answer's share. Starts afresh."""

@@ -21,7 +21,7 @@ def refusal(command, capsys):
 @pytest.mark.parametrize(
     ("command", "line"),
     [
-        ("evaluate --norm l1", "--norm must be linf, l2 or null, not 'l1'"),
+        ("evaluate --norm l7", "--norm must be l1, l2, linf, patch, union or null, not 'l7'"),
         ("evaluate --samples=many", "--samples must be int or null, not 'many'"),
         ("evaluate --seed None", "--seed must be int, not 'null'"),
         ("evaluate --eps 0,03", "--eps must be a number such as 0.03 or 8/255, or null, not '0,03'"),

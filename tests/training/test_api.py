@@ -14,8 +14,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import robustvit
-from robustvit import L2, Linf
+from robustvit import L1, L2, Linf, Patch, Union
 from robustvit.commands import main
+from robustvit.models.checkpoint import read_checkpoint
 from robustvit.specs.errors import InputError
 from robustvit.strategies import FGSM, PGD, TRADES, Clip, Ema, EpsWarmup, Unfreeze
 from tests import tiny
@@ -191,6 +192,31 @@ def test_hooks_are_found_on_any_callback():
     assert not same_weights(halved, fit(model, trainer={"limit_val_batches": 0}, threat=Linf(0.25)).model)
 
 
+@pytest.mark.parametrize(
+    "threat", [L1(2), Patch(side=2), Union(Linf(0.1), L1(2)), L2(1, mask=torch.eye(6, 9))], ids=str
+)
+def test_every_threat_is_trained_within_and_stored(threat):
+    class Checked(PGD):
+        def loss(self, model, images, attacked, labels):
+            sizes.append(threat.measure(attacked - images))
+            return super().loss(model, images, attacked, labels)
+
+    sizes = []
+    run = fit(Net(), objective=Checked(steps=3), threat=threat, trainer={"max_epochs": 1})
+    assert threat.eps / 2 < torch.cat(sizes).mean() <= torch.cat(sizes).max() <= threat.eps + 1e-4
+    assert read_checkpoint(run.folder / "best.ckpt").threat == threat.fitted((0, 1, 6, 9))
+
+
+def test_a_union_from_the_command_line_is_resumed_evaluated_and_reported():
+    members = "--threat.members=[{norm: linf, eps: 4/255}, {norm: patch, eps: 2}]"
+    Path("tiny.yaml").write_text(yaml.safe_dump(tiny.settings(objective="n_fgsm", trainer__max_epochs=1)))
+    main(["fit", "--config=tiny.yaml", "--threat.norm=union", members, "--out=run"])
+    main(["fit", "--out=run", "--ckpt_path=last", "--trainer.max_epochs=2"])
+    main(["evaluate", "--checkpoint=run", "--samples=4", "--suite=quick", "--out=run/quick"])
+    main(["report", "run"])
+    assert Path("run/report.html").read_text().count("L-inf 4/255 or Patch of 2 x 2 at 8 px") > 1
+
+
 IMAGES, LABELS = dark_and_bright()
 
 
@@ -203,6 +229,8 @@ IMAGES, LABELS = dark_and_bright()
         (Net(), (IMAGES[:0], LABELS[:0]), {}, "empty|no images"),
         (Net(3), None, {}, r"shape \(1, 6, 9\)"),
         (Net().requires_grad_(False), None, {}, "nothing to train"),
+        (Net(), None, {"threat": Patch(side=7)}, "does not fit"),
+        (Net(), None, {"threat": Linf(0.1, mask=torch.ones(40, 1, 6, 9))}, r"need \(6, 9\)$"),
         (Net, None, {}, "must be a torch.nn.Module"),
         (Net(), None, {"reit": True}, "timm's ViT, DeiT, Swin or MobileViT"),
         (Net(), None, {"ard_prm": True}, "timm's ViT, DeiT, Swin or MobileViT"),

@@ -1,0 +1,63 @@
+"""What the balls of the norms share: a mask, and a radius that may differ by image."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from robustvit.threats.mask import Mask
+from robustvit.threats.threat import Threat
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, repr=False)
+class Ball(Threat):
+    """With a `mask`, only the values where it is true may change."""
+
+    mask: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mask is not None and not isinstance(self.mask, Mask):
+            object.__setattr__(self, "mask", Mask(self.mask))
+
+    def __repr__(self) -> str:
+        more = {"resolution": self.resolution, "mask": self.mask and f"<{self.mask}>"}
+        return f"{type(self).__name__}({self.eps}{''.join(f', {key}={each}' for key, each in more.items() if each)})"
+
+    @property
+    def budget(self) -> str:
+        return super().budget + (f" within {self.mask}" if self.mask else "")
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"mask": self.mask.plain()} if self.mask else {}
+
+    def fitted(self, shape: Sequence[int]) -> Self:
+        return replace(self, mask=self.mask.fitted(shape)) if self.mask else self
+
+    def of(self, index: Tensor | slice) -> Self:
+        return replace(self, mask=self.mask.of(index)) if self.mask else self
+
+    def widest(self, images: Tensor) -> Threat:
+        return Threat.widest(replace(self, mask=None), images)
+
+    def masked(self, change: Tensor) -> Tensor:
+        return self.mask.applied(change) if self.mask else change
+
+    def project(self, candidates: Tensor, images: Tensor, radius: Tensor | None = None) -> Tensor:
+        """`radius`, of shape (N, 1, 1, 1), takes the place of eps."""
+        change = self.shrunk(self.masked(candidates - images), images, self.eps if radius is None else radius)
+        return (images + change).clamp(0, 1)
+
+    @abstractmethod
+    def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
+        """The nearest change that is no larger than `radius`."""
+
+
+def vector_norm(change: Tensor, order: float) -> Tensor:
+    return change.norm(order, dim=tuple(range(1, change.ndim)), keepdim=True)
