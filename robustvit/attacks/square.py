@@ -18,18 +18,14 @@ def square_search(
     model: Model, images: Tensor, labels: Tensor, threat: Threat, queries: int, stop_early: bool = True
 ) -> Tensor:
     """The point of highest margin found for each image in `queries` calls of `model`, with no gradient."""
-    _, channels, height, width = images.shape
-    stripes = _signs(images, channels, 1, width).expand_as(images)
+    stripes = _signs(images, images.shape[1], 1, images.shape[3]).expand_as(images)
     best = threat.step(images, stripes, images, threat.eps)
     best_margin = margin(model(best), labels)
     active = torch.arange(len(images), device=images.device)
 
     for query in range(1, queries):
         area = FIRST_AREA * (LAST_AREA / FIRST_AREA) ** (query / queries)
-        side = max(1, round(math.sqrt(area * height * width)))
-        clean = images[active]
-        patch = _band(clean, height, side)[:, None, :, None] * _band(clean, width, side)[:, None, None, :]
-        proposal = threat.of(active).jump(best[active], patch * _signs(clean, channels, 1, 1), clean, area)
+        proposal = jumped(best[active], images[active], threat.of(active), area)
 
         logits = model(proposal)
         margins = margin(logits, labels[active])
@@ -41,6 +37,14 @@ def square_search(
         if not len(active):
             break
     return best
+
+
+def jumped(points: Tensor, images: Tensor, threat: Threat, area: float) -> Tensor:
+    """Points with one random square, on this share of the image, pushed to a random colour."""
+    _, channels, height, width = images.shape
+    side = max(1, round(math.sqrt(area * height * width)))
+    square = _band(images, height, side)[:, None, :, None] * _band(images, width, side)[:, None, None, :]
+    return threat.jump(points, square * _signs(images, channels, 1, 1), images, area)
 
 
 def _signs(images: Tensor, *shape: int) -> Tensor:

@@ -14,6 +14,7 @@ from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
 from robustvit.evaluation.arena import NOISE_DEVIATIONS, Arena
 from robustvit.evaluation.findings import MASKING, challenge_survivors, inspect_gradients
+from robustvit.evaluation.hopping import hop
 from robustvit.evaluation.suites import Cascade, Round, own_rounds
 from robustvit.models.reit import reit_mode
 
@@ -21,8 +22,8 @@ LOSSES = {"margin": margin, "targeted": targeted_margin, "cross_entropy": cross_
 SURROGATES = {"pass-through": surrogates.passing_through, "transfer": surrogates.inner_network}
 # AutoAttack stops at nine rivals. Further ones are tried if some rival has gained this share of what they need.
 SURE_RIVALS, FAR_RIVAL_SHARE = 9, 0.75
-# While the last stage breaks more than this share of the images, and more than one, it runs again at twice the length.
-LATE_SHARE, DOUBLINGS = 0.002, 2
+# A model is rugged if the last stage breaks more than this share of the images, and more than one, or at this reach.
+LATE_SHARE, RUGGED_REACH = 0.002, 3.0
 # On a smooth model, a longer round adds less than this share to a shorter one's gain, nine times in ten.
 SMOOTH_GROWTH, WIDEST_REACH = 0.03, 4.0
 # For each step of a round with a screened start.
@@ -34,18 +35,13 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
     victim = arena.victim
     rounds = [*(plan.random_rounds if victim.random else plan.rounds), *own_rounds(arena.threat)]
     search = RivalSearch(arena, victim)
-    stages = [(name, list(stage)) for name, stage in groupby(rounds, lambda each: each.name)]
-    for name, stage in stages[:-1]:
-        search.run_all(stage, name)
+    for name, stage in groupby(rounds, lambda each: each.name):
+        broken = search.run_all(list(stage), name)
         yield name
-    name, stage = stages[-1]
-    for doubling in range(DOUBLINGS + 1):
-        broken = search.run_all([each.model_copy(update={"steps": each.steps << doubling}) for each in stage], name)
-        if victim.random or broken <= max(1, LATE_SHARE * len(arena.images)):
-            break
-    else:
-        arena.findings.add("not converged")
-    yield name
+    if not victim.random and (broken > max(1, LATE_SHARE * len(arena.images)) or search.reach >= RUGGED_REACH):
+        if not hop(arena, search.nearest, "hops"):
+            arena.findings.add("not converged")
+        yield "hops"
     arena.findings |= challenge_survivors(arena)
 
     if arena.findings & MASKING and arena.open.any():

@@ -28,7 +28,8 @@ class L1(Ball, norm="l1"):
         room = _room(images, gradient).flatten(1).gather(1, order)
         spent = (self.eps - (room.cumsum(1) - room)).clamp_min(0).minimum(room)
         corner = images + spent.scatter(1, order, spent).view(images.shape) * gradient.sign()
-        return points.lerp(corner, min(size / self.eps, 1) if self.eps else 0)
+        # A share of the way that is left never arrives. Squared, PGD's ten steps of eps / 4 leave under 1% of it.
+        return corner.lerp(points, max(1 - size / self.eps, 0) ** 2 if self.eps else 1)
 
     def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
         """Every value loses the same amount: the least that leaves them within the radius, once held to the box."""

@@ -103,10 +103,14 @@ def test_a_gradient_that_is_true_at_the_clean_image_alone_is_caught_by_one_step(
     assert report.robust_accuracy <= bare.robust_accuracy + 0.01
 
 
-def test_an_attack_that_is_still_gaining_doubles_its_steps_and_then_says_so(digits, tmp_path):
+def test_an_attack_that_is_still_gaining_goes_on_hopping_and_says_if_that_did_not_end_it(digits, tmp_path, monkeypatch):
     rounds = "[{name: crawl, loss: margin, steps: 2, start: worst, first_step: 0.15}]"
     attack = f"{{method: cascade, queries: 1, rounds: {rounds}, random_rounds: {rounds}}}"
     (tmp_path / "slow.yaml").write_text(f"{{format: 1, name: slow, version: 1, attacks: [{attack}]}}")
+    hopped = robustvit.evaluate(*digits, 0.15, str(tmp_path / "slow.yaml"))
+    assert hopped.attacks["hops"] <= robustvit.evaluate(*digits, 0.15).robust_accuracy + 0.01 < hopped.attacks["crawl"]
+    assert ADVICE["not converged"] not in hopped.warnings
+    monkeypatch.setattr("robustvit.evaluation.hopping.MOST_HOPS", 2)
     assert ADVICE["not converged"] in robustvit.evaluate(*digits, 0.15, str(tmp_path / "slow.yaml")).warnings
 
 

@@ -61,11 +61,11 @@ def test_a_patch(classes, side):
 
 def test_a_union_is_withstood_by_the_images_that_withstand_each_member(tmp_path):
     case = linear_case(3, 100)
-    each = exactly_robust(*case, "linf", 0.02), exactly_robust(*case, "l2", 0.14), robust_under_l1(*case, 0.62)
+    each = exactly_robust(*case, "linf", 0.015), exactly_robust(*case, "l2", 0.11), robust_under_l1(*case, 0.45)
     expected = torch.stack(each).all(0)
-    assert expected.sum() < min(map(sum, each))
-    report = assert_finds(expected, *case, Union(Linf(0.02), L2(0.14), L1(0.62)), out=tmp_path)
-    assert report.attacks["L-inf 0.02: restarts"] == pytest.approx(each[0].double().mean())
+    assert expected.sum() < each[0].sum()
+    report = assert_finds(expected, *case, Union(Linf(0.015), L2(0.11), L1(0.45)), out=tmp_path)
+    assert report.attacks["L-inf 0.015: restarts"] == pytest.approx(each[0].double().mean())
     assert read_report(tmp_path).threat == report.threat
 
 

@@ -1,4 +1,5 @@
-# Under L1, these follow the rounds of a suite's cascade.
+# Under L1, these follow the rounds of a suite's cascade. Each step heads for one corner, so an optimum between many
+# corners takes many steps.
 rounds:
-  - {name: sparse, loss: targeted, steps: 40, within: 0.25, start: random, first_step: 0.3}
-  - {name: sparse, loss: margin, steps: 60, within: 0.15, start: worst, first_step: 0.1}
+  - {name: long, loss: targeted, steps: 80, within: 0.05, start: random, first_step: 0.5, draws: 2}
+  - {name: long, loss: margin, steps: 80, within: 0.03, start: worst, first_step: 0.1, draws: 4}
