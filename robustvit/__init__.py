@@ -1,9 +1,13 @@
 """Train vision transformers to resist adversarial attacks, and measure honestly whether they do."""
 
+import os
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+# ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `robustvit --help` does not wait for torch.
 _HOMES = {

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
+import torch
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -12,21 +12,24 @@ from rich.text import Text
 from robustvit.attacks.randomness import seeded
 from robustvit.config.parser import Special, call_with_flags
 from robustvit.data.catalogue import open_test_set
-from robustvit.data.images import ArrayImages
-from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel, open_model
+from robustvit.data.given import given_test_set
+from robustvit.evaluation.choices import DataChoice, OpenedModel, OwnClass
 from robustvit.evaluation.victim import choose_device
 from robustvit.export.app import Entry, preview_server, write_app
 from robustvit.export.check import ATTACK_STEPS, check
 from robustvit.export.cost import export_seconds
 from robustvit.export.formats import Exported, quantise, to_onnx, to_pt2
+from robustvit.export.framing import Framing
 from robustvit.export.graph import Graph
+from robustvit.export.library import require_expressible, write_for_library
 from robustvit.export.on_device import OnDevice, on_device_test
 from robustvit.export.runtime import runtime_files
 from robustvit.export.trial import Trial
-from robustvit.models.attention_maps import has_attention_map
-from robustvit.models.checkpoint import Checkpoint
+from robustvit.models.attention_maps import has_attention_map, require_attention_map
+from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
+from robustvit.models.classifier import Classifier
 from robustvit.specs.budget import spell_cost
-from robustvit.specs.data import STAND_INS
+from robustvit.specs.data import GIVEN, STAND_INS
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.files import atomic_path
 from robustvit.specs.fraction import Fraction
@@ -34,7 +37,7 @@ from robustvit.specs.run_files import BEST, LAST
 
 log = logging.getLogger(__name__)
 SWITCHES = {
-    "int8": "Store the weights in 8 bits. Not for pt2.",
+    "int8": "Store the weights in 8 bits. For onnx and app.",
     "attention": "Add the output `attention`. The app always has it.",
     "serve": "After writing an app, preview it on localhost until Ctrl-C.",
     "dry-run": "Check the request and say how long it would take.",
@@ -52,12 +55,13 @@ def run(argv: list[str]) -> None:
 def export(
     checkpoint: list[str],
     out: str,
-    format: Literal["onnx", "pt2", "app"] | None = None,
+    format: Literal["onnx", "pt2", "app", "library"] | None = None,
     *,
     int8: bool = False,
     attention: bool = False,
     serve: bool = False,
-    data: DataChoice = DataChoice(),  # noqa: B008 (frozen)
+    model: OwnClass = OwnClass(),  # noqa: B008 (frozen)
+    data: DataChoice = DataChoice(),  # noqa: B008
     samples: int = 64,
     eps: Fraction | None = None,
     gallery: int = 12,
@@ -65,11 +69,12 @@ def export(
     device: str | None = None,
     dry_run: bool = False,
 ) -> None:
-    """Write a model as one ONNX file, a torch.export program or a phone app, and check it against the checkpoint.
+    """Write a model as an ONNX file, a torch.export program, a phone app or for its own library, and check it.
 
     Args:
-        out: The file to write, or for an app the folder. It must not exist.
-        format: Default: pt2 if out ends in .pt2, else onnx.
+        out: The file to write, or the folder. It must not exist.
+        format: library is a folder for timm or transformers, or else a state dict. Default: pt2 if out ends in .pt2,
+            else onnx.
         samples: Test images to check on. 0 needs no data set: it checks on noise, and gives no accuracy or gallery.
         eps: The budget of the attacks. Default: the last checkpoint's.
         gallery: Most test images to put in an app, clean and attacked.
@@ -84,28 +89,40 @@ def export(
         raise InputError("give one --checkpoint, or two with --format app")
     if serve and format != "app":
         raise InputError("--serve previews an app: add --format app")
-    if int8 and format == "pt2":
+    if attention and format == "library":
+        raise InputError("--attention is for the formats onnx, pt2 and app")
+    if int8 and format in ("pt2", "library"):
         raise InputError("--int8 is for the formats onnx and app")
     _require_free(target)
 
-    models = [open_model(path, ModelChoice(), {}) for path in checkpoint]
-    runs = [model.checkpoint for model in models if model.checkpoint]
+    runs = [read_checkpoint(find_checkpoint(path)) for path in checkpoint]
     if (runs[0].spec.class_names, runs[0].split) != (runs[-1].spec.class_names, runs[-1].split):
         raise InputError(f"{runs[0].path} and {runs[-1].path} were not trained on the same classes and split")
-    if attention and not all(has_attention_map(model.model) for model in models):
-        raise InputError("--attention needs a ViT, DeiT, Swin or MobileViT with plain attention")
-    trial = _trial(models[-1], runs[-1], data, samples, eps, device)
-    seconds = sum(export_seconds(run.classifier(), trial, format) for run in runs)
+    classifiers = [model.holding(run) for run in runs]
+    for classifier in classifiers:
+        if attention:
+            require_attention_map(classifier)
+        if format == "library":
+            require_expressible(classifier)
+        if format == "app" and not _takes_files(classifier):
+            raise InputError(f"the app gives RGB squares, and this model takes {classifier.spec.shape}: use onnx")
+    if samples and runs[-1].data.name == GIVEN and data == DataChoice():
+        log.info("The run's images were given from Python, so the export is checked on noise. --data.name gives others")
+        samples = 0
+    trial = _trial(OpenedModel(classifiers[-1], runs[-1], {}), classifiers[-1], data, samples, eps, device)
+    seconds = sum(export_seconds(classifier, trial, format) for classifier in classifiers)
     (print if dry_run else log.info)(spell_cost(seconds, "check on fewer --samples"))
     if dry_run:
         return
     web_runtime = runtime_files(Path(runtime).expanduser() if runtime else None) if format == "app" else {}
     target.parent.mkdir(parents=True, exist_ok=True)
+    if format == "library":
+        print(f"Wrote {target}, {write_for_library(classifiers[0], Framing.of(runs[0]), trial, target)}")
+        return
 
     entries = []
-    for name, stored in zip(_names(runs), runs, strict=True):
+    for name, stored, classifier in zip(_names(runs), runs, classifiers, strict=True):
         log.info("Exporting %s", stored.path)
-        classifier = stored.classifier()
         graph = Graph(classifier, has_attention_map(classifier) and (attention or format == "app"))
         exact = to_pt2(graph) if format == "pt2" else to_onnx(graph)
         files = {"fp32": exact} | ({"int8": quantise(exact)} if int8 else {})
@@ -140,13 +157,22 @@ def _names(runs: list[Checkpoint]) -> list[str]:
     return names if len(set(names)) == len(names) else [f"{name} {number}" for number, name in enumerate(names, 1)]
 
 
+def _takes_files(classifier: Classifier) -> bool:
+    """Whether it takes RGB squares, which is what image files are read as."""
+    channels, height, width = classifier.spec.input_shape
+    return channels == 3 and height == width
+
+
 def _trial(
-    model: OpenedModel, run: Checkpoint, data: DataChoice, samples: int, eps: float | None, device: str | None
+    model: OpenedModel, classifier: Classifier, data: DataChoice, samples: int, eps: float | None, device: str | None
 ) -> Trial:
-    threat, names = model.threat(None, eps, None, run.spec.image_size), run.spec.class_names
+    threat, names = model.threat(None, eps, None, classifier.spec.image_size), classifier.spec.class_names
     if not samples:
-        noise = np.random.randint(256, size=(2, 32, 32, 3), dtype=np.uint8)
-        return Trial(ArrayImages.of(noise, [0, 0]), threat, choose_device(device))
+        side = threat.resolution or classifier.spec.image_size
+        noise = given_test_set(torch.rand(2, *classifier.spec.shape or (3, side, side)), [0, 0])
+        return Trial(noise.images, threat, choose_device(device))
+    if not _takes_files(classifier):
+        raise InputError(f"data sets give RGB squares, and this model takes {classifier.spec.shape}: give --samples 0")
     spec, split = model.data(data)
     if spec.is_generated:
         log.warning(STAND_INS)

@@ -11,9 +11,10 @@ from torch.nn import functional as F
 from robustvit.config.parser import call_with_flags
 from robustvit.data.decoding import image_header, open_image
 from robustvit.data.images import ATTENTION_SUFFIX
+from robustvit.evaluation.choices import OwnClass
 from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
-from robustvit.models.attention_maps import has_attention_map, logits_and_attention_map
+from robustvit.models.attention_maps import logits_and_attention_map, require_attention_map
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import atomic_path
@@ -26,7 +27,7 @@ def run(argv: list[str]) -> None:
 
 
 @torch.no_grad()
-def predict(images: list[str], checkpoint: str, attention: str | None = None) -> None:
+def predict(images: list[str], checkpoint: str, attention: str | None = None, model: OwnClass = OwnClass()) -> None:  # noqa: B008
     """Print each image's three likeliest classes, with their probabilities.
 
     Args:
@@ -34,9 +35,9 @@ def predict(images: list[str], checkpoint: str, attention: str | None = None) ->
         attention: A folder for a picture of each image beside its attention map.
     """
     stored = read_checkpoint(find_checkpoint(checkpoint))
-    model, frame, paths = stored.classifier(), Framing.of(stored), [Path(image).expanduser() for image in images]
-    if attention and not has_attention_map(model):
-        raise InputError(f"--attention needs a ViT, DeiT, Swin or MobileViT, and {stored.path} is {stored.spec.name}")
+    network, frame, paths = model.holding(stored), Framing.of(stored), [Path(image).expanduser() for image in images]
+    if attention:
+        require_attention_map(network)
     for path in paths:
         with image_header(path):
             pass
@@ -44,13 +45,13 @@ def predict(images: list[str], checkpoint: str, attention: str | None = None) ->
 
     names = readable(stored.spec.class_names)
     for number, path in enumerate(paths):
-        image = frame(open_image(path))
+        image = frame.shaped(open_image(path), shape) if (shape := stored.spec.shape) else frame(open_image(path))
         if pictures:
-            logits, heat = logits_and_attention_map(model, image)
+            logits, heat = logits_and_attention_map(network, image)
             with atomic_path(pictures[number]) as scratch:
                 _picture(image, heat).save(scratch)
         else:
-            logits = model(image)
+            logits = network(image)
         shares, classes = logits[0].softmax(0).topk(min(3, logits.shape[1]))
         guesses = (f"{names[index]} {share:.1%}" for index, share in zip(classes, shares, strict=True))
         # A file's name need not be valid text, and printing it as it is would fail.

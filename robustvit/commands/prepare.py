@@ -3,12 +3,11 @@
 import shlex
 from itertools import takewhile
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 from robustvit.config.parser import Parser
 from robustvit.config.settings import Settings, split_flags
 from robustvit.data.known import known_set
-from robustvit.models.prepared import weights_file
 from robustvit.reporting.tables import ScaleName
 from robustvit.reproduction.filters import filtered
 from robustvit.reproduction.layouts import read_layout, read_scale, table_names
@@ -40,20 +39,20 @@ def run(argv: list[str]) -> None:
     print(f"All is in {out}. With no network, run:\nrobustvit {verb} {shlex.join(words)}")
 
 
-def _for_run(flags: Flags, out: Path) -> dict[str, Path]:
+def _for_run(flags: Flags, out: Path) -> dict[str, Any]:
     """Returns the flags that find what was packed."""
     files = [value for key, value in flags if key == "config"]
     config = read_config(Settings(files, [(key, value) for key, value in flags if key != "config"]))
     supplies = Supplies.of_run(config)
-    supplies.pack(config.data.root, out)
+    model = supplies.pack(config.data.root, out)
     if supplies.images and known_set(config.data.name).name != "folder":
-        return {"data.root": out}
+        # A file of weights is found in the root.
+        return {"data.root": out} | {key: model[key] for key in model.keys() - {"model.pretrained"}}
     # A folder of classes is its own root, and built-in images take none.
-    found_by = {"data.root": out / "folder"} if supplies.images else {}
-    return found_by | ({"model.pretrained": weights_file(config.model.name, out)} if supplies.weights else {})
+    return ({"data.root": out / "folder"} if supplies.images else {}) | model
 
 
-def _for_tables(tables: list[str], flags: Flags, out: Path) -> dict[str, Path]:
+def _for_tables(tables: list[str], flags: Flags, out: Path) -> dict[str, Any]:
     given = dict(flags)
     known = ("scale", "data.root", *_FILTERS)
     if strangers := given.keys() - known:

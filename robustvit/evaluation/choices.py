@@ -12,6 +12,7 @@ from robustvit.data.known import known_set
 from robustvit.evaluation.identity import weights_hash
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, own_checkpoint, read_checkpoint
 from robustvit.models.classifier import Classifier
+from robustvit.models.loading import is_onnx, load
 from robustvit.models.own import made_by
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.reit import graft, has_reit, set_reit_mode
@@ -36,6 +37,20 @@ class ModelChoice:
     name: str | None = None
     pretrained: bool | str = True
     factory: str | None = None
+
+
+@dataclass(frozen=True)
+class OwnClass:
+    """For a run that trained a class of your own.
+
+    Args:
+        factory: A function such as my_package.make_model, which returns the nn.Module that takes the weights.
+    """
+
+    factory: str | None = None
+
+    def holding(self, stored: Checkpoint) -> Classifier:
+        return stored.classifier(made_by(self.factory) if self.factory else None)
 
 
 @dataclass(frozen=True)
@@ -90,7 +105,10 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
     """Build the model. `reit` changes its ReiT settings, or grafts ReiT on; None switches ReiT off."""
     if (choice.name is None) == (checkpoint is None and choice.factory is None):
         raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
-    stored = _run_behind(choice) if checkpoint is None else read_checkpoint(find_checkpoint(checkpoint))
+    if checkpoint is not None and is_onnx(checkpoint) and choice == ModelChoice():
+        stored = None
+    else:
+        stored = _run_behind(choice) if checkpoint is None else read_checkpoint(find_checkpoint(checkpoint))
     # Seeded, so that a resumed evaluation meets the same weights even where they are random.
     with seeded(0):
         model: Any = made_by(choice.factory) if choice.factory else None
@@ -98,7 +116,9 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
             model = stored.classifier(model)
         elif choice.name:
             model = named_classifier(choice.name, choice.pretrained)
-    name = stored.spec.name if stored else choice.name or choice.factory
+        elif checkpoint is not None:
+            model = load(checkpoint)
+    name = stored.spec.name if stored else choice.name or choice.factory or Path(str(checkpoint)).name
     source: dict[str, Any] = {"model": name, "checkpoint": stored and str(stored.path)}
     source["checkpoint_sha256"] = file_hash(stored.path) if stored else None
     source["weights_sha256"] = weights_hash(model)

@@ -68,7 +68,7 @@ def evaluate_into(
     """Measure a model's accuracy under attack, noise or shift, and write report.json.
 
     Args:
-        checkpoint: A checkpoint, or the folder of a run.
+        checkpoint: A checkpoint, the folder of a run, or an ONNX file.
         out: Where results go. The same request resumes an interrupted evaluation there. Default: a fresh folder.
         suite: adaptive, quick, autoattack, reit, lightweight, corruptions, shift, or a suite's YAML file.
         eps: The same as --threat.eps.

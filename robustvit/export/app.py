@@ -4,7 +4,6 @@ import base64
 import hashlib
 import io
 import json
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -15,12 +14,13 @@ from typing import Any, Self
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from robustvit.export.formats import FORMAT, Exported
+from robustvit.export.formats import Exported
 from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
 from robustvit.export.on_device import OnDevice
 from robustvit.models.checkpoint import Header
-from robustvit.specs.files import PARTIAL
+from robustvit.models.onnx_model import FORMAT
+from robustvit.specs.files import atomic_folder
 from robustvit.specs.model import short_name
 from robustvit.threats import Threat
 
@@ -59,12 +59,10 @@ def write_app(
     files["index.html"] = _text(STATIC / "index.html").replace(f'="{CODE}/'.encode(), f'="{code}/'.encode())
     files["offline.js"] = _text(STATIC / "offline.js")
 
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
+    with atomic_folder(folder) as scratch:
         for name, content in files.items():
-            path = Path(scratch, "app", name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        Path(scratch, "app").rename(folder)
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / name).write_bytes(content)
 
 
 def preview_server(folder: Path) -> ThreadingHTTPServer:

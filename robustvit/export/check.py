@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robustvit.export.formats import Exported
 from robustvit.export.graph import Graph
-from robustvit.export.trial import Attacker, Trial
+from robustvit.export.trial import FileAttack, Trial
 from robustvit.specs.errors import InputError
 
 ATTACK_STEPS = 10
@@ -38,7 +38,7 @@ def check(files: dict[str, Exported], trial: Trial) -> dict[str, Figures]:
     files it is a transferred attack.
     """
     graph = files["fp32"].graph
-    attack = Attacker(graph, trial)
+    attack = FileAttack(graph, trial)
     correct = {name: torch.zeros(2) for name in ("checkpoint", *files)}
     gaps = dict.fromkeys(correct, 0.0)
     for clean, labels in trial.batches("Checking the export"):
@@ -63,14 +63,18 @@ def check(files: dict[str, Exported], trial: Trial) -> dict[str, Figures]:
 def _verified(graph: Graph, inputs: dict[str, Tensor], answer: dict[str, Tensor]) -> dict[str, Tensor]:
     """The model's own answer, given the file's tokens. Raises unless the file's agrees with it."""
     expected = graph.replay(inputs["images"], answer.get("tokens"))
-    gap, peak = float((answer["logits"] - expected["logits"]).abs().max()), float(expected["logits"].abs().max())
-    fault = None if gap <= TOLERANCE * max(1, peak) else f"its logits are off by {gap:.2g}"
+    name = graph.classifier.spec.name
     if graph.noise_size:
         same = torch.isclose(answer["tokens"], graph(**inputs)["tokens"], rtol=TOLERANCE, atol=TOLERANCE)
-        fault = fault if same.float().mean() >= SAME_TOKENS else "its ReiT tokens differ"
-    if fault:
-        raise InputError(f"the export of {graph.classifier.spec.name} does not match the checkpoint: {fault}")
+        if not same.float().mean() >= SAME_TOKENS:
+            raise InputError(f"the export of {name} does not match the checkpoint: its ReiT tokens differ")
+    require_same_logits(name, answer["logits"], expected["logits"])
     return expected
+
+
+def require_same_logits(name: str, logits: Tensor, expected: Tensor) -> None:
+    if not (gap := float((logits - expected).abs().max())) <= TOLERANCE * max(1, float(expected.abs().max())):
+        raise InputError(f"the export of {name} does not match the checkpoint: its logits are off by {gap:.2g}")
 
 
 @torch.no_grad()

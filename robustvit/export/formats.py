@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import torch.fx.config
 from onnx import helper, numpy_helper
@@ -20,9 +19,9 @@ from torch import Tensor
 
 from robustvit import __version__
 from robustvit.export.graph import Graph
+from robustvit.models.onnx_model import FORMAT, open_session
 from robustvit.specs.errors import InputError, first_line
 
-FORMAT = 1
 # Pinned, so that a newer torch cannot outgrow the app's runtime.
 OPSET = 20
 # Protobuf holds 2 GiB, and the graph needs a little of that.
@@ -90,9 +89,7 @@ def quantise(exported: Exported) -> Exported:
 
 
 def _in_onnx_runtime(graph: Graph, model: onnx.ModelProto) -> Exported:
-    content, options = model.SerializeToString(), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    session = open_session(content := model.SerializeToString())
 
     def run(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         outputs = session.run(graph.output_names, {name: value.numpy() for name, value in inputs.items()})
@@ -105,7 +102,7 @@ def _metadata(graph: Graph) -> dict[str, str]:
     plain: dict[str, Any] = {
         "robustvit": {"format": FORMAT, "version": __version__, "model": graph.classifier.spec.name},
         "class_names": graph.classifier.spec.class_names,
-        "image_size": graph.size,
+        "image_size": graph.classifier.spec.image_size,
         "noise_size": graph.noise_size,
     }
     return {key: json.dumps(value) for key, value in plain.items()}
@@ -119,7 +116,7 @@ def _converting(graph: Graph) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except Exception as error:  # Any of timm's models may come here, and tracing fails in many ways.
+    except Exception as error:  # Any model may come here, and tracing fails in many ways.
         raise InputError(f"torch cannot export {graph.classifier.spec.name}: {first_line(error)}") from error
     finally:
         logging.disable(logging.NOTSET)

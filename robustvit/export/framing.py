@@ -11,9 +11,11 @@ from torch import Tensor
 
 from robustvit.data.catalogue import LARGEST_SMALL_SIDE, small_side
 from robustvit.data.known import known_set
-from robustvit.data.views import Views
+from robustvit.data.views import CENTRE_FRACTION, Views, resized
 from robustvit.models.checkpoint import Header
+from robustvit.specs.data import GIVEN
 from robustvit.specs.errors import InputError
+from robustvit.specs.model import Shape
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +36,22 @@ class Framing:
         """As the run's own images were: a model that has only met 32 px images, enlarged or not, gets no others."""
         known = known_set(run.data.name)
         resolution = run.threat.resolution or run.spec.image_size
-        side = _folder_side(run, resolution) if known.name == "folder" else known.side
+        side = _folder_side(run, resolution) if known.name in ("folder", GIVEN) else known.side
         return cls(side or resolution, side is None, resolution)
+
+    @property
+    def kept_share(self) -> float:
+        return CENTRE_FRACTION if self.photos else 1.0
+
+    def shaped(self, image: Image.Image, shape: Shape) -> Tensor:
+        """For a user's own class, which takes the shape that it was trained on, and resizes nothing."""
+        channels, height, width = shape
+        if channels not in (1, 3):
+            raise InputError(f"an image file gives 1 or 3 channels, and this model takes {channels}")
+        image = image.convert("L" if channels == 1 else "RGB")
+        if height != width:
+            return _as_batch(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR))
+        return resized(self(image), height)
 
     def __call__(self, image: Image.Image) -> Tensor:
         """A batch of one, in [0, 1]."""
@@ -43,7 +59,11 @@ class Framing:
             resizing = (self.side, self.side), Image.Resampling.BILINEAR
             box = Views(self.side).box(*image.size)
             image = image.resize(*resizing, box) if self.photos else ImageOps.fit(image, *resizing)
-        return torch.from_numpy(np.array(image)).permute(2, 0, 1)[None] / 255
+        return _as_batch(image)
+
+
+def _as_batch(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)[None] / 255
 
 
 def _folder_side(run: Header, resolution: int) -> int | None:

@@ -15,7 +15,7 @@ from robustvit.specs.model import ReitSpec
 
 
 class Graph(nn.Module):
-    """From `images` (N, 3, H, W) in [0, 1] to `logits`, and if asked for, `attention` (N, size, size).
+    """From `images` (N, C, H, W) in [0, 1] to `logits`, and if asked for, `attention` (N, size, size).
 
     With ReiT it also takes `noise` (N, noise_size), standard normal, and returns the `tokens` that II-ReSA made of it.
     A runtime's own generator would not do: each new session of ONNX Runtime replays the same numbers.
@@ -23,7 +23,7 @@ class Graph(nn.Module):
 
     def __init__(self, classifier: Classifier, attention: bool = False) -> None:
         super().__init__()
-        self.classifier, self.attention = classifier, attention
+        self.classifier, self.attention, self.shape = classifier, attention, classifier.spec.input_shape
         self._noise_sizes: list[int] = []
         self._token_sizes: list[int] = []
 
@@ -34,12 +34,8 @@ class Graph(nn.Module):
             return chosen
 
         with torch.no_grad(), tokens_chosen_by(classifier, measure):
-            classifier(classifier.mean.new_zeros(1, 3, self.size, self.size))
+            classifier(classifier.mean.new_zeros(1, *self.shape))
         self.eval()
-
-    @property
-    def size(self) -> int:
-        return self.classifier.spec.image_size
 
     @property
     def noise_size(self) -> int:
@@ -66,7 +62,7 @@ class Graph(nn.Module):
 
         with tokens_chosen_by(self.classifier, search):
             # Always resized, as a graph cannot branch on the size. At the model's own size this changes nothing.
-            outputs = self._outputs(F.interpolate(images, (self.size, self.size), mode="bilinear", antialias=True))
+            outputs = self._outputs(F.interpolate(images, self.shape[1:], mode="bilinear", antialias=True))
         return outputs | ({"tokens": torch.cat(tokens, 1)} if tokens else {})
 
     def replay(self, images: Tensor, tokens: Tensor | None = None) -> dict[str, Tensor]:
@@ -82,7 +78,7 @@ class Graph(nn.Module):
     def trace(self) -> ExportedProgram:
         """For any number of images, of any height and width."""
         # Sizes that differ from each other and from 1, so that none is taken for a constant.
-        example = self.inputs(torch.zeros(2, 3, self.size + 3, self.size + 5))
+        example = self.inputs(torch.zeros(2, self.shape[0], max(self.shape) + 3, max(self.shape) + 5))
         batch = Dim.DYNAMIC
         free = {"images": {0: batch, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}, "noise": {0: batch}}
         shapes = [free[name] for name in example]

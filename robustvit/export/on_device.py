@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from robustvit.export.formats import Exported
-from robustvit.export.trial import Attacker, Trial
+from robustvit.export.trial import FileAttack, Trial
 
 ATTACKS = {"FGSM": 1, "PGD-5": 5}
 
@@ -38,7 +38,7 @@ class OnDevice:
 
 def on_device_test(models: Sequence[Exported], trial: Trial, examples: int = 0) -> OnDevice:
     """Attack each model directly, and run its exported file. The `examples` are the first images kept, unselected."""
-    attackers = [Attacker(model.graph, trial) for model in models]
+    attacks = [FileAttack(model.graph, trial) for model in models]
     totals = {name: torch.zeros(2, len(models), dtype=torch.float64) for name in ATTACKS}
     kept, shown = 0, list[Example]()
     for images, labels in trial.batches("On-device test"):
@@ -47,7 +47,7 @@ def on_device_test(models: Sequence[Exported], trial: Trial, examples: int = 0) 
         if not right.any():
             continue
         images, labels, clean = images[right], labels[right], clean[:, right]
-        attacked = {name: [attack(images, labels, steps) for attack in attackers] for name, steps in ATTACKS.items()}
+        attacked = {name: [attack(images, labels, steps) for attack in attacks] for name, steps in ATTACKS.items()}
         for name, batches in attacked.items():
             logits = torch.stack([model(batch) for model, batch in zip(models, batches, strict=True)])
             totals[name] += torch.stack([logits.argmax(2) == labels, top_three_overlap(clean, logits)]).sum(2)

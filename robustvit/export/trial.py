@@ -15,6 +15,7 @@ from robustvit.data.catalogue import TestSet
 from robustvit.data.images import ImageSet
 from robustvit.export.graph import Graph
 from robustvit.specs.errors import InputError
+from robustvit.specs.model import is_unnamed
 from robustvit.threats import Threat
 
 BATCH_SIZE = 16
@@ -36,6 +37,8 @@ class Trial:
     ) -> Self:
         """A seeded sample, with its classes matched to the model's by name."""
         images = test.images.sample(samples or len(test.images), seed=0)
+        if is_unnamed(class_names) and len(class_names) == len(test.class_names):
+            class_names = test.class_names
         names = [test.class_names[label] for label in images.labels]
         if strangers := set(names) - set(class_names):
             raise InputError(f"the images' class {min(strangers)} is not one of the model's, such as {class_names[0]}")
@@ -51,7 +54,7 @@ class Trial:
                 bar.update(len(rows))
 
 
-class Attacker:
+class FileAttack:
     """Attacks the PyTorch model behind a graph, as an exported file has no gradients."""
 
     def __init__(self, graph: Graph, trial: Trial) -> None:

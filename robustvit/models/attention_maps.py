@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from robustvit.models import attention
 from robustvit.models.classifier import Classifier
 from robustvit.models.families import family
+from robustvit.specs.errors import InputError
 
 
 def has_attention_map(model: nn.Module) -> bool:
@@ -17,6 +18,12 @@ def has_attention_map(model: nn.Module) -> bool:
         return False
     layers = attention.attention_layers(model)
     return bool(layers) and not any(map(attention.extra_parts, layers))
+
+
+def require_attention_map(model: Classifier) -> None:
+    if not has_attention_map(model):
+        served = "timm's ViT, DeiT, Swin or MobileViT, given by name and with plain attention"
+        raise InputError(f"--attention needs {served}, and this model is {model.spec.name}")
 
 
 def attention_map(model: Any, images: Tensor) -> Tensor:

@@ -95,7 +95,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except OSError as error:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror or first_line(error)}") from error
     except Exception as error:  # A damaged file can fail anywhere in pickle or zip.
-        raise _ForeignFile(f"{path} is damaged, or is no robustvit checkpoint") from error
+        hint = ": an ONNX file can only be evaluated, by itself" if path.suffix.lower() == ".onnx" else ""
+        raise _ForeignFile(f"{path} is damaged, or is no robustvit checkpoint{hint}") from error
     plain = stored.get(_HEADER_KEY) if isinstance(stored, dict) else None
     if not isinstance(plain, dict):
         raise _ForeignFile(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
@@ -129,6 +130,10 @@ def find_checkpoint(file_or_run: Path | str) -> Path:
     for candidate in (path, path / BEST, path / LAST):
         if candidate.is_file():
             return candidate
+    if (path / "config.json").is_file():
+        raise InputError(
+            f"{path} is no run: name a folder of transformers as hf:{path}, and timm's as local-dir:{path}"
+        )
     raise InputError(f"{path} holds no {BEST} or {LAST}" if path.is_dir() else f"there is no checkpoint at {path}")
 
 

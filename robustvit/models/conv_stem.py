@@ -13,7 +13,7 @@ def add_conv_stem(vit: Any) -> None:
     """Replace the patch projection with 3 x 3 convolutions that each halve the side and double the width."""
     projection = vit.patch_embed.proj if family(vit) == "vit" else None
     if not isinstance(projection, nn.Conv2d) or projection.stride[0] not in (2, 4, 8, 16, 32):
-        raise InputError("model.conv_stem needs a ViT or DeiT whose patch_size is 2, 4, 8, 16 or 32")
+        raise InputError("model.conv_stem needs a ViT or DeiT from timm whose patch_size is 2, 4, 8, 16 or 32")
     width, halvings = projection.out_channels, projection.stride[0].bit_length() - 1
     layers: list[nn.Module] = []
     inputs = projection.in_channels

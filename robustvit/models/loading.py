@@ -16,7 +16,7 @@ def load(checkpoint: Path | str, *, model: nn.Module | None = None, weights: Pat
     """A model in eval mode, from [0, 1] NCHW images to logits. Loading runs no code from the file.
 
     Args:
-        checkpoint: A checkpoint or run folder, or a name as `--model.name` takes it, such as "hf:microsoft/resnet-50".
+        checkpoint: A checkpoint, a run folder or an ONNX file, or a name such as "hf:microsoft/resnet-50".
         model: For a run that trained a class of your own, an instance to load the weights into.
         weights: For a name, a file of weights in place of the published ones.
     """
@@ -28,9 +28,17 @@ def load(checkpoint: Path | str, *, model: nn.Module | None = None, weights: Pat
             return named_classifier(str(checkpoint), True if weights is None else str(weights))
     if weights is not None:
         raise InputError(f"weights= goes with a model's name, such as torchvision:resnet18, and not with {checkpoint}")
+    if model is None and is_onnx(checkpoint):
+        from robustvit.models.onnx_model import onnx_classifier  # Slow to import, and seldom needed.
+
+        return onnx_classifier(find_checkpoint(checkpoint))
     classifier = read_checkpoint(find_checkpoint(checkpoint)).classifier(model)
-    is_bare = classifier.spec.is_own and (classifier.spec.mean, classifier.spec.std) == ((0,), (1,))
-    return model if model is not None and is_bare else classifier
+    return model if model is not None and classifier.spec.is_bare else classifier
+
+
+def is_onnx(checkpoint: Path | str) -> bool:
+    path = Path(checkpoint).expanduser()
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
 def _is_name(given: Path | str) -> bool:

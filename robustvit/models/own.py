@@ -29,7 +29,7 @@ def wrap(net: nn.Module, *, mean: PerChannel, std: PerChannel) -> Classifier:
     tensor([[2., 2.]])
     """
     _require_module(net)
-    if isinstance(net, Classifier):
+    if isinstance(net, Classifier) and not net.spec.is_bare:
         raise InputError("this model takes [0, 1] images already, and normalises them itself: use it as it is")
     means, stds = _numbers("mean", mean), _numbers("std", std)
     if len(means) != len(stds) and min(len(means), len(stds)) > 1:
@@ -39,7 +39,10 @@ def wrap(net: nn.Module, *, mean: PerChannel, std: PerChannel) -> Classifier:
     if means.abs().max() > 1 or stds.max() > 1:
         raise InputError("mean and std are on the scale of [0, 1] pixels: divide them by 255")
     means, stds = torch.broadcast_tensors(means, stds)
-    return Classifier(net, ModelSpec(OWN + type(net).__name__, (), 0, tuple(means.tolist()), tuple(stds.tolist())))
+    spec = ModelSpec(OWN + type(net).__name__, (), 0, tuple(means.tolist()), tuple(stds.tolist()))
+    if isinstance(net, Classifier):
+        return Classifier(net.backbone, replace(net.spec, mean=spec.mean, std=spec.std))
+    return Classifier(net, spec)
 
 
 def adopt(model: nn.Module, class_names: tuple[str, ...], shape: Shape) -> Classifier:
@@ -48,6 +51,8 @@ def adopt(model: nn.Module, class_names: tuple[str, ...], shape: Shape) -> Class
     A Classifier is changed in place. If its head is for other classes, it gets the one that `build` would draw now.
     """
     classifier = model if isinstance(model, Classifier) else wrap(model, mean=0, std=1)
+    if next(classifier.parameters(), None) is None:
+        raise InputError(f"{classifier.spec.name.removeprefix(OWN)} has no parameters that torch can train")
     outputs, spec = _count_outputs(classifier, shape), replace(classifier.spec, crop=None)
     own_names = _own_names(classifier, outputs)
     names = tuple(class_names) or own_names

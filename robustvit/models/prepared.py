@@ -2,21 +2,24 @@
 
 import logging
 import re
+import shutil
 from pathlib import Path
 
+from huggingface_hub import file_exists, hf_hub_download
 from safetensors.torch import save_file
 
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.sources import source_of
+from robustvit.models.sources.base import HUB_WEIGHTS, FolderSource, folder_in, reading
 from robustvit.models.sources.timm_models import timm_defaults
-from robustvit.specs.files import atomic_path
+from robustvit.specs.files import atomic_folder, atomic_path
 
 log = logging.getLogger(__name__)
 
 
 def weights_file(name: str, folder: Path | str) -> Path:
     """A timm model's is named by its tag too, whether or not `name` gives that."""
-    words = [re.sub("[:/]", "--", name)] if ":" in name else [name.partition(".")[0], timm_defaults(name).tag]
+    words = [_as_file_name(name)] if ":" in name else [name.partition(".")[0], timm_defaults(name).tag]
     return Path(folder).expanduser() / ".".join(filter(None, [*words, "safetensors"]))
 
 
@@ -28,12 +31,39 @@ def prepared_weights(name: str, pretrained: bool | str, root: str | None) -> boo
     return pretrained
 
 
-def prepare_weights(name: str, folder: Path) -> None:
+def prepare_weights(name: str, folder: Path) -> dict[str, str]:
+    """Returns the flag by which `fit` or `evaluate` finds them."""
+    if ":" in name and isinstance(source := source_of(name), FolderSource):
+        if not (place := folder / _as_file_name(name)).is_dir():
+            _copy_model(source, name, place)
+        return {"model.name": f"{source.folder_prefix}{place}"}
     if not (file := weights_file(name, folder)).is_file():
         log.info("Fetching the weights of %s", name)
         weights = named_classifier(name).backbone.state_dict()
         with atomic_path(file) as scratch:
             save_file({key: value.contiguous() for key, value in weights.items()}, scratch)
+    return {"model.pretrained": str(file)}
+
+
+def _copy_model(source: FolderSource, name: str, target: Path) -> None:
+    log.info("Fetching %s", name)
+    source.published(name)
+    with atomic_folder(target) as scratch, reading(name):
+        if hub := source.repository(name):
+            repository, _, revision = hub.partition("@")
+            weights = HUB_WEIGHTS[0 if file_exists(repository, HUB_WEIGHTS[0], revision=revision or None) else 1]
+            files = [
+                Path(hf_hub_download(repository, file, revision=revision or None))
+                for file in (*source.description, weights)
+            ]
+        else:
+            files = [file for file in folder_in(name).iterdir() if file.is_file()]
+        for file in files:
+            shutil.copyfile(file, scratch / file.name)
+
+
+def _as_file_name(name: str) -> str:
+    return re.sub(r"[:/\\]+", "--", name)[-200:]
 
 
 def weights_address(name: str, root: str | None) -> str | None:

@@ -31,7 +31,7 @@ PATIENCE_SECONDS = 4
 
 @dataclass(frozen=True)
 class Supplies:
-    """Published weights by their timm names, and sets of images."""
+    """Published weights by their models' names, and sets of images."""
 
     weights: frozenset[str]
     images: frozenset[Images]
@@ -68,11 +68,12 @@ class Supplies:
         if missing := [name for name, address in needed.items() if urlsplit(address).netloc in silent]:
             raise InputError(
                 f"{' and '.join(missing)} must be downloaded, but {' and '.join(sorted(silent))} gives no answer. "
-                f"Where there is a network, run `robustvit prepare {what} --out DIR`, and here add --data.root DIR"
+                f"Where there is a network, run `robustvit prepare {what} --out DIR`, "
+                "and here the command it prints"
             )
 
-    def pack(self, root: str | None, out: Path) -> None:
-        """Put all into `out`, which then serves as a data.root. What is already there is kept."""
+    def pack(self, root: str | None, out: Path) -> dict[str, str]:
+        """Put all into `out`, which then serves as a data.root. Returns the flag that finds a run's model there."""
         places = {name: place for images in sorted(self.images) for name, place in _places(images, root).items()}
         for place in places.values():
             if out.resolve().is_relative_to(place.resolve()):
@@ -80,10 +81,10 @@ class Supplies:
         with exclusive(out, "preparation"):
             for leftover in out.glob(f"{PARTIAL}*"):
                 shutil.rmtree(leftover)
-            for name in sorted(self.weights):
-                prepare_weights(name, out)
+            flags = {key: flag for name in sorted(self.weights) for key, flag in prepare_weights(name, out).items()}
             for name, place in places.items():
                 _copy(place, out / name)
+        return flags
 
 
 def _answers(address: str) -> bool:

@@ -37,6 +37,15 @@ def atomic_path(target: Path) -> Iterator[Path]:
         scratch.replace(target)
 
 
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `target` once it is complete."""
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as folder:
+        (scratch := Path(folder, target.name)).mkdir()
+        yield scratch
+        scratch.rename(target)
+
+
 def write_text(target: Path, text: str) -> None:
     with atomic_path(target) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")

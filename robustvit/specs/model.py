@@ -88,6 +88,11 @@ class ModelSpec:
         return self.name.startswith(OWN)
 
     @property
+    def is_bare(self) -> bool:
+        """Whether images reach the network just as they are."""
+        return self.is_own and (self.mean, self.std) == ((0,), (1,))
+
+    @property
     def input_shape(self) -> Shape:
         return self.shape or (3, self.image_size, self.image_size)
 

@@ -12,7 +12,7 @@ from robustvit.export.check import check
 from robustvit.export.formats import Exported
 from robustvit.export.graph import Graph
 from robustvit.export.on_device import on_device_test, top_three_overlap
-from robustvit.export.trial import Attacker, Trial
+from robustvit.export.trial import FileAttack, Trial
 from robustvit.models.reit import add_reit
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
@@ -61,7 +61,7 @@ def test_the_check_refuses_a_file_that_ignores_its_noise(digit_model):
 def test_attacked_images_are_8_bit_and_use_their_budget_but_no_more(digit_model, norm, eps, steps, device):
     trial = digits(8, norm, eps, device)
     images, labels = next(trial.batches(""))
-    attacked = Attacker(Graph(digit_model), trial)(images, labels, steps)
+    attacked = FileAttack(Graph(digit_model), trial)(images, labels, steps)
     assert torch.equal(attacked, attacked.mul(255).round().clamp(0, 255) / 255)
     assert 0.7 * eps < named_threat(norm, eps).measure(attacked - images).max() <= eps + 1e-6
 

@@ -11,6 +11,7 @@ from huggingface_hub import constants, try_to_load_from_cache
 from timm.data import ImageNetInfo
 from torch import nn
 
+from robustvit.models.classifier import Classifier
 from robustvit.models.weight_files import Weights
 from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.model import ModelSpec
@@ -18,6 +19,8 @@ from robustvit.specs.names import as_text
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig
+
+HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 class Source(ABC):
@@ -66,12 +69,24 @@ class Source(ABC):
         if hasattr(network, "num_classes"):
             network.num_classes = len(class_names)
 
+
+class FolderSource(Source):
+    """A library that keeps a whole model, with its description, in a folder here or on the Hugging Face hub."""
+
+    folder_prefix: str
+    # What such a folder holds beside its weights.
+    description: tuple[str, ...]
+
+    @abstractmethod
     def repository(self, name: str) -> str | None:
-        """The model's name on the Hugging Face hub, if its very description has to come from there."""
-        return None
+        """The folder's name on the hub, if that is where `name` points."""
+
+    @abstractmethod
+    def save(self, classifier: Classifier, folder: Path, kept_share: float) -> None:
+        """With its classes and its preprocessing, which keeps this share of an image's short side."""
 
 
-def hub_address(repository: str, files: Sequence[str] = ("model.safetensors", "pytorch_model.bin")) -> str | None:
+def hub_address(repository: str, files: Sequence[str] = HUB_WEIGHTS) -> str | None:
     """None if any of the files has been downloaded."""
     is_cached = any(isinstance(try_to_load_from_cache(repository, file), str) for file in files)
     return None if is_cached else f"{constants.ENDPOINT}/{repository}/resolve/main/{files[0]}"

@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
+from timm.data import ImageNetInfo
 from torch import nn
 
-from robustvit.models.sources.base import Source, as_class_names, folder_in, hub_address, reading
+from robustvit.models.classifier import Classifier
+from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
 from robustvit.models.weight_files import Weights, some_keys
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import Crop, ModelSpec, unnamed_classes
@@ -26,8 +29,8 @@ _NOT_FORM = ("id2label", "label2id", "dtype", "torch_dtype", "transformers_versi
 _DARK, _LIGHT = 64, 192
 
 
-class Transformers(Source):
-    library = "transformers"
+class Transformers(FolderSource):
+    library, folder_prefix, description = "transformers", "hf:", ("config.json", "preprocessor_config.json")
 
     def check(self, name: str) -> None:
         if find_spec("transformers") is None:
@@ -91,6 +94,25 @@ class Transformers(Source):
     def relabel(self, network: Any, class_names: tuple[str, ...]) -> None:
         network.num_labels = len(class_names)
         network.config.update(labels_of(class_names))
+
+    def save(self, classifier: Classifier, folder: Path, kept_share: float) -> None:
+        spec, imagenet = classifier.spec, ImageNetInfo()
+        network: Any = classifier.backbone
+        if list(spec.class_names) == imagenet.label_names():
+            self.relabel(network, tuple(imagenet.label_descriptions()))
+        with self.library_for(spec.name) as transformers:
+            network.save_pretrained(folder)
+            # Whatever the model: these two resize the short side and keep the centre, as training did.
+            kind = (
+                transformers.BitImageProcessor if spec.channel_order == "rgb" else transformers.MobileViTImageProcessor
+            )
+            kind(
+                size={"shortest_edge": round(spec.image_size / kept_share)},
+                crop_size={"height": spec.image_size, "width": spec.image_size},
+                resample=Image.Resampling.BILINEAR,
+                image_mean=list(spec.mean),
+                image_std=list(spec.std),
+            ).save_pretrained(folder)
 
     @contextmanager
     def library_for(self, name: str) -> Iterator[Any]:

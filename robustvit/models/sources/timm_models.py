@@ -2,15 +2,17 @@
 
 import difflib
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from timm.models import PretrainedCfg, load_model_config_from_hf
-from timm.models._hub import load_model_config_from_path
+from timm.models._hub import load_model_config_from_path, save_for_hf
 from torch import Tensor, nn
 
-from robustvit.models.sources.base import Source, as_class_names, folder_in, hub_address, reading
+from robustvit.models.classifier import Classifier
+from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
 from robustvit.models.weight_files import Weights
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import Crop, ModelSpec, unnamed_classes
@@ -23,8 +25,8 @@ PATCH_KERNEL = "patch_embed.proj.weight"
 _LOADING_ARGUMENTS = {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"}
 
 
-class Timm(Source):
-    library = "timm"
+class Timm(FolderSource):
+    library, folder_prefix, description = "timm", "local-dir:", ("config.json",)
 
     def check(self, name: str) -> None:
         if ":" not in name:
@@ -84,6 +86,17 @@ class Timm(Source):
         if PATCH_KERNEL in weights and weights[PATCH_KERNEL].shape[-1] % fitted[PATCH_KERNEL].shape[-1] == 0:
             fitted[PATCH_KERNEL] = shrink_kernel(weights[PATCH_KERNEL], fitted[PATCH_KERNEL].shape[-1])
         return fitted
+
+    def save(self, classifier: Classifier, folder: Path, kept_share: float) -> None:
+        spec = classifier.spec
+        if spec.channel_order != "rgb":
+            raise InputError("timm's preprocessing cannot give BGR: use --format onnx or pt2")
+        network: Any = classifier.backbone
+        kept = {key: value for key, value in network.pretrained_cfg.items() if not key.startswith("test_")}
+        crop = {"crop_pct": kept_share, "crop_mode": "center", "interpolation": "bilinear"}
+        network.pretrained_cfg = kept | crop | {"input_size": spec.input_shape, "mean": spec.mean, "std": spec.std}
+        labels = {"label_names": list(spec.class_names)}
+        save_for_hf(network, str(folder), model_config=labels, model_args=spec.arguments, safe_serialization=True)
 
 
 def timm_defaults(name: str) -> PretrainedCfg:
