@@ -44,7 +44,7 @@ def has_local_paths(content):
 
 @pytest.mark.parametrize("spec", [None, ReitSpec(search_steps=1)], ids=["plain", "reit"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spec):
+def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spec, tmp_path):
     model = short_model(family, spec)
     graph, size = Graph(model, attention=spec is None), model.spec.image_size
     exported = formats.to_onnx(graph)
@@ -76,6 +76,11 @@ def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spe
     assert len(small.content) < (0.35 if family == "mobilevit" else 0.9) * len(exported.content)
     error = small.run(inputs)["logits"] - answer["logits"]
     assert 0 < error.norm() < 0.1 * answer["logits"].norm()
+
+    (tmp_path / "small.onnx").write_bytes(small.content)
+    loaded = robustvit.load(tmp_path / "small.onnx")
+    assert (loaded.spec.class_names, loaded.backbone.noise_size) == (model.spec.class_names, graph.noise_size)
+    close(loaded.backbone.copy(inputs), small.run(inputs)["logits"])
 
 
 @pytest.mark.parametrize("spec", [ReitSpec(), ReitSpec(variant="authors"), ReitSpec(pair=False)], ids=str)

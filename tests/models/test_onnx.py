@@ -86,7 +86,7 @@ WINDOW = {"kernel_shape": [3, 3], "strides": [2, 2]}
         ("Unsqueeze", [np.int64([-1, 1])], {}),
         ("Reshape", [np.int64([0, -1])], {}),
         ("ReduceL2", [np.int64([1])], {"keepdims": 0}),
-        ("Resize", [None, None, np.int64([2, 4, 4, 5])], {"mode": "linear", "antialias": 1}),
+        ("Resize", [None, None, np.int64([2, 4, 4, 5])], {"mode": "linear", "antialias": 1, "exclude_outside": 1}),
         ("InstanceNormalization", [np.float32([1, 2, 3, 4])] * 2, {}),
         ("BatchNormalization", [np.float32([1, 2, 3, 4]) + shift for shift in range(4)], {"epsilon": 0.1}),
         ("HardSigmoid", [], {"alpha": 0.4}),
@@ -129,10 +129,11 @@ def test_the_command_matches_classes_by_the_files_names(tmp_path):
     about = {"robustvit": {"format": 1}, "class_names": list("9876543210"), "image_size": 8}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     opened(model, tmp_path)
-    flags = "--data.name=digits", "--samples=1", "--suite=quick", "--eps=0", f"--out={tmp_path / 'out'}"
+    flags = "--data.name=digits", "--samples=10", "--suite=quick", "--eps=0", f"--out={tmp_path / 'out'}"
     main(["evaluate", f"--checkpoint={tmp_path / 'model.onnx'}", *flags])
     report = read_report(tmp_path / "out")
-    assert (report.clean_accuracy, report.source["model"]) == (1, "model.onnx")
+    assert [name for name, figures in report.per_class.items() if figures["clean_accuracy"]] == ["0"]
+    assert report.source["model"] == "model.onnx"
     helper.set_model_props(model, {"robustvit": '{"format": 2}'})
     with pytest.raises(FormatError, match="format 2"):
         opened(model, tmp_path)
