@@ -9,7 +9,7 @@ from torch import Tensor
 from robustvit.data.decoding import open_image
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.threads import default_workers, map_ahead
-from robustvit.specs.model import Crop
+from robustvit.specs.model import FLOORED, Crop
 
 
 def read_cropped(images: ImageSet, rows: Sequence[int], size: int, crop: Crop | None) -> Tensor:
@@ -21,10 +21,13 @@ def read_cropped(images: ImageSet, rows: Sequence[int], size: int, crop: Crop | 
         size,
         crop_pct=crop.fraction,
         interpolation=crop.interpolation,
-        crop_mode=crop.mode,
+        crop_mode=crop.mode.removesuffix(FLOORED),
         mean=crop.mean,
         use_prefetcher=True,
     )
+    if crop.mode.endswith(FLOORED):
+        # With an even margin, the centre is not in doubt.
+        cut.transforms.insert(1, lambda photo: photo.crop((0, 0, *(side - (side - size) % 2 for side in photo.size))))
     workers = default_workers()
     photos = map_ahead(lambda row: cut(open_image(images.path(row))), rows, workers, 4 * workers)
     return torch.stack(list(photos)).contiguous().float().div_(255)

@@ -54,7 +54,7 @@ def onnx_classifier(path: Path) -> Classifier:
         log.info("%s is given RGB in [0, 1]. If it wants normalised images, put it in robustvit.wrap", path.name)
     size = about.get("image_size") or max(side or 0 for side in network.sides)
     if fault := network.copy_graph(model, size or 64):
-        log.warning("%s has no gradient, so only black-box attacks can run: %s", path.name, fault)
+        log.warning("%s %s", path.name, fault)
     return Classifier(network, ModelSpec(OWN + path.name, tuple(about.get("class_names", ())), size, (0,), (1,))).eval()
 
 
@@ -92,7 +92,7 @@ class OnnxNetwork(nn.Module):
         return torch.cat([self._answer(batch) for batch in batches]).to(images.device)
 
     def copy_graph(self, model: onnx.ModelProto, side: int) -> str | None:
-        """Take a copy for gradients if it answers as the runtime does, or else return the reason."""
+        """Take a copy for gradients, and try it beside the runtime. Returns what is amiss, if anything."""
         shape = self.batch_size or 2, self.channels or 3, *(fixed or side for fixed in self.sides)
         try:
             with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -101,11 +101,10 @@ class OnnxNetwork(nn.Module):
                 copy, expected = GraphCopy(model, self.output_name), self._run(inputs)
                 gap = (copy(inputs) - expected).abs().max()
         except Exception as error:  # An operator's rarer settings can fail in any way.
-            return first_line(error)
-        if not gap <= COPY_SLACK * expected.abs().max():
-            return f"its copy in torch is off by {gap:.2g}"
+            return f"has no gradient, so only black-box attacks can run: {first_line(error)}"
         self.copy = copy
-        return None
+        is_near = gap <= COPY_SLACK * expected.abs().max()
+        return None if is_near else f"differs from its copy in torch by {gap:.2g}, so its gradients may be weak"
 
     def _answer(self, images: Tensor) -> Tensor:
         filled = images[torch.arange(self.batch_size) % len(images)] if self.batch_size else images

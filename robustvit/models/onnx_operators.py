@@ -183,8 +183,8 @@ def _conv_integer(x: Tensor, weight: Tensor, zero: Any = 0, weight_zero: Any = 0
 
 
 _SAME_IN_TORCH = """
-    Abs Add Ceil Cos Erf Exp Floor Greater Less Log MatMul Mul Neg Pow Reciprocal Relu Round Sigmoid Sign Sin Sqrt Sub
-    Tanh Where
+    Abs Add Ceil Cos Erf Exp Floor Greater IsInf IsNaN Less Log MatMul Mul Neg Pow Reciprocal Relu Round Sigmoid Sign
+    Sin Sqrt Sub Tanh Where
 """
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name.lower()) for name in _SAME_IN_TORCH.split()},
@@ -211,6 +211,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Expand": lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, _list(shape))),
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), -1),
     "Gather": lambda x, indices, axis=0: x[(*[slice(None)] * (axis % x.ndim), indices.long())],
+    "GatherElements": lambda x, indices, axis=0: x.gather(axis, indices.long() % x.shape[axis]),
+    "GatherND": lambda x, indices, batch_dims=0: x[indices.unbind(-1)],
     "Gelu": F.gelu,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: _reduced(torch.mean, x, range(2, x.ndim)),
@@ -243,6 +245,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceSum": partial(_reduced, torch.sum),
     "Reshape": _reshape,
     "Resize": _resize,
+    "ScatterND": lambda x, indices, updates, reduction="none": x.index_put(
+        indices.unbind(-1), updates, accumulate=reduction == "add"
+    ),
     "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.long),
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: x.softmax(axis),

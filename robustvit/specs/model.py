@@ -13,6 +13,8 @@ ReitVariant = Literal["paper", "authors"]
 Shape = tuple[int, int, int]
 # Stands before the name of a user's own class. That name is only ever shown.
 OWN = "own:"
+# Ends the mode of a crop that rounds an odd margin down, as transformers does. timm and torchvision round it to even.
+FLOORED = ", floored"
 
 
 @dataclass(frozen=True)

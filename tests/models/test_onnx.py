@@ -83,6 +83,8 @@ WINDOW = {"kernel_shape": [3, 3], "strides": [2, 2]}
         ("Pad", [np.int64([0, 0, 1, 2, 0, 0, 0, 1])], {"mode": "reflect"}),
         ("Slice", [np.int64([-1]), np.int64([-100]), np.int64([3]), np.int64([-2])], {}),
         ("Gather", [np.int64([[0, -1]])], {"axis": -2}),
+        ("GatherND", [np.int64([[1, -1], [0, 2]])], {}),
+        ("ScatterND", [np.int64([[1, 2, 3]]), np.ones((1, 9), np.float32)], {}),
         ("Unsqueeze", [np.int64([-1, 1])], {}),
         ("Reshape", [np.int64([0, -1])], {}),
         ("ReduceL2", [np.int64([1])], {"keepdims": 0}),

@@ -10,13 +10,17 @@ import timm
 import torch
 import torchvision
 import transformers
+from PIL import Image
 
 import robustvit
+from robustvit.data.images import read_class_folders
+from robustvit.evaluation.crops import read_cropped
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.own import adopt
 from robustvit.models.pretrained import load_pretrained
 from robustvit.models.sources import hf_models, source_of
 from robustvit.specs.errors import InputError
+from robustvit.specs.model import ModelSpec
 from tests.models.test_own import saved
 
 PIXELS = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
@@ -29,21 +33,44 @@ def test_a_folder_of_transformers_gives_its_own_logits_classes_and_crop(hf_folde
     inputs = transformers.AutoImageProcessor.from_pretrained(hf_folder)(PIXELS, do_resize=False, return_tensors="pt")
     torch.testing.assert_close(model(IMAGE), theirs(**inputs).logits, rtol=0, atol=1e-4)
     torch.testing.assert_close(theirs.classifier(model.features(IMAGE)), model(IMAGE))
-    assert (model.spec.class_names, model.spec.crop.fraction, model.spec.crop.mode) == (("b", "a", "c"), 0.8, "center")
+    assert (model.spec.class_names, model.spec.crop.fraction, model.spec.crop.mode) == (
+        ("b", "a", "c"),
+        0.8,
+        "center, floored",
+    )
     from_file = robustvit.load(f"hf:{hf_folder}", weights=hf_folder / "model.safetensors")
     assert torch.equal(from_file(IMAGE), model(IMAGE))
+
+
+def test_photos_are_cut_out_as_the_folders_processor_does(hf_folder, tmp_path):
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 62, 3), dtype=np.uint8))
+    (tmp_path / "a").mkdir()
+    photo.save(tmp_path / "a/photo.png")
+    processor = transformers.AutoImageProcessor.from_pretrained(hf_folder, do_normalize=False)
+    ours = read_cropped(read_class_folders(tmp_path, ["a"]), [0], 16, robustvit.load(f"hf:{hf_folder}").spec.crop)
+    torch.testing.assert_close(ours, processor(photo, return_tensors="pt").pixel_values, rtol=0, atol=2.1 / 255)
+
+
+@pytest.mark.parametrize(("kind", "head"), [("clip", ("classifier",)), ("swiftformer", ("head", "dist_head"))])
+def test_the_head_is_found_whatever_the_class_calls_its_body(kind, head):
+    with torch.device("meta"):
+        assert build(ModelSpec("hf:x", ("a", "b"), 8, (0,), (1,), {"model_type": kind})).head_names == head
 
 
 @pytest.mark.parametrize(
     ("kind", "settings", "expected"),
     [
-        ("ViT", {}, (224, "rgb", 0.5, 0.5, 1.0, "squash", "bilinear")),
-        ("ConvNext", {"size": {"shortest_edge": 224}}, (224, "rgb", 0.5, 0.5, 0.875, "center", "bicubic")),
-        ("DeiT", {"do_rescale": False, "do_normalize": False}, (224, "rgb", 0, 0.0039216, 0.875, "squash", "bicubic")),
+        ("ViT", {}, (224, "rgb", 0.5, 0.5, 1.0, "squash, floored", "bilinear")),
+        ("ConvNext", {"size": {"shortest_edge": 224}}, (224, "rgb", 0.5, 0.5, 0.875, "center, floored", "bicubic")),
+        (
+            "DeiT",
+            {"do_rescale": False, "do_normalize": False},
+            (224, "rgb", 0, 0.0039216, 0.875, "squash, floored", "bicubic"),
+        ),
         (
             "MobileViT",
             {"size": {"shortest_edge": 288}, "resample": 2},
-            (256, "bgr", 0, 1, 0.8888, "center", "bilinear"),
+            (256, "bgr", 0, 1, 0.8888, "center, floored", "bilinear"),
         ),
     ],
 )

@@ -1,6 +1,7 @@
 """The image classifiers of Hugging Face's transformers, as `hf:NAME` or `hf:FOLDER`. A model's own code never runs."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -16,7 +17,7 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
 from robustvit.models.weight_files import Weights, some_keys
 from robustvit.specs.errors import InputError
-from robustvit.specs.model import Crop, ModelSpec, unnamed_classes
+from robustvit.specs.model import FLOORED, Crop, ModelSpec, unnamed_classes
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig
@@ -78,7 +79,7 @@ class Transformers(FolderSource):
 
     def head(self, network: Any) -> tuple[str, ...]:
         layers = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Linear))
-        return tuple(name for name, _ in layers if not name.startswith(f"{network.base_model_prefix}."))
+        return tuple(name for name, _ in layers if re.match(r"(\w+_)?(classifier|head|fc)\b", name))
 
     def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
         """transformers' files name many layers differently from its classes, and it renames them as it loads."""
@@ -163,6 +164,8 @@ def _config(transformers: Any, stored: dict[str, Any], class_names: tuple[str, .
             "build that in a function, and give it as --model.factory"
         )
     form = _form(stored, transformers.AutoConfig.for_model(kind))
+    # Where a type has several classifiers, transformers picks by this list, and fails if there is none.
+    form["architectures"] = form.get("architectures") or []
     return transformers.AutoConfig.for_model(**form | {"model_type": kind}, **labels_of(class_names))
 
 
@@ -207,6 +210,6 @@ def _measured(processor: Any, name: str) -> dict[str, Any]:
     # Rounded down, so that timm's transform comes back to the same number of pixels.
     fraction = math.floor(1e4 * size / round(2 * high)) / 1e4
     means, stds = (tuple(float(f"{each:.5g}") for each in values) for values in (mean.round(6) + 0.0, std))
-    crop = Crop(fraction, filter_name, "center" if wide > 0.75 * high else "squash", means)
+    crop = Crop(fraction, filter_name, ("center" if wide > 0.75 * high else "squash") + FLOORED, means)
     order = "rgb" if (red - black)[0].any() else "bgr"
     return {"image_size": size, "channel_order": order, "crop": crop, "mean": means, "std": stds}
