@@ -33,7 +33,10 @@ def plan_trials(search: Search, more: list[tuple[str, str]], folder: Path) -> Tr
         config = read_config(settings)
         if config.trainer.devices not in ("auto", 1):
             raise InputError("each trial runs on one device: for more, start the same sweep once on each")
-        name = f"trial-{fingerprint({key: value for key, value in config.resolved.items() if key != 'wandb'})}"
+        named_by = {key: value for key, value in config.resolved.items() if key != "wandb"}
+        # 0.1.0 had no model.factory, and its trials must be found again.
+        named_by["model"] = {key: value for key, value in named_by["model"].items() if key != "factory" or value}
+        name = f"trial-{fingerprint(named_by)}"
         title = "train with " + " ".join(f"--{key}={value}" for key, value in values.items())
         job = Training(folder=folder / name, title=title, settings=settings.values, local={"trainer.devices": 1})
         trials[name] = values, job
