@@ -14,7 +14,7 @@ from robustvit.models.shortcuts import frozen_twin
 from robustvit.specs.errors import require_range
 from robustvit.strategies.modifier import has_stepped
 from robustvit.strategies.objective import Objective
-from robustvit.threats import L2, Linf
+from robustvit.threats import Linf
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,7 +63,7 @@ class SMARTPlus(Objective):
             start=start,
             steps=self.steps,
             step_size=eps / 5 if self.step_size is None else self.step_size,
-            step_norm=L2.norm if self.step == "printed" else None,
+            step_norm="l2" if self.step == "printed" else None,
             loss=symmetric_kl,
         )
 

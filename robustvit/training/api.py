@@ -106,7 +106,7 @@ def fit(
     plan.modifiers.extend(own_callbacks)
 
     folder = Path(out).expanduser() if out else None
-    resume = resume_point(folder, ckpt_path and str(ckpt_path))
+    resume = resume_point(folder, str(ckpt_path) if ckpt_path else None)
     with seeded(plan.seed_everything):
         setup = set_up(plan, folder, resume, model=own_model, data=own_data, validation=validation)
         try:
@@ -115,7 +115,7 @@ def fit(
             # Ctrl-C has saved the run, and must not end a notebook's kernel.
             raise KeyboardInterrupt if stop.code == 128 + signal.SIGINT else stop from None
 
-    best = read_checkpoint(find_checkpoint(folder)).weights if setup.trainer.is_global_zero else None
+    best = read_checkpoint(find_checkpoint(folder)).weights if setup.trainer.is_global_zero else {}
     folder, best = setup.trainer.strategy.broadcast((folder, best))
     setup.classifier.backbone.load_state_dict(best)
     return Run((setup.classifier if own_model is None else own_model).eval(), folder)

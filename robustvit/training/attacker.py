@@ -38,7 +38,9 @@ class Attacker:
         self.device = next(classifier.parameters()).device
         # Autocast would convert these again in each of the attack's passes.
         multiplying = [layer for layer in classifier.modules() if bf16 and isinstance(layer, nn.Linear | nn.Conv2d)]
-        cast = {weight: weight.detach().bfloat16() for layer in multiplying for weight in layer.parameters(False)}
+        cast: dict[Tensor, Tensor] = {
+            weight: weight.detach().bfloat16() for layer in multiplying for weight in layer.parameters(False)
+        }
         self.network = frozen_twin(classifier, lambda weight: cast.get(weight, weight.detach()))
         # What the twin does not share: those casts, and all of a module that copies itself in its own way.
         pairs = zip(*([*each.parameters(), *each.buffers()] for each in (self.network, classifier)), strict=True)
