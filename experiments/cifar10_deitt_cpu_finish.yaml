@@ -4,4 +4,4 @@ objective: {class_path: n_fgsm_gce}
 eps_warmup: null
 ema: null
 schedule: {name: cosine, warmup: 0.05}
-trainer: {max_epochs: 2, limit_train_batches: 300}
+trainer: {max_epochs: 1, limit_val_batches: 2}

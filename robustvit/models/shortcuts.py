@@ -78,7 +78,7 @@ def undone_afterwards(model: nn.Module) -> Iterator[None]:
                 vars(layer).pop("_compiled_call_impl", None)
             for name, child in children.items():
                 if layer._modules[name] is not child:
-                    setattr(layer, name, child)
+                    layer.add_module(name, child)
         if len(devices) == 1:
             model.to(*devices)
         for weight, trains, is_contiguous in weights:

@@ -76,7 +76,7 @@ def test_two_slurm_nodes_train_trades_through_batchnorm(tmp_path):
     assert_ranks_agree(tmp_path)
 
 
-def test_two_ranks_end_equal_under_each_later_objective(tmp_path):
+def test_two_ranks_end_equal_under_each_later_objective_and_from_python(tmp_path):
     objectives = ["mart", "apgd", "n_fgsm"]
     command = [sys.executable, "-m", "tests.training.each_objective", tmp_path, *objectives]
     options = {"cwd": BUNDLE, "stderr": subprocess.PIPE, "text": True}
@@ -85,6 +85,8 @@ def test_two_ranks_end_equal_under_each_later_objective(tmp_path):
     for objective in objectives:
         assert_ranks_agree(tmp_path / objective)
     assert len({tiny.metrics(tmp_path / objective / "run", "train/loss")[-1] for objective in objectives}) == 3
+    for folder, weights in (torch.load(tmp_path / f"python{rank}.pt") for rank in (0, 1)):
+        torch.testing.assert_close(weights, read_checkpoint(tmp_path / folder / "best.ckpt").weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("step", [3, 6], ids=["in the first save", "in a later save"])
