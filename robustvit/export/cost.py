@@ -21,7 +21,7 @@ def export_seconds(classifier: Classifier, trial: Trial, format: str) -> float:
     draws = 1 if classifier.spec.reit is None else DRAWS
     steps = {"app": ATTACK_STEPS + sum(ATTACKS.values()), "library": 0}.get(format, ATTACK_STEPS)
     with seeded(0):
-        images = torch.rand(BATCH_SIZE, *trial.images.shape(trial.threat.resolution))
+        images = torch.rand(BATCH_SIZE, *trial.images.shape(trial.threat.resolution or classifier.spec.image_size))
         images = images[: images_to_time(pass_operations(classifier, images), BATCH_SIZE, torch.device("cpu"))]
         on_cpu = pass_seconds(classifier, images)
         is_here = trial.device.type == "cpu"

@@ -68,7 +68,7 @@ class ModelConfig:
                 spec = make().spec
             return replace(spec, reit=reit or spec.reit, make=make)
         spec = source_of(self.name).adapted(self, loader_size)
-        order = "bgr" if "bgr" in (self.channel_order, spec.channel_order) else "rgb"
+        order = self.channel_order if spec.channel_order == "rgb" else spec.channel_order
         return replace(spec, class_names=tuple(class_names), channel_order=order, reit=reit, crop=None)
 
     def refuse_changes(self, served: str, but: Collection[str] = ()) -> None:

@@ -39,8 +39,10 @@ def open_session(content: bytes) -> onnxruntime.InferenceSession:
 def onnx_classifier(path: Path) -> Classifier:
     """With the class names and the size in its metadata, if robustvit exported it."""
     try:
-        # This refuses weights that lie outside the file's folder, and the runtime then has no file to open.
+        # This refuses weights that lie outside the file's folder.
         model = onnx.load(path, format="protobuf")
+        if _names_a_file(model):
+            raise ValueError("it keeps sparse weights in another file")
         network = OnnxNetwork(model)
         texts = {entry.key: entry.value for entry in model.metadata_props}
         about = {key: json.loads(texts[key]) for key in _ABOUT if key in texts and "robustvit" in texts}
@@ -158,6 +160,14 @@ class _WithGradientOf(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return gradient, None
+
+
+def _names_a_file(message: Any) -> bool:
+    """Whether a tensor is left that the runtime would look for by itself, from the working directory."""
+    if isinstance(message, onnx.TensorProto):
+        return message.data_location == onnx.TensorProto.EXTERNAL
+    parts = (value for field, value in message.ListFields() if field.message_type)
+    return any(_names_a_file(each) for part in parts for each in ([part] if hasattr(part, "ListFields") else part))
 
 
 def _operator(node: onnx.NodeProto) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from onnx import helper
 from torch import Tensor
 from torch.nn import functional as F
 
+Sizes = list[int] | tuple[int, ...]
 Numbers = Tensor | Sequence[int]
 
 
@@ -76,14 +77,14 @@ def _pool(
     largest: bool,
     x: Tensor,
     *,
-    kernel_shape: Sequence[int],
+    kernel_shape: Sizes,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
-    dilations: Sequence[int] = (1, 1),
-    pads: Sequence[int] = (0, 0, 0, 0),
+    dilations: Sizes = (1, 1),
+    pads: Sizes = (0, 0, 0, 0),
     storage_order: int = 0,
-    strides: Sequence[int] = (1, 1),
+    strides: Sizes = (1, 1),
 ) -> Tensor:
     pad = partial(_pad, pads=_window_pads(x, kernel_shape, strides, dilations, pads, auto_pad), axes=(2, 3))
     if largest:

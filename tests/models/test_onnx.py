@@ -154,6 +154,16 @@ def test_weights_are_read_beside_the_file_and_nowhere_else(tmp_path):
         robustvit.load(folder / "m.onnx")
 
 
+def test_sparse_weights_in_another_file_are_refused(tmp_path):
+    model = linear()
+    values = model.graph.sparse_initializer.add().values
+    values.data_location = onnx.TensorProto.EXTERNAL
+    values.external_data.add(key="location", value="weights")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="cannot open"):
+        robustvit.load(tmp_path / "m.onnx")
+
+
 @pytest.mark.parametrize(
     ("content", "reason"),
     [

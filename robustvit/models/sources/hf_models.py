@@ -83,9 +83,9 @@ class Transformers(FolderSource):
 
     def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
         """transformers' files name many layers differently from its classes, and it renames them as it loads."""
-        network = self.network(spec)
+        network: Any = self.network(spec)
         with self.library_for(spec.name):
-            model, notes = type(network).from_pretrained(  # type: ignore[operator]
+            model, notes = type(network).from_pretrained(
                 None, config=network.config, state_dict=weights, dtype="float32", output_loading_info=True
             )
         if faults := sorted({*notes["missing_keys"], *notes["unexpected_keys"]}):
