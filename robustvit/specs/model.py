@@ -13,6 +13,8 @@ ReitVariant = Literal["paper", "authors"]
 Shape = tuple[int, int, int]
 # Stands before the name of a user's own class. That name is only ever shown.
 OWN = "own:"
+# Ends the mode of a crop that rounds an odd margin down, as transformers does. timm and torchvision round it to even.
+FLOORED = ", floored"
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,11 @@ class ModelSpec:
     @property
     def is_own(self) -> bool:
         return self.name.startswith(OWN)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether images reach the network just as they are."""
+        return self.is_own and (self.mean, self.std) == ((0,), (1,))
 
     @property
     def input_shape(self) -> Shape:

@@ -1,19 +1,23 @@
 """The image classifiers of Hugging Face's transformers, as `hf:NAME` or `hf:FOLDER`. A model's own code never runs."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
+from timm.data import ImageNetInfo
 from torch import nn
 
-from robustvit.models.sources.base import Source, as_class_names, folder_in, hub_address, reading
+from robustvit.models.classifier import Classifier
+from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
 from robustvit.models.weight_files import Weights, some_keys
 from robustvit.specs.errors import InputError
-from robustvit.specs.model import Crop, ModelSpec, unnamed_classes
+from robustvit.specs.model import FLOORED, Crop, ModelSpec, unnamed_classes
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig
@@ -26,8 +30,8 @@ _NOT_FORM = ("id2label", "label2id", "dtype", "torch_dtype", "transformers_versi
 _DARK, _LIGHT = 64, 192
 
 
-class Transformers(Source):
-    library = "transformers"
+class Transformers(FolderSource):
+    library, folder_prefix, description = "transformers", "hf:", ("config.json", "preprocessor_config.json")
 
     def check(self, name: str) -> None:
         if find_spec("transformers") is None:
@@ -75,13 +79,13 @@ class Transformers(Source):
 
     def head(self, network: Any) -> tuple[str, ...]:
         layers = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Linear))
-        return tuple(name for name, _ in layers if not name.startswith(f"{network.base_model_prefix}."))
+        return tuple(name for name, _ in layers if re.match(r"(\w+_)?(classifier|head|fc)\b", name))
 
     def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
         """transformers' files name many layers differently from its classes, and it renames them as it loads."""
-        network = self.network(spec)
+        network: Any = self.network(spec)
         with self.library_for(spec.name):
-            model, notes = type(network).from_pretrained(  # type: ignore[operator]
+            model, notes = type(network).from_pretrained(
                 None, config=network.config, state_dict=weights, dtype="float32", output_loading_info=True
             )
         if faults := sorted({*notes["missing_keys"], *notes["unexpected_keys"]}):
@@ -91,6 +95,25 @@ class Transformers(Source):
     def relabel(self, network: Any, class_names: tuple[str, ...]) -> None:
         network.num_labels = len(class_names)
         network.config.update(labels_of(class_names))
+
+    def save(self, classifier: Classifier, folder: Path, kept_share: float) -> None:
+        spec, imagenet = classifier.spec, ImageNetInfo()
+        network: Any = classifier.backbone
+        if list(spec.class_names) == imagenet.label_names():
+            self.relabel(network, tuple(imagenet.label_descriptions()))
+        with self.library_for(spec.name) as transformers:
+            network.save_pretrained(folder)
+            # Whatever the model: these two resize the short side and keep the centre, as training did.
+            kind = (
+                transformers.BitImageProcessor if spec.channel_order == "rgb" else transformers.MobileViTImageProcessor
+            )
+            kind(
+                size={"shortest_edge": round(spec.image_size / kept_share)},
+                crop_size={"height": spec.image_size, "width": spec.image_size},
+                resample=Image.Resampling.BILINEAR,
+                image_mean=list(spec.mean),
+                image_std=list(spec.std),
+            ).save_pretrained(folder)
 
     @contextmanager
     def library_for(self, name: str) -> Iterator[Any]:
@@ -141,6 +164,8 @@ def _config(transformers: Any, stored: dict[str, Any], class_names: tuple[str, .
             "build that in a function, and give it as --model.factory"
         )
     form = _form(stored, transformers.AutoConfig.for_model(kind))
+    # Where a type has several classifiers, transformers picks by this list, and fails if there is none.
+    form["architectures"] = form.get("architectures") or []
     return transformers.AutoConfig.for_model(**form | {"model_type": kind}, **labels_of(class_names))
 
 
@@ -185,6 +210,6 @@ def _measured(processor: Any, name: str) -> dict[str, Any]:
     # Rounded down, so that timm's transform comes back to the same number of pixels.
     fraction = math.floor(1e4 * size / round(2 * high)) / 1e4
     means, stds = (tuple(float(f"{each:.5g}") for each in values) for values in (mean.round(6) + 0.0, std))
-    crop = Crop(fraction, filter_name, "center" if wide > 0.75 * high else "squash", means)
+    crop = Crop(fraction, filter_name, ("center" if wide > 0.75 * high else "squash") + FLOORED, means)
     order = "rgb" if (red - black)[0].any() else "bgr"
     return {"image_size": size, "channel_order": order, "crop": crop, "mean": means, "std": stds}
