@@ -127,6 +127,8 @@ def challenge_survivors(arena: Arena) -> set[str]:
     batches = index.split(arena.victim.batch_size) if len(index) else ()
     counts = sum((_challenge(arena, batch) for batch in batches), Counter[str]())
     signs = {name for name, count in counts.items() if count >= TELLING_COUNTS[name]}
+    if not arena.threat.is_connected:
+        return signs - {"black box"}
     # One image is proof enough, if the search has broken it.
     return signs if arena.open[index].all() else signs | {"black box"}
 

@@ -16,6 +16,7 @@ class Patch(Threat, norm="patch"):
     """One square of `side` pixels may take any values in [0, 1]. Its side is the threat's eps."""
 
     title = "Patch"
+    is_connected = False
 
     def __init__(self, side: int | None = None, *, eps: float | None = None, resolution: int | None = None) -> None:
         if (side is None) == (eps is None):

@@ -29,6 +29,8 @@ class Threat(ABC):
 
     title: ClassVar[str]
     default_eps: ClassVar[float | None] = None
+    # Whether steps along a gradient can reach all of it. If not, it is no bad sign that random search does better.
+    is_connected: ClassVar[bool] = True
 
     def __init_subclass__(cls, norm: str | None = None) -> None:
         if norm is not None:
