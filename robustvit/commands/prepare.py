@@ -11,6 +11,7 @@ from robustvit.data.known import known_set
 from robustvit.reporting.tables import ScaleName
 from robustvit.reproduction.filters import filtered
 from robustvit.reproduction.layouts import read_layout, read_scale, table_names
+from robustvit.reproduction.own_tables import checked_plan
 from robustvit.reproduction.plan import Planner, in_order, jobs_of
 from robustvit.reproduction.supplies import Supplies
 from robustvit.specs.errors import InputError
@@ -61,7 +62,7 @@ def _for_tables(tables: list[str], flags: Flags, out: Path) -> dict[str, Any]:
         raise InputError(f"--scale must be {' or '.join(get_args(ScaleName))}, not {scale!r}")
     # With a root, even the smoke scale plans for real images.
     planner = Planner(read_scale(cast(ScaleName, scale)), out, str(out))
-    whole = {name: planner.plan(read_layout(name)) for name in table_names(tables)}
+    whole = {name: checked_plan(planner, read_layout(name)) for name in table_names(tables)}
     chosen = filtered(whole, {f"--{key}": given.get(key) for key in _FILTERS})
     Supplies.of_jobs(in_order(jobs_of(*chosen.values()))).pack(given.get("data.root"), out)
     return {"data.root": out}

@@ -17,6 +17,7 @@ from robustvit.reproduction.filters import filtered
 from robustvit.reproduction.images import describe, images_needed, is_downloaded, require_images
 from robustvit.reproduction.jobs import Job, Training
 from robustvit.reproduction.layouts import read_layout, read_scale, table_names
+from robustvit.reproduction.own_tables import checked_plan
 from robustvit.reproduction.plan import Planner, in_order, jobs_of, row_by_row
 from robustvit.reproduction.records import record
 from robustvit.reproduction.supplies import Supplies
@@ -44,7 +45,10 @@ class Data:
 
 def run(argv: list[str]) -> None:
     special: Special = {
-        "names": {"nargs": "+", "help": "Such as reit-table4 or lightweight-figure10. reit is a whole paper."},
+        "names": {
+            "nargs": "+",
+            "help": "Such as reit-table4 or lightweight-figure10. reit is a whole paper. Or your own .yaml file.",
+        },
         "--dry-run": {"action": "store_true", "help": "List the jobs, their data and their time, and run none."},
     }
     call_with_flags(reproduce, argv, "reproduce", special)
@@ -63,7 +67,7 @@ def reproduce(
     budget: str | None = None,
     keep: str | None = None,
 ) -> None:
-    """Run whatever is not yet done of the jobs behind the papers' tables and figures, and show those.
+    """Run whatever is not yet done of the jobs behind the papers' tables and figures, or your own, and show those.
 
     Args:
         scale: paper is the printed recipe, pocket is for a laptop, and smoke only checks that everything runs.
@@ -80,7 +84,7 @@ def reproduce(
     folder = Path(out).expanduser() / scale
     local = {f"wandb.{key}": value for key, value in asdict(wandb).items() if value is not None}
     planner = Planner(read_scale(scale), folder, data.root, local)
-    whole = {name: planner.plan(layout) for name, layout in layouts.items()}
+    whole = {name: checked_plan(planner, layout) for name, layout in layouts.items()}
     filters = {"--data.name": data.name, "--model": model, "--method": method}
     chosen = filtered(whole, filters)
     jobs = dict(enumerate(in_order(jobs_of(*chosen.values()))))
@@ -110,9 +114,9 @@ def reproduce(
         home = folder / "tables"
         # The files hold every row, so that a filter never takes results out of them.
         tables = [collect(name, layouts[name], whole[name], planner, home) for name in chosen]
-        for table in tables:
+        for name, table in zip(chosen, tables, strict=True):
             write_table(home, table)
-            print_table(collect(table.name, layouts[table.name], chosen[table.name], planner, home))
+            print_table(collect(name, layouts[name], chosen[name], planner, home))
         log_tables(tables, wandb, home)
         print(f"\nMarkdown, CSV and LaTeX are in {home}. For a page to share: robustvit report {folder}")
     if left := [job for job in _unfinished(queue) if job.folder not in failures]:
@@ -145,5 +149,13 @@ def _list(jobs: dict[int, Job], pending: list[Job], planner: Planner) -> None:
         print(f"{index:4}  {'to do' if job.folder in to_do else 'done ':5}  {job.title:{width}}  {job.folder}")
     print(f"\n{len(jobs)} jobs at {planner.scale.name} scale, {len(pending)} to do")
     for images, count in images_needed(pending).items():
-        source = f"from {planner.root}" if planner.root else "downloaded" if is_downloaded(images) else "no --data.root"
-        print(f"{count} read {describe(images)}: {'generated stand-ins' if planner.stand_ins else source}")
+        root = images.root or planner.root
+        source = f"from {root}" if root else "downloaded" if is_downloaded(images) else "no --data.root"
+        source = (
+            "built in"
+            if images.name == "digits"
+            else "generated stand-ins"
+            if planner.stand_ins and not root
+            else source
+        )
+        print(f"{count} read {describe(images)}: {source}")

@@ -24,6 +24,7 @@ _LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
     # After the line break that ends a row, these two would be read as its arguments.
     "[": "{[}",
     "*": "{*}",
@@ -65,6 +66,8 @@ def _block(table: Table, rows: list[TableRow]) -> Block:
     caption = [rows[0].labels[0], counts and " to ".join(f"{n:,}" for n in sorted({counts[0], counts[-1]})) + " images"]
     if len(set(threats.values())) == 1:
         caption, threats = [*caption, threats.popitem()[1]], {}
+    if seeds := sorted({ours.seeds for _, ours in measured if ours.seeds}):
+        caption.append(f"mean ± deviation over {' or '.join(map(str, seeds))} seeds")
     shown = [at for at in range(1, len(table.labels)) if any(row.labels[at] for row in rows)]
     return Block(
         ", ".join(str(part) for part in caption if part),
@@ -90,7 +93,8 @@ def _word(table: Table, column: str, cell: Cell) -> Worded:
     if cell.ours is None:
         return Worded("", "", published, ())
     interval = "[{:.1f}, {:.1f}]".format(*cell.ours.interval) if cell.ours.interval else ""
-    return Worded(f"{cell.ours.value:{number}}", interval, published, cell.sources)
+    deviation = "" if cell.ours.deviation is None else f" ± {cell.ours.deviation:{number}}"
+    return Worded(f"{cell.ours.value:{number}}{deviation}", interval, published, cell.sources)
 
 
 def _console() -> Console:
@@ -157,7 +161,7 @@ def latex(table: Table) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {' '.join(note.split())}" for note in table.notes)]
     for block in worded_blocks(table):
         grid = [
-            [*map(text, labels), *(stacked(f"{cell.value} {text(cell.interval)}", cell.published) for cell in cells)]
+            [*map(text, labels), *(stacked(text(f"{cell.value} {cell.interval}"), cell.published) for cell in cells)]
             for labels, cells in block.rows
         ]
         # A float cannot break across pages.
@@ -186,7 +190,8 @@ def records(table: Table) -> tuple[list[str], list[list[Any]]]:
             for name, cell in row.cells.items():
                 title, ours = _with_threat(name, threats.get(name)), cell.ours
                 low, high = ours.interval if ours and ours.interval else (None, None)
-                more = {"low": low, "high": high, "images": ours and ours.samples, "published": cell.published}
+                more: dict[str, Any] = {"deviation": ours and ours.deviation, "seeds": ours and ours.seeds}
+                more |= {"low": low, "high": high, "images": ours and ours.samples, "published": cell.published}
                 more["difference"] = table.difference(cell)
                 entry[title] = ours and ours.value
                 entry |= {f"{title} {part}": value for part, value in more.items() if value is not None}

@@ -77,8 +77,10 @@ def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str]]:
             labels = zip(table.labels[1:], row.labels[1:], strict=True)
             name = " ".join(label if table.scale else f"{key}={label}" for key, label in labels).strip()
             for cell in row.cells.values():
-                if len(cell.sources) == 1:
-                    names[source_paths(file, cell.sources)[0]].add(name)
+                # A mean has a source for each seed, and a difference twice as many.
+                if len(cell.sources) == ((cell.ours and cell.ours.seeds) or 1):
+                    for source in source_paths(file, cell.sources):
+                        names[source].add(name)
         # Rows that share a source are named after what they read from it, such as a corruption.
         yield from ((source, found.pop()) for source, found in names.items() if len(found) == 1)
 

@@ -10,6 +10,7 @@ from robustvit.reporting.evaluations import StoredEvaluation
 from robustvit.reporting.figures import CLEAN, EVERY_DRAW, MAJORITY, ROBUST
 from robustvit.reporting.names import image_hashes, told_apart
 from robustvit.reporting.runs import StoredRun
+from robustvit.reporting.seeds import merged_seeds
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
 from robustvit.results.pictures import eps_axis
 from robustvit.specs.fraction import Fraction
@@ -59,7 +60,7 @@ def accuracy_tables(evaluations: Iterable[StoredEvaluation]) -> Iterator[Table]:
     for title, group in _grouped(attacked, lambda each: each.report.threat).items():
         suites = Counter(each.suite.title for each in group)
         leading = "adaptive" if "adaptive" in suites else suites.most_common(1)[0][0]
-        samples = _by_images(group)
+        samples = {images: merged_seeds(sample) for images, sample in _by_images(group).items()}
         rows: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
         for images, each in [(key, each) for key, sample in samples.items() for each in sample]:
             figures, suite, source = each.figures, f"Suite {each.suite.title}", (each.path.as_posix(),)

@@ -1,5 +1,6 @@
 """Reading a run's folder: what was trained, and how far it got."""
 
+import json
 import re
 import shlex
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class StoredRun:
         from_python: What `robustvit.fit` was given as objects. No command can then repeat it.
         job: The hash in its folder's name, if `reproduce` or `sweep` made it.
         unfinished: How far it got, if that is short of its plan.
+        settings: Its config but for the seed. None if it is unfinished, or was given objects that no config shows.
     """
 
     path: Path
@@ -55,6 +57,8 @@ class StoredRun:
     unfinished: str | None
     training: str
     from_python: list[str]
+    seed: int
+    settings: str | None
 
     @property
     def command(self) -> str:
@@ -67,6 +71,8 @@ def read_run(folder: Path, path: Path) -> StoredRun:
     accuracies = (value for name in curves if re.fullmatch("val/.*_accuracy", name) for _, value in curves[name])
     if not all(0 <= value <= 1 for value in accuracies):
         raise InputError(f"{place / METRICS} is damaged: it has an accuracy outside 0 to 1")
+    settings = {key: value for key, value in config.items() if key not in ("seed_everything", "wandb")}
+    unfinished = _shortfall(config["trainer"], curves)
     if (own := config["model"].get("factory")) or config["model"]["name"].startswith(OWN):
         # The section's other keys are defaults, which were not used.
         config["model"] = {"name": OWN + own.rpartition(".")[2] if own else config["model"]["name"]}
@@ -84,9 +90,11 @@ def read_run(folder: Path, path: Path) -> StoredRun:
         curves=curves,
         model=config["model"]["name"],
         job=job,
-        unfinished=_shortfall(config["trainer"], curves),
+        unfinished=unfinished,
         training=_training(config["model"], curves),
         from_python=list(config.get("from_python") or []),
+        seed=config["seed_everything"],
+        settings=None if unfinished or config.get("from_python") else json.dumps(settings, sort_keys=True, default=str),
     )
 
 

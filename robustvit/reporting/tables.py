@@ -20,12 +20,17 @@ Unit = Literal["percent", "number", "count"]
 
 @dataclass(frozen=True)
 class Measured:
-    """A value, its 95% interval, the images behind it, and its threat model if anything was attacked."""
+    """A value, its 95% interval, the images behind it, and its threat model if anything was attacked.
+
+    A mean over several training `seeds` has the sample `deviation` between them.
+    """
 
     value: float
     interval: Interval | None = None
     samples: int | None = None
     threat: str | None = None
+    deviation: float | None = None
+    seeds: int | None = None
 
     @classmethod
     def share(cls, fraction: float, samples: int, threat: str | None = None) -> "Measured":
@@ -35,11 +40,11 @@ class Measured:
 
     def minus(self, other: "Measured") -> "Measured":
         """With Newcombe's interval. It takes the two as independent, and so errs on the wide side for shared images."""
-        assert self.interval is not None
-        assert other.interval is not None
         if self.threat != other.threat:
             raise InputError(f"a figure under {other.threat} cannot be subtracted from one under {self.threat}")
         value = self.value - other.value
+        if self.interval is None or other.interval is None:
+            return replace(self, value=value, interval=None)
         below = hypot(self.value - self.interval[0], other.interval[1] - other.value)
         above = hypot(self.interval[1] - self.value, other.value - other.interval[0])
         return replace(self, value=value, interval=(value - below, value + above))

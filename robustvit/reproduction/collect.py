@@ -5,19 +5,19 @@ import shlex
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
 from robustvit.config.bundle import RECORDED, SHIPPED
 from robustvit.reporting.curves import read_curves
+from robustvit.reporting.seeds import mean_of
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
 from robustvit.reproduction.jobs import EvaluationJob, Figures
-from robustvit.reproduction.layouts import Layout, Panel
+from robustvit.reproduction.layouts import Labels, Layout, Panel
 from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner, jobs_of
 from robustvit.reproduction.records import read_machine
 from robustvit.reproduction.work import sound_figures
-from robustvit.results.seeds import mean_and_interval
+from robustvit.results.seeds import mean_and_interval, paired_difference
 from robustvit.results.summing import wilson_interval
 from robustvit.specs.data import STAND_INS
 from robustvit.specs.errors import InputError
@@ -31,19 +31,24 @@ def collect(name: str, layout: Layout, planned: PlannedRows, planner: Planner, h
     figures = _figures(planned)
     rows = _rows(planned, len(layout.seeds), figures, home)
     recorded, machines = _recorded(layout, planned, planner)
-    notes = [layout.adapted(planner.scale).note, *[STAND_INS] * planner.stand_ins, *layout.notes]
+    is_generated = planner.stand_ins and not all(
+        each.root or each.name == "digits" for job in jobs.values() for each in job.images
+    )
+    notes = [*filter(None, [layout.adapted(planner.scale).note]), *[STAND_INS] * is_generated, *layout.notes]
     notes += [_KEY] if any(column.unit == "percent" for column in layout.columns) else []
     warnings = Counter(warning for folder in figures for warning in jobs[folder].warnings() if warning != STAND_INS)
     notes += [f"Warning from {count} of {len(figures)} evaluations: {warning}" for warning, count in warnings.items()]
     if len(figures) < len(jobs):
         notes.append(f"Empty cells were not measured: {_command(name, planner)}")
+    elif layout.file and (unread := _unread(planned, figures)):
+        notes.append(unread)
     elif not all(cell.ours for row in rows for cell in row.cells.values()):
         notes.append("An empty cell had no image to count, as when a model gets none right.")
     if recorded:
         notes.append(f"Rows marked {RECORDED} ship with robustvit. They were measured on {' and '.join(machines)}.")
     charts = [_chart(panel, rows, planned) for panel in layout.panels]
     return Table(
-        name,
+        Path(name).stem,
         layout.title,
         planner.scale.name,
         ("data", "model", "method"),
@@ -60,6 +65,16 @@ def _command(name: str, planner: Planner) -> str:
     return shlex.join(words + (["--data.root", planner.root] if planner.root else []))
 
 
+def _unread(planned: PlannedRows, figures: dict[Path, Figures]) -> str | None:
+    """What a job will give is known only once it has run."""
+    for name, cell in (item for cells in planned.values() for item in cells.items()):
+        for job, read in zip(cell.jobs, cell.read, strict=True):
+            if read not in (given := figures[job.folder]):
+                choices = ", ".join(key for key in given if not key.endswith(" deviation"))
+                return f"The column {name} reads {read!r}, and its job gives only: {choices}."
+    return None
+
+
 def _figures(planned: PlannedRows) -> dict[Path, Figures]:
     jobs = {job.folder: job for job in jobs_of(planned)}
     return {folder: found for folder, job in jobs.items() if (found := sound_figures(job))}
@@ -67,9 +82,15 @@ def _figures(planned: PlannedRows) -> dict[Path, Figures]:
 
 def _rows(planned: PlannedRows, seeds: int, figures: dict[Path, Figures], home: Path | None) -> list[TableRow]:
     return [
-        TableRow(labels, {column: _cell(cell, seeds, figures, home) for column, cell in cells.items()})
+        TableRow(_shown(labels, cells), {column: _cell(cell, seeds, figures, home) for column, cell in cells.items()})
         for labels, cells in planned.items()
     ]
+
+
+def _shown(labels: Labels, cells: dict[str, PlannedCell]) -> Labels:
+    """A row that leaves its data to its config says which that is, so that two sets are never side by side."""
+    names = (each.name for cell in cells.values() for job in cell.jobs for each in job.images)
+    return labels[0] or next(names, ""), *labels[1:]
 
 
 def _recorded(
@@ -95,22 +116,32 @@ def _cell(planned: PlannedCell, seeds: int, figures: dict[Path, Figures], home: 
         return Cell(published=planned.published)
     sources = tuple(Path(os.path.relpath(job.folder, home)).as_posix() for job in planned.jobs) if home else ()
     if seeds:
-        return Cell(_over_seeds(planned, seeds, terms[0]), planned.published, sources)
+        return Cell(_over_seeds(planned, seeds, terms), planned.published, sources)
     return Cell(terms[0].minus(terms[1]) if terms[1:] else terms[0], planned.published, sources)
 
 
-def _over_seeds(planned: PlannedCell, seeds: int, first: Measured) -> Measured:
-    runs = [cast(EvaluationJob, job).by_image(read) for job, read in zip(planned.jobs, planned.read, strict=True)]
+def _over_seeds(planned: PlannedCell, seeds: int, terms: list[Measured]) -> Measured:
+    is_difference = len(terms) > seeds
+    by_seed = list(map(Measured.minus, terms[:seeds], terms[seeds:])) if is_difference else terms
+    mean = mean_of(by_seed, lowest=-100 * is_difference)
+    pairs = zip(planned.jobs, planned.read, strict=True)
+    runs = [run for job, read in pairs if isinstance(job, EvaluationJob) and (run := job.by_image(read))]
+    if len(runs) < len(terms) or len(runs[0]) < 2:
+        return mean
     if any(run.keys() != runs[0].keys() for run in runs):
+        # Such an attack meets only the images that each model gets right, so there is nothing to pair.
+        if any(isinstance(job, EvaluationJob) and job.suite.get("correct_only") for job in planned.jobs):
+            return mean
         raise InputError(f"{planned.jobs[0].folder} and its rivals scored different images: use a fresh --out")
-    scores = 100 * np.array([[run[image] for image in runs[0]] for run in runs])
-    if len(runs) > seeds:
-        value, (low, high) = mean_and_interval(scores[:seeds] - scores[seeds:])
-        return replace(first, value=value, interval=(max(low, -100), min(high, 100)))
-    value, (low, high) = mean_and_interval(scores)
-    # Student's margin vanishes at 0% and 100%, and Wilson's does not.
-    least, most = (100 * end for end in wilson_interval(value / 100, len(runs[0])))
-    return replace(first, value=value, interval=(max(min(low, least), 0), min(max(high, most), 100)))
+    scores = np.array([[run[image] for image in runs[0]] for run in runs])
+    if is_difference:
+        value, (low, high) = paired_difference(scores[:seeds] - scores[seeds:])
+    else:
+        value, (low, high) = mean_and_interval(scores)
+        # Student's margin vanishes at 0% and 100%, and Wilson's does not.
+        least, most = wilson_interval(value, len(runs[0]))
+        low, high = max(min(low, least), 0), min(max(high, most), 1)
+    return replace(mean, value=100 * value, interval=(100 * low, 100 * high))
 
 
 def _chart(panel: Panel, rows: list[TableRow], planned: PlannedRows) -> Chart:

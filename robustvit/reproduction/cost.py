@@ -4,13 +4,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import Settings
-from robustvit.data.catalogue import Splits
+from robustvit.data.catalogue import Splits, open_dataset
 from robustvit.data.images import ArrayImages
 from robustvit.data.known import PHOTO_SIZE, known_set
 from robustvit.evaluation.cost import expected_passes
@@ -19,6 +20,7 @@ from robustvit.models.build import build
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.pace import pass_operations
 from robustvit.reproduction.jobs import EvaluationJob, Job, Training
+from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.model import ModelSpec
 from robustvit.specs.run_files import LAST
@@ -41,6 +43,13 @@ REHEARSING_SECONDS = 20
 JOB_SECONDS = 3
 
 
+class _Facts(NamedTuple):
+    train: int
+    test: int
+    classes: int
+    side: int
+
+
 def job_seconds(jobs: Sequence[Job]) -> dict[Path, float]:
     """By folder. A job that neither trains nor evaluates is short."""
     paces = _Paces()
@@ -55,7 +64,7 @@ def job_seconds(jobs: Sequence[Job]) -> dict[Path, float]:
 
 def _training(job: Training, paces: "_Paces") -> float:
     config = paces.config(job)
-    whole = SET_SIZES[config.data.name][0]
+    whole = paces.facts(config.data).train
     held_out = min(config.data.validation_images, whole // 10)
     images = min(whole - held_out, config.data.train_images or whole)
     return training_seconds(config, paces.of(config), images, held_out, _steps_done(job))
@@ -70,12 +79,12 @@ def _steps_done(job: Training) -> int:
 
 def _evaluation(job: EvaluationJob, paces: "_Paces") -> float:
     name, suite = job.images[0].name, Suite.model_validate(job.suite)
-    untrained = {"model.name": job.model, "data.name": name, "objective": "nat"}
+    untrained = {"model.name": job.model, "data.name": name, "data.root": job.root, "objective": "nat"}
     config = paces.config(job.after) if job.after else read_config(Settings(flags=untrained.items()))
-    whole = SET_SIZES[name][1]
+    _, whole, classes, _ = paces.facts(config.data)
     images = min(whole, job.options["samples"] or whole) * (1 + FURTHER_SETS[suite.images])
     random = config.reit is not None and job.options["reit"] is not None
-    passes = expected_passes(suite, images, known_set(name).class_count, random, repeats=job.options["repeats"])
+    passes = expected_passes(suite, images, classes, random, repeats=job.options["repeats"])
     return passes * paces.of(config).validation_pass
 
 
@@ -85,6 +94,7 @@ class _Paces:
     def __init__(self) -> None:
         self._until = time.monotonic() + REHEARSING_SECONDS
         self._configs: dict[Path, FitConfig] = {}
+        self._opened: dict[tuple[str, str | None], _Facts] = {}
         self._operations: dict[str, int] = {}
         self._rehearsed: dict[str, tuple[FitConfig, Pace]] = {}
 
@@ -93,13 +103,24 @@ class _Paces:
             self._configs[job.folder] = read_config(Settings(flags=job.flags()))
         return self._configs[job.folder]
 
+    def facts(self, data: DataSpec) -> _Facts:
+        known = known_set(data.name)
+        if known.name in SET_SIZES:
+            return _Facts(*SET_SIZES[known.name], known.class_count, known.side or PHOTO_SIZE)
+        if (key := (known.name, data.root)) not in self._opened:
+            found = open_dataset(DataSpec(*key, stand_ins=data.stand_ins))
+            sizes = len(found.train) + len(found.validation), len(found.test or ())
+            self._opened[key] = _Facts(*sizes, len(found.class_names), found.native_size)
+        return self._opened[key]
+
     def of(self, config: FitConfig) -> Pace:
-        known = known_set(config.data.name)
-        side = known.side or PHOTO_SIZE
-        size, names = config.data.size or side, tuple(map(str, range(known.class_count)))
+        _, _, classes, side = self.facts(config.data)
+        size, names = config.data.size or side, tuple(map(str, range(classes)))
         spec = config.model.spec(names, size)
         kind = repr((spec, size, type(config.objective), config.objective.attack_steps, config.optimizer.name))
-        if kind not in self._rehearsed and (not self._rehearsed or time.monotonic() < self._until):
+        # A factory's model cannot be built without its weights, to count its operations.
+        is_due = not self._rehearsed or config.model.factory or time.monotonic() < self._until
+        if kind not in self._rehearsed and is_due:
             shape = 2 * config.data.batch_size, side, side, 3
             noise = ArrayImages.of(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), [0] * shape[0])
             self._rehearsed[kind] = config, rehearse(config, Splits(names, side, size, noise, noise, noise, ""))

@@ -26,7 +26,7 @@ def describe(images: Images) -> str:
 
 def is_downloaded(images: Images) -> bool:
     """Whether the set is fetched when no root is given."""
-    return images.part in ("train", "test") and known_set(images.name).url is not None
+    return images.part in ("train", "test") and not images.root and known_set(images.name).url is not None
 
 
 def require_images(jobs: Iterable[Job], root: str | None, before_fetching: Callable[[], None]) -> None:
@@ -42,7 +42,9 @@ def require_images(jobs: Iterable[Job], root: str | None, before_fetching: Calla
 
 
 def _fault(images: Images, root: str | None) -> str | None:
-    known = known_set(images.name)
+    known, root = known_set(images.name), images.root or root
+    if known.name == "digits":
+        return None
     if root is None and not is_downloaded(images):
         return "give --data.root"
     try:
@@ -51,7 +53,7 @@ def _fault(images: Images, root: str | None) -> str | None:
         elif images.part == "shift":
             if absent := FOLDER_NAMES.keys() - find_shifted(Path(str(root))).keys():
                 return f"{root} lacks {', '.join(sorted(absent))}"
-        elif (source := find_source(known, DataSpec(known.name, root))).read(images.part) is None:
+        elif (source := find_source(known, DataSpec(known.name, root))).read(images.part) is None and not known.own:
             return f"{source.place} holds none"
     except InputError as error:
         # What follows the colon is advice for `fit` and `evaluate`.

@@ -39,10 +39,11 @@ Figures = dict[str, Measured]
 
 
 class Images(NamedTuple):
-    """Images that a job reads. `part` is train, test, corruptions or shift."""
+    """Images that a job reads. `part` is train, test, corruptions or shift. `root` is one that its config gives."""
 
     name: str
     part: str
+    root: str | None = None
 
 
 def fingerprint(*parts: Any) -> str:
@@ -149,12 +150,15 @@ class EvaluationJob(Job):
     def run(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_text(self.folder / SUITE, yaml.safe_dump(self.suite, sort_keys=False))
-        name, part = self.images[-1]
-        options: dict[str, Any] = self.options | {"eps": Fraction(self.options["eps"])}
+        name, part, _ = self.images[-1]
+        options: dict[str, Any] = self.options | {"eps": self.options["eps"] and Fraction(self.options["eps"])}
         root = self.root
         if self.stand_ins and part != "test":
             root = str(shifted_stand_ins(self.folder / "stand-ins", part))
-        model = ModelChoice() if self.after else ModelChoice(self.model, prepared_weights(self.model, True, self.root))
+        if self.after:
+            model = ModelChoice(factory=self.after.settings["model"].get("factory"))
+        else:
+            model = ModelChoice(self.model, prepared_weights(self.model, True, self.root))
         evaluate_into(
             self.after.folder / BEST if self.after else None,
             self.folder,
@@ -170,12 +174,15 @@ class EvaluationJob(Job):
     def figures(self) -> Figures | None:
         return by_key(read_report(self.folder, per_class=False)) if (self.folder / REPORT).exists() else None
 
-    def by_image(self, figure: str) -> dict[str, float]:
-        """Each image's part in the accuracy that `figures` gives under this name."""
+    def by_image(self, figure: str) -> dict[str, float] | None:
+        """Each image's part in what `figures` gives under this name, or None if images have no such part."""
         rows = read_rows(self.folder)
         if figure in ("clean", "robust"):
             return {row.id: getattr(row, figure) for row in rows}
-        return {row.id: fmean(repeats) for row in rows if (repeats := row.attacks[figure])}
+        if figure not in read_report(self.folder, per_class=False).attacks:
+            return None
+        # A chunk that had no need of an escalation stage stands at its final accuracy.
+        return {row.id: fmean(repeats) for row in rows if (repeats := row.attacks.get(figure, [row.robust or 0]))}
 
     def check_files(self) -> None:
         for _ in Store(self.folder).parts():

@@ -1,4 +1,4 @@
-"""The files in configs/tables and configs/scales."""
+"""The files in configs/tables and configs/scales, and a user's own tables."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -6,19 +6,20 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from robustvit.config.bundle import BUNDLE
+from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_with_includes
 from robustvit.reporting.tables import ScaleName, Unit, reading_order
-from robustvit.specs.errors import InputError
+from robustvit.specs.errors import InputError, first_fault, require_format
 
+FORMAT = 1
 CONFIGS = BUNDLE / "configs"
 Labels = tuple[str, str, str]
 Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 
-class _Entry(BaseModel, frozen=True, extra="forbid"):
+class _Entry(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     pass
 
 
@@ -39,12 +40,13 @@ class Rule(Patterns, frozen=True):
     """What goes into each cell that matches. `config` and `set` add up, and otherwise the last rule wins.
 
     Attributes:
-        config: Files under configs/, without their suffix. {model} stands for the row's model.
+        config: Files beside a user's table or under configs/, whose .yaml may be left out.
+            {model} stands for the row's model.
         set: Dotted overrides, as for `fit`.
         job: What yields the cell's figure.
         compared: For on_device, the methods whose models take the test together.
         trained: False evaluates the model's published weights.
-        suite, eps, repeats, reit: As for `evaluate`.
+        suite, norm, eps, repeats, reit: As for `evaluate`. In the shipped tables, eps is 8/255 unless given.
         attacks: Only these of the suite's.
         most_samples: Fewer test images than the scale's, for slow attacks.
         read: The figure's name among the job's. {method} stands for the row's method.
@@ -55,8 +57,9 @@ class Rule(Patterns, frozen=True):
     job: Literal["evaluation", "training", "parameters", "on_device", "loaders"] = "evaluation"
     compared: Names = []
     trained: bool = True
-    suite: str = ""
-    eps: str = "8/255"
+    suite: str = "adaptive"
+    norm: str | None = None
+    eps: str | None = None
     repeats: int = 1
     reit: dict[str, Any] | None = {}
     attacks: Names = []
@@ -114,21 +117,24 @@ class Scale(_Entry, frozen=True):
 
 
 class Layout(_Entry, frozen=True):
-    """One of the papers' tables or figures, or a study of our own.
+    """One of the papers' tables or figures, a study of our own, or a user's table.
 
     Attributes:
         seeds: Train once with each. Cells are then means, and differences are paired by seed and by image.
         scales: By a scale's name, the fields of it that this table replaces.
+        file, included_rules: No keys of a file. Where a user's table lies, and how many of its rules it includes.
     """
 
     title: str
     notes: list[str] = []
     seeds: list[int] = []
     scales: dict[ScaleName, dict[str, Any]] = {}
-    rules: list[Rule]
+    rules: list[Rule] = []
     columns: list[Column]
     panels: list[Panel] = []
     rows: list[RowGroup]
+    file: Path | None = None
+    included_rules: int = 0
 
     def each_row(self) -> Iterator[tuple[Labels, list[float | None]]]:
         for rows in self.rows:
@@ -136,25 +142,46 @@ class Layout(_Entry, frozen=True):
                 yield labels, rows.published + [None] * (len(self.columns) - len(rows.published))
 
     def adapted(self, scale: Scale) -> Scale:
-        return Scale.model_validate(dict(scale) | self.scales.get(scale.name, {}))
+        # That scale leaves a user's table as it is, and its note speaks of the papers.
+        note = {"note": ""} if self.file and scale.name == "paper" else {}
+        try:
+            return Scale.model_validate(dict(scale) | note | self.scales.get(scale.name, {}))
+        except ValidationError as error:
+            raise InputError(first_fault(error, "scales", scale.name)) from error
 
 
 def read_layout(name: str) -> Layout:
-    return Layout.model_validate(_merged(CONFIGS / "tables" / f"{name}.yaml"))
+    """A shipped table by its name, or a user's by its file."""
+    path = find_file(name) if is_file(name) else CONFIGS / "tables" / f"{name}.yaml"
+    plain, included = _merged(path)
+    require_format(path, plain.pop("format", FORMAT), FORMAT)
+    try:
+        return Layout.model_validate(plain | {"file": path if is_file(name) else None, "included_rules": included})
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_fault(error)}") from error
+
+
+def is_file(name: str) -> bool:
+    return Path(name).suffix.lower() in (".yaml", ".yml")
 
 
 def read_scale(name: ScaleName) -> Scale:
-    return Scale.model_validate({"name": name, **_merged(CONFIGS / "scales" / f"{name}.yaml")})
+    return Scale.model_validate({"name": name, **_merged(CONFIGS / "scales" / f"{name}.yaml")[0]})
 
 
-def _merged(path: Path) -> dict[str, Any]:
-    """An included file's rules come first."""
-    contents = [content for _, content in read_with_includes([path])]
-    return contents[-1] | {"rules": [rule for content in contents for rule in content.get("rules", [])]}
+def _merged(path: Path) -> tuple[dict[str, Any], int]:
+    """An included file's rules come first. Also gives their count."""
+    contents = read_with_includes([path])
+    rules = []
+    for file, content in contents:
+        if not isinstance(own := content.get("rules") or [], list):
+            raise InputError(f"{file}: rules must be a list, with a dash before each")
+        rules += own
+    return contents[-1][1] | {"rules": rules}, len(rules) - len(own)
 
 
 def table_names(asked: list[str]) -> list[str]:
-    """The tables and figures that these names stand for. A paper's name stands for all of its own.
+    """The tables and figures that these names stand for. A paper's name stands for all of its own, and a file for itself.
 
     >>> table_names(["ReiT-Table4", "reit"])[:3]
     ['reit-table4', 'reit-table1', 'reit-table2']
@@ -164,7 +191,12 @@ def table_names(asked: list[str]) -> list[str]:
     names = []
     for word in asked:
         found = [name for name in known if word.lower().replace("_", "-") in (name, name.partition("-")[0])]
+        found += [word] * is_file(word)
         if not found:
-            raise InputError(f"there is no table {word!r}: choose reit, lightweight, study, or {', '.join(known)}")
+            choices = ", ".join(["reit", "lightweight", "study", *known])
+            raise InputError(f"there is no table {word!r}: choose {choices}, or give a .yaml file")
         names += found
-    return list(dict.fromkeys(names))
+    names = list(dict.fromkeys(names))
+    if len({Path(name).stem.casefold() for name in names}) < len(names):
+        raise InputError("two of these tables have one name, under which both would be written: rename a file")
+    return names

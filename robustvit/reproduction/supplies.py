@@ -19,6 +19,7 @@ from robustvit.data.corruptions import find_corruptions
 from robustvit.data.known import known_set
 from robustvit.data.shift import find_shifted
 from robustvit.data.sources import find_source
+from robustvit.models.build import ModelConfig
 from robustvit.models.prepared import prepare_weights, weights_address
 from robustvit.reproduction.jobs import EvaluationJob, Images, Job, Training
 from robustvit.specs.data import DataSpec
@@ -49,13 +50,14 @@ class Supplies:
         weights, images = set(), set[Images]()
         for job in jobs:
             if isinstance(job, Training):
-                if job.after is None and job.settings["model"].get("pretrained", True) is True:
-                    weights.add(job.settings["model"]["name"])
+                model = job.settings["model"]
+                if job.after is None and not model.get("factory") and model.get("pretrained", True) is True:
+                    weights.add(model.get("name", ModelConfig.name))
                 images.update(() if job.settings["data"]["stand_ins"] else job.images)
             elif isinstance(job, EvaluationJob):
                 weights.update([] if job.after else [job.model])
                 images.update(() if job.stand_ins else job.images)
-        return cls(frozenset(weights), frozenset(images))
+        return cls(frozenset(weights), frozenset(each for each in images if not each.root and each.name != "digits"))
 
     def require(self, root: str | None, what: str) -> None:
         """Refuse if something must be downloaded and its server does not answer. `what` are `prepare`'s words."""

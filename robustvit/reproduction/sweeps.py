@@ -1,13 +1,15 @@
 """A sweep's trials as jobs, and their results as a table."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import open_dataset
+from robustvit.reporting.seeds import mean_of
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, Unit
-from robustvit.reproduction.jobs import Training, fingerprint
+from robustvit.reproduction.jobs import Figures, Training, fingerprint
 from robustvit.reproduction.searches import Metric, Search
 from robustvit.reproduction.work import sound_figures
 from robustvit.specs.data import STAND_INS, DataSpec
@@ -17,6 +19,8 @@ from robustvit.training.config import read_config
 
 Trials = list[tuple[dict[str, Any], Training]]
 _KEY = "The figures are of each trial's last epoch, on images held out from training. Robust is under PGD-10."
+# Luck, which is averaged over and never chosen.
+_SEEDS = ("seed_everything", "data.split_seed")
 _SHOWN = ("val/clean_accuracy", "val/robust_accuracy")
 
 
@@ -48,13 +52,19 @@ def plan_trials(search: Search, more: list[tuple[str, str]], folder: Path) -> Tr
 
 
 def sweep_table(name: str, search: Search, trials: Trials) -> Table:
-    keys = [key for key in trials[0][0] if len({str(values[key]) for values, _ in trials}) > 1] or [*trials[0][0]]
+    """Trials that differ only by seed are one row, which stays empty until they are all done."""
+    varied = [key for key in trials[0][0] if len({str(values[key]) for values, _ in trials}) > 1] or [*trials[0][0]]
+    keys = [key for key in varied if key not in _SEEDS]
+    families = defaultdict(list)
+    for values, job in sorted(trials, key=lambda trial: _number(str(trial[0][(keys or varied)[0]])) or 0):
+        families[tuple(str(values[key]) for key in keys)].append((values, job))
     columns = list(dict.fromkeys([search.metric.name, *_SHOWN]))
     rows, stand_ins = [], False
-    for values, job in sorted(trials, key=lambda trial: _number(str(trial[0][keys[0]])) or 0):
-        figures, data = sound_figures(job) or {}, job.settings.get("data") or {}
+    for family in families.values():
+        values, data = family[0][0], family[0][1].settings.get("data") or {}
         labels = [f"{values[key]:g}" if isinstance(values[key], float) else str(values[key]) for key in keys]
-        cells = {column: Cell(figures.get(column), sources=(job.folder.name,)) for column in columns}
+        figures, sources = [sound_figures(job) or {} for _, job in family], tuple(job.folder.name for _, job in family)
+        cells = {column: Cell(_mean(figures, column), sources=sources) for column in columns}
         rows.append(TableRow((data.get("name", DataSpec.name), *labels), cells))
         stand_ins |= bool(data.get("stand_ins") and not data.get("root"))
     units: dict[str, Unit] = {column: "percent" if column.endswith("accuracy") else "number" for column in columns}
@@ -62,9 +72,13 @@ def sweep_table(name: str, search: Search, trials: Trials) -> Table:
     # Trials compete, and share a line of the plot, only within one threat model.
     groups = [[row for row in block if row.cells[columns[0]].ours] for block in table.blocks()]
     groups = [group for group in groups if group]
-    winners = [_winner(table, group, search.metric) for group in groups]
+    winners = [_winner(table, group, search.metric) for group in groups if keys]
     charts = [_chart(table, groups, position, columns[0]) for position in range(1, len(table.labels)) if groups]
     return replace(table, notes=[_KEY, *[STAND_INS] * stand_ins, *winners], charts=charts)
+
+
+def _mean(seeds: list[Figures], column: str) -> Measured | None:
+    return mean_of([each[column] for each in seeds]) if all(column in each for each in seeds) else None
 
 
 def _score(row: TableRow, metric: str) -> Measured:
@@ -76,7 +90,9 @@ def _score(row: TableRow, metric: str) -> Measured:
 def _winner(table: Table, rows: list[TableRow], metric: Metric) -> str:
     best = (max if metric.goal == "maximize" else min)(rows, key=lambda row: _score(row, metric.name).value)
     values = ", ".join(f"{key}={label}" for key, label in zip(table.labels[1:], best.labels[1:], strict=True))
-    return f"Best on {_setting(best, metric.name)}: {values}, in {best.cells[metric.name].sources[0]}"
+    first, *others = best.cells[metric.name].sources
+    place = f"by the mean of {len(others) + 1} seeds" if others else f"in {first}"
+    return f"Best on {_setting(best, metric.name)}: {values}, {place}"
 
 
 def _setting(row: TableRow, metric: str) -> str:

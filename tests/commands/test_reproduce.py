@@ -123,7 +123,9 @@ def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path):
     reproduce(tmp_path, *words)
     found = cells("adaptive")
     assert (found["pgd"].ours.value, found["pgd+reit switched off"].ours.value) == (25, 75)
-    assert found["pgd+reit switched off - pgd"].ours.interval == (50, 50)
+    # Two images that agree prove little.
+    difference = found["pgd+reit switched off - pgd"].ours
+    assert difference.interval[0] < 0 < difference.value == 50 < difference.interval[1]
     assert found["pgd"].ours.interval == (0, 100)
     assert found["pgd+reit - pgd"].ours is None
 

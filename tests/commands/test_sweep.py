@@ -143,3 +143,20 @@ def test_a_bad_file_is_refused_before_any_trial(files, capsys, keys, expected):
         files.sweep(files.write(**keys))
     assert expected in capsys.readouterr().err
     assert not files.out.exists()
+
+
+def test_seeds_are_one_row_and_none_is_the_best(files, monkeypatch):
+    monkeypatch.setattr("robustvit.reporting.formats.chart_png", lambda *_: b"")
+    seeds = {"seed_everything": {"values": [0, 1]}}
+    files.sweep(files.write(parameters=seeds | {"optimizer.lr": {"value": 0.01}}))
+    losses = [tiny.metrics(run, "val/clean_loss")[-1] for run in files.out.glob("trial-*")]
+    table = read_table(files.out / "mine.table.json")
+    (cell,) = (row.cells["val/clean_loss"].ours for row in table.rows)
+    assert (cell.value, cell.deviation) == pytest.approx((sum(losses) / 2, abs(losses[0] - losses[1]) / 2**0.5))
+    assert not any("Best" in note for note in table.notes)
+
+    files.sweep(files.write(parameters=seeds | {"optimizer.lr": {"values": [0.01, 0]}}))
+    table = read_table(files.out / "mine.table.json")
+    best = min(table.rows, key=lambda row: row.cells["val/clean_loss"].ours.value)
+    assert table.notes[-1] == f"Best on digits: optimizer.lr={best.labels[1]}, by the mean of 2 seeds"
+    assert len(table.rows) == 2

@@ -294,3 +294,21 @@ def test_a_factorys_run_keeps_its_evaluations_and_claims_no_timm_model(tmp_path)
     stored.evaluation(tmp_path / "mine/quick", "mine/best.ckpt", "w", 0.5, source={"model": "own:Sequential"})
     (each,) = survey(tmp_path).evaluations.values()
     assert each.run.recipe.startswith("small_cnn pgd 10-step, at most")
+
+
+def test_runs_that_differ_only_by_seed_share_a_row(tmp_path):
+    runs = {
+        "a0": ({}, 0.4),
+        "a1": ({}, 0.5),
+        "a2": ({}, 0.6),
+        "b1": ({"optimizer__lr": 0.5}, 0.7),
+        "c3": ({"epochs": 1}, 0.1),
+    }
+    for name, (changes, accuracy) in runs.items():
+        stored.run(tmp_path / name, name, seed_everything=int(name[1]), **changes)
+        stored.evaluation(tmp_path / name / "quick", f"{name}/best.ckpt", name, accuracy)
+    assert robust(tmp_path) == [
+        {"a0 and 2 other seeds": {"quick": 50}, "b1": {"quick": 70}, "c3, unfinished": {"quick": 10}}
+    ]
+    (table,) = accuracy_tables(survey(tmp_path).evaluations.values())
+    assert table.rows[0].cells["Suite quick"].ours.deviation == pytest.approx(10)
