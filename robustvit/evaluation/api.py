@@ -19,6 +19,7 @@ from robustvit.evaluation.job import examined, usual_side
 from robustvit.evaluation.measure import Protocol
 from robustvit.evaluation.suites import read_suite
 from robustvit.evaluation.victim import choose_device
+from robustvit.results.adversarial import png_folder
 from robustvit.results.report import Report
 from robustvit.specs.data import GIVEN, DataSpec
 from robustvit.specs.errors import InputError
@@ -46,6 +47,7 @@ def evaluate(
     batch_size: int = 128,
     device: str | torch.device | None = None,
     out: str | Path | None = None,
+    save_adversarial: str | Path | None = None,
 ) -> Report:
     """Measure how `model` stands up to attack. The model and all random state come back as they were.
 
@@ -59,6 +61,7 @@ def evaluate(
         threat: What the attacker may do, such as L2(0.5). Default: Linf(8 / 255).
         device: Where to run. Default: the model's GPU if it is on one, else the CPU.
         out: A folder for the results. The same call resumes an interrupted evaluation there. Default: none.
+        save_adversarial: A folder for a PNG of each broken image, which fools the model when read back.
 
     >>> from robustvit import Linf
     >>> model = nn.Sequential(nn.Flatten(), nn.Linear(4, 1, bias=True))
@@ -79,7 +82,7 @@ def evaluate(
     given = ", ".join(_spelt(each) for each in (model, images, labels) if each is not None)
     call = f"robustvit.evaluate({given}, {threat=}, {suite=}, {seed=}, {batch_size=})"
 
-    folder = None if out is None else Path(out).expanduser()
+    folder, pngs = None if out is None else Path(out).expanduser(), png_folder(save_adversarial)
     opened = _identified(model, folder) if folder else OpenedModel(model, None, {})
     spec, test, side = _open_images(opened, images, labels, threat.resolution)
     protocol = Protocol(attacks, replace(threat, resolution=side), seed, batch_size=batch_size)
@@ -88,7 +91,8 @@ def evaluate(
         shape = len(test.images), *test.images.shape(evaluation.size)
         if spec.name == GIVEN and (labels is not None or torch.Size(shape).numel() <= MOST_KEPT_VALUES):
             evaluation.adversarial = evaluation.first_images.new_empty(shape)
-        return evaluation.into(folder) if folder else evaluation.report()
+        evaluation.save_into(pngs)
+        return evaluation.into(folder) if folder else evaluation.in_memory()
 
 
 def _one_threat(threat: Threat | None, eps: float | None, norm: str) -> Threat:

@@ -39,9 +39,11 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
         broken = search.run_all(list(stage), name)
         yield name
     if not victim.random and (broken > max(1, LATE_SHARE * len(arena.images)) or search.reach >= RUGGED_REACH):
+        victim.meter.stage("hops", arena.open)
         if not hop(arena, search.nearest, "hops"):
             arena.findings.add("not converged")
         yield "hops"
+    victim.meter.stage("checks", arena.open)
     arena.findings |= challenge_survivors(arena)
 
     if arena.findings & MASKING and arena.open.any():
@@ -77,6 +79,7 @@ class RivalSearch:
     def run_all(self, rounds: list[Round], name: str) -> int:
         """Run the rounds in turn, and count the images that they break."""
         open_before = self.arena.open.sum()
+        self.arena.victim.meter.stage(name, self.arena.open)
         for each in rounds:
             self.run(each, name)
         return int(open_before - self.arena.open.sum())
@@ -159,6 +162,8 @@ def _search(arena: Arena, queries: int) -> None:
     victim, index = arena.victim, arena.open.nonzero().squeeze(1)
     if not len(index):
         return
+
+    victim.meter.stage("black-box", arena.open)
 
     def drawn(images: Tensor) -> Tensor:
         return victim.draw(images)[0]

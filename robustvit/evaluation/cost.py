@@ -25,7 +25,7 @@ class Estimated(Exception):
 
 def evaluation_seconds(victim: Victim, protocol: Protocol, images: Tensor, labels: Tensor, total: int) -> float:
     """For `total` images like these, of which a few seconds' worth are probed."""
-    suite, threat = protocol.suite, protocol.threat
+    threat = protocol.threat
     images, labels = images.to(victim.device), labels.to(victim.device)
     with seeded(protocol.seed):
         count = max(2, int(PROBE_SECONDS / (2 * PROBE_STEPS + 1) / pass_seconds(victim, images[:4])))
@@ -43,8 +43,13 @@ def evaluation_seconds(victim: Victim, protocol: Protocol, images: Tensor, label
         )
         standing = (margin(victim.draw(found)[0], labels) < 0).float().mean().item()
     a_pass = (clock(victim.device) - started) / (2 * PROBE_STEPS + 1) / len(images)
-    passes = expected_passes(suite, total, victim.classes, victim.random, standing, protocol.repeats)
-    return a_pass * passes * len({*protocol.curve, threat.eps}) * len(threat.parts())
+    return a_pass * protocol_passes(victim, protocol, total, standing)
+
+
+def protocol_passes(victim: Victim, protocol: Protocol, images: int, standing: float) -> float:
+    """At every eps, and within every part of the threat."""
+    passes = expected_passes(protocol.suite, images, victim.classes, victim.random, standing, protocol.repeats)
+    return passes * len({*protocol.curve, protocol.threat.eps}) * len(protocol.threat.parts())
 
 
 def expected_passes(

@@ -1,13 +1,12 @@
 """Measuring a model on sets of images, one chunk at a time, in memory or into a folder."""
 
 import logging
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
-from itertools import count
+from itertools import count, islice
 from math import prod
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +14,6 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 import robustvit
 from robustvit.attacks.randomness import seeded
@@ -23,19 +21,22 @@ from robustvit.data.catalogue import TestSet
 from robustvit.data.checks import PIXEL_SLACK
 from robustvit.data.images import FileImages
 from robustvit.evaluation.choices import OpenedModel
-from robustvit.evaluation.cost import evaluation_seconds
+from robustvit.evaluation.cost import evaluation_seconds, protocol_passes
 from robustvit.evaluation.crops import read_cropped
 from robustvit.evaluation.identity import ImageHashes, behaviour, hash_images, in_terms_of
 from robustvit.evaluation.image_sets import Classes, ImageSets, NamedSet, match_classes
 from robustvit.evaluation.loan import Loan, borrowed
 from robustvit.evaluation.measure import Protocol, chunks, measure
+from robustvit.evaluation.meter import Meter
+from robustvit.evaluation.saving import make_pngs, require_savable, unsaved
 from robustvit.evaluation.victim import Victim
 from robustvit.models.attention_maps import attention_map, has_attention_map
 from robustvit.models.classifier import Classifier
+from robustvit.results.adversarial import PngFolder, claimed_pngs
 from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report, Source
 from robustvit.results.rows import Part, Row
-from robustvit.results.store import Store, claimed, read_report, read_request
+from robustvit.results.store import Store, claimed, read_report, read_request, read_rows
 from robustvit.results.summing import summarise
 from robustvit.specs.budget import spell_cost
 from robustvit.specs.model import Crop
@@ -65,10 +66,7 @@ def examined(
     crop: Crop | None = None,
 ) -> Iterator["Evaluation"]:
     """Borrow the model, and try it on the first few images."""
-    # An attack's length is not known ahead, so there is no bar. A log gets the count of passes only now and then.
-    seconds = 1 if sys.stderr.isatty() else 60
-    meter = tqdm(unit=" passes", unit_scale=True, leave=False, delay=seconds, mininterval=seconds, miniters=1)
-    with borrowed(opened.model, device) as loan, meter:
+    with borrowed(opened.model, device) as loan, Meter() as meter:
         yield Evaluation(opened, loan, meter, sets, protocol, command, crop)
 
 
@@ -83,7 +81,7 @@ class Evaluation:
         self,
         opened: OpenedModel,
         loan: Loan,
-        meter: tqdm,
+        meter: Meter,
         sets: ImageSets,
         protocol: Protocol,
         command: str,
@@ -91,6 +89,8 @@ class Evaluation:
     ) -> None:
         self.opened, self.sets, self.command, self.crop = opened, sets, command, crop
         self.adversarial: Tensor | None = None
+        self._png_folder: Path | None = None
+        self._pngs: PngFolder | None = None
         self.size, images = protocol.threat.resolution or sets.clean.native_size, sets.clean.images
         self.protocol = replace(protocol, threat=protocol.threat.fitted((len(images), *images.shape(self.size))))
         self.first_images = read_cropped(images, range(min(PICTURED_IMAGES, len(images))), self.size, crop)
@@ -108,6 +108,16 @@ class Evaluation:
         seconds = evaluation_seconds(self.victim, self.protocol, images, labels, images_left)
         return spell_cost(seconds, "score fewer images with --samples, or take a first look with --suite quick")
 
+    def save_into(self, folder: Path | None) -> None:
+        """Also save the broken images' examples there, as PNGs."""
+        if folder:
+            require_savable(self.protocol, self.first_images.shape[1])
+        self._png_folder = folder
+
+    def in_memory(self) -> Report:
+        with claimed_pngs(self._png_folder, None) as self._pngs:
+            return self.report()
+
     def into(self, folder: Path) -> Report:
         """Write the results to `folder`, going on from whatever this same request has left there."""
         protocol, hashes, crop = self.protocol, self.hashes, self.crop and asdict(self.crop)
@@ -120,12 +130,21 @@ class Evaluation:
         request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
         request |= {"pixels": hashes.content, "crop": crop} | behaviour(self.victim)
 
-        with claimed(folder, in_terms_of(read_request(folder) if Store(folder).started else {}, request)) as store:
+        earlier = read_request(folder) if Store(folder).started else {}
+        with (
+            claimed_pngs(self._png_folder, earlier or request) as self._pngs,
+            claimed(folder, in_terms_of(earlier, request)) as store,
+        ):
             against = f" against {protocol.threat}" if protocol.suite.attacks else ""
             log.info("Suite %s on %s images%s, into %s", protocol.suite.name, f"{hashes.count:,}", against, folder)
             if store.finished:
                 report = read_report(folder)
                 report.warnings += [warning for warning in self.sets.warnings if warning not in report.warnings]
+                if self._pngs:
+                    found, rows = next(iter(self.sets)), read_rows(folder)
+                    for chunk in self._chunks(found):
+                        self._save(found, chunk, list(islice(rows, len(chunk))))
+                    report.saved_adversarial = self._pngs.counts()
                 return report
             report = self.report(store)
             report.source = cast(Source, source)
@@ -143,22 +162,22 @@ class Evaluation:
         report.warnings = self.sets.warnings + report.warnings
         report.summary = self.sets.summary({name: each["error"] for name, each in report.sets.items()})
         report.versions, report.command, report.adversarial = library_versions(), self.command, self.adversarial
+        report.saved_adversarial = self._pngs.counts() if self._pngs else None
         return report
 
     def _parts(self, store: Store | None) -> Iterator[Part]:
         numbers, done, total = count(), 0, self.hashes.count if store else len(self.sets.clean.images)
         for found in self.sets:
-            spans = chunks(len(found.images), prod(found.images.shape(self.size)))
-            for chunk, number in zip(spans, numbers, strict=False):
-                done += len(chunk)
-                self.victim.meter.set_description_str(
-                    f"Images {done - len(chunk) + 1:,} to {done:,} of {total:,}", False
-                )
+            for chunk, number in zip(self._chunks(found), numbers, strict=False):
                 if store and store.has_part(number):
-                    self.adversarial = None
-                    yield store.part(number)
+                    self.adversarial, part = None, store.part(number)
+                    self._save(found, chunk, part.rows)
+                    yield part
                 else:
+                    expected = partial(protocol_passes, self.victim, self.protocol, len(chunk))
+                    self.victim.meter.chunk(done, len(chunk), total, expected)
                     yield self._measure(found, chunk, number, store)
+                done += len(chunk)
 
     def _measure(self, found: NamedSet, chunk: range, number: int, store: Store | None) -> Part:
         images, labels = self._read(found, chunk)
@@ -177,7 +196,28 @@ class Evaluation:
                     examples = _examples(self.victim, images, worst, part.rows, self._classes(found).names)
                 save_examples(store.folder, examples, f"Suite {self.protocol.suite.name}, {self.protocol.threat}")
             store.save_part(number, part)
+        self._save(found, chunk, part.rows, worst)
         return part
+
+    def _save(self, found: NamedSet, chunk: range, rows: list[Row], worst: Tensor | None = None) -> None:
+        """A folder keeps no examples, so a chunk from an earlier call has its broken images attacked again."""
+        if not self._pngs or not (wanted := unsaved(self._pngs, chunk, rows)):
+            return
+        index = torch.tensor(list(wanted))
+        images, labels = (each[index - chunk.start] for each in self._read(found, chunk))
+        if worst is None:
+            log.info("Attacking %s broken images again, to save their examples", f"{len(wanted):,}")
+            self.victim.meter.set_description_str(f"Broken images among {chunk.start + 1:,} to {chunk.stop:,}", False)
+            again = replace(self.protocol, threat=self.protocol.threat.of(index), curve=())
+            _, examples = measure(self.victim, again, images, labels, [row.id for row in wanted.values()], 0)
+        else:
+            examples = worst[index - chunk.start]
+        self._pngs.add(
+            make_pngs(self.victim, self.protocol, wanted, images, labels, examples, self._classes(found).names)
+        )
+
+    def _chunks(self, found: NamedSet) -> list[range]:
+        return chunks(len(found.images), prod(found.images.shape(self.size)))
 
     def _read(self, found: NamedSet, rows: range) -> tuple[Tensor, Tensor]:
         """Images and labels, with the victim set to their classes."""

@@ -142,6 +142,7 @@ def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns)
     """Score an attack by itself, and then let its examples compete for the worst case."""
     victim, threat = arena.victim, arena.threat
     name, unbounded = attack.title(victim), attack.unbounded
+    victim.meter.stage(name, arena.open)
     if victim.random and not attack.averages_draws:
         arena.findings.add("lucky")
 

@@ -9,11 +9,13 @@ from typing import Any
 from robustvit.data.catalogue import open_test_set
 from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
 from robustvit.evaluation.cost import Estimated
+from robustvit.evaluation.gate import read_minimum, require_minimum
 from robustvit.evaluation.image_sets import ImageSets, is_shifted_folder
 from robustvit.evaluation.job import examined, usual_side
 from robustvit.evaluation.measure import Protocol
 from robustvit.evaluation.suites import read_suite
 from robustvit.evaluation.victim import choose_device
+from robustvit.results.adversarial import png_folder
 from robustvit.results.command import command_line
 from robustvit.results.report import Report
 from robustvit.results.store import Store, read_request
@@ -25,6 +27,8 @@ from robustvit.threats import Norm
 log = logging.getLogger(__name__)
 # Fewer are done about as soon as they are probed.
 FEWEST_ESTIMATED_IMAGES = 50
+# Like `out`, they change no figure.
+_UNRECORDED = ("min_robust_accuracy", "save_adversarial")
 EARLIER_CROP = (
     "This evaluation was begun with a crop of 0.875 and a bilinear filter, and keeps them. "
     "For the crop that the weights were published with, give another --out."
@@ -67,6 +71,8 @@ def evaluate_into(
     repeats: int = 1,
     batch_size: int = 128,
     device: str | None = None,
+    min_robust_accuracy: float | str | None = None,
+    save_adversarial: str | None = None,
     dry_run: bool = False,
 ) -> Report:
     """Measure a model's accuracy under attack, noise or shift, and write report.json.
@@ -86,13 +92,17 @@ def evaluate_into(
         repeats: How often each attack runs.
         batch_size: Images in one pass.
         device: cpu, cuda, cuda:N or mps. Default: an NVIDIA GPU if there is one.
+        min_robust_accuracy: Exit with code 3 if the robust accuracy is below this share, such as 0.45.
+        save_adversarial: A folder for a PNG of each broken image, which fools the model when read back.
     """
     curve = tuple(curve)
-    command = command_line(_changed(locals(), {"checkpoint": None, **(evaluate_into.__kwdefaults__ or {})}))
+    defaults = {key: each for key, each in (evaluate_into.__kwdefaults__ or {}).items() if key not in _UNRECORDED}
+    command = command_line(_changed(locals(), {"checkpoint": None, **defaults}))
     require_range("samples", samples, 1)
     require_range("attack_resolution", attack_resolution, 1, 4096)
     norm, eps = _either("norm", threat.norm, norm), _either("eps", threat.eps, eps)
     chosen, place = read_suite(suite), choose_device(device)
+    least, pngs = read_minimum(min_robust_accuracy, chosen), png_folder(save_adversarial)
     opened = open_model(checkpoint, model, reit)
 
     spec, split = opened.data(data)
@@ -114,12 +124,16 @@ def evaluate_into(
         sets.warnings.append(EARLIER_CROP)
 
     with examined(opened, sets, protocol, place, command, crop) as evaluation:
+        evaluation.save_into(pngs)
         left = evaluation.hashes.count - (Store(folder).images_done(evaluation.hashes.count) if folder else 0)
         if dry_run:
             raise Estimated(evaluation.estimate(left))
         if left >= FEWEST_ESTIMATED_IMAGES:
             log.info(evaluation.estimate(left))
-        return evaluation.into(folder or fresh_folder("evaluate"))
+        report = evaluation.into(folder or fresh_folder("evaluate"))
+    if least is not None:
+        require_minimum(report, least)
+    return report
 
 
 def _either(name: str, new: Any, old: Any) -> Any:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from robustvit.attacks.pgd import Model
 from robustvit.attacks.surrogates import Call, directly
 from robustvit.evaluation.loan import Loan
+from robustvit.evaluation.meter import Meter
 from robustvit.evaluation.outputs import Squash, find_squash, require_finite, unsquashed
 from robustvit.evaluation.runner import Runner
 from robustvit.specs.budget import require_time
@@ -32,7 +32,7 @@ class Victim:
         passes: Forward plus backward passes so far, counting each image once in each.
     """
 
-    def __init__(self, loan: Loan, images: Tensor, batch_size: int, meter: tqdm) -> None:
+    def __init__(self, loan: Loan, images: Tensor, batch_size: int, meter: Meter) -> None:
         self.model, self.batch_size, self.meter, self.passes = loan.model, batch_size, meter, 0
         # The scores are kept in float64, which Apple's GPUs lack. There, the model alone runs on the GPU.
         self.device = torch.device("cpu") if loan.device.type == "mps" else loan.device

@@ -181,7 +181,7 @@ def _merged(path: Path) -> tuple[dict[str, Any], int]:
 
 
 def table_names(asked: list[str]) -> list[str]:
-    """The tables and figures that these names stand for. A paper's name stands for all of its own, and a file for itself.
+    """The tables and figures that these names stand for. A paper's name stands for all of its own.
 
     >>> table_names(["ReiT-Table4", "reit"])[:3]
     ['reit-table4', 'reit-table1', 'reit-table2']

@@ -61,6 +61,15 @@ class ShiftSummary(TypedDict):
     difference: float | None
 
 
+class SavedExamples(TypedDict):
+    """Of the images that were right until attacked, those with a PNG and those whose example 8 bits undid."""
+
+    folder: str
+    saved: int
+    lost: int
+    from_rounded: int
+
+
 @with_config(ConfigDict(extra="allow"))
 class Source(TypedDict):
     """Where the model and the images came from. docs/results.md says what each hash covers."""
@@ -98,6 +107,7 @@ class Report:
         per_class: The figures of each class that has images.
         majority_accuracy: What always giving the commonest answer keeps, under any attack.
         command: The command line or the Python call that made it, without its `out`.
+        saved_adversarial: What `save_adversarial` left in its folder, which alone stores it.
     """
 
     suite: str
@@ -124,6 +134,7 @@ class Report:
     per_class: dict[ClassKey, ClassFigures] = field(default_factory=dict, repr=False)
     majority_accuracy: Share | None = None
     command: str = field(default="", compare=False)
+    saved_adversarial: SavedExamples | None = field(default=None, repr=False, compare=False)
 
     @property
     def repeats(self) -> int:

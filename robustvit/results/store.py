@@ -118,7 +118,7 @@ class Store:
         plain = asdict(replace(report, adversarial=None, threat=None)) | {
             "threat": report.threat and report.threat.plain()
         }
-        del plain["adversarial"]
+        del plain["adversarial"], plain["saved_adversarial"]
         write_json(self.folder / REPORT, REPORT_FORMAT, plain, indent=2)
         shutil.rmtree(self.folder / PARTS)
 

@@ -255,3 +255,33 @@ def test_the_command_runs_a_reit_model_on_a_gpu(tmp_path):
     checkpoint = save_run(tmp_path / "run", reit=ReitSpec(0.1))
     on_gpu = evaluate(tmp_path / "gpu", "--checkpoint", checkpoint, "--suite=adaptive", "--device=cuda")
     assert on_gpu.robust_accuracy <= evaluate(tmp_path / "cpu", "--checkpoint", checkpoint).robust_accuracy + 0.05
+
+
+def test_the_gate_has_its_own_exit_code_also_for_a_finished_folder(run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="3"):
+            evaluate(tmp_path, "--checkpoint", run, "--min_robust_accuracy=99%")
+        printed = capsys.readouterr()
+        assert "Robust accuracy" in printed.out
+        assert "below the minimum of 99%" in printed.err
+    report = read_report(tmp_path)
+    assert "min_robust" not in report.command
+    evaluate(tmp_path, "--checkpoint", run, f"--min_robust_accuracy={report.robust_accuracy}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--min_robust_accuracy=45"], "write 0.45 or 45%"),
+        (["--min_robust_accuracy=0,45"], "such as 0.45"),
+        (["--min_robust_accuracy="], "such as 0.45"),
+        (["--min_robust_accuracy=nan"], "such as 0.45"),
+        (["--min_robust_accuracy=0.4", "--suite=corruptions"], "nothing to judge"),
+        (["--save_adversarial="], "is empty"),
+    ],
+)
+def test_a_bad_gate_or_folder_is_refused_before_the_model_is_read(tmp_path, capsys, flags, expected):
+    with pytest.raises(SystemExit, match="2"):
+        evaluate(tmp_path, "--checkpoint=absent", *flags)
+    assert expected in capsys.readouterr().err

@@ -1,0 +1,72 @@
+"""Turning an evaluation's worst examples into PNGs, and judging the model on those very files."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from robustvit.attacks.margin import clearly_wrong
+from robustvit.attacks.randomness import seeded
+from robustvit.attacks.rounding import eight_bit_examples
+from robustvit.evaluation.measure import Protocol
+from robustvit.evaluation.victim import Victim
+from robustvit.results.adversarial import Entry, PngFolder, file_name
+from robustvit.results.rows import Row
+from robustvit.specs.errors import InputError
+
+
+def require_savable(protocol: Protocol, channels: int) -> None:
+    if not protocol.suite.attacks:
+        raise InputError(f"suite {protocol.suite.name} has no attacks, so it has no adversarial examples to save")
+    if channels not in (1, 3):
+        raise InputError(f"save_adversarial writes grey or RGB PNGs, and these images have {channels} channels")
+
+
+def unsaved(pngs: PngFolder, chunk: range, rows: Sequence[Row]) -> dict[int, Row]:
+    """By position, those that were right until attacked, on most draws, and that `pngs` lacks."""
+    pairs = zip(chunk, rows, strict=True)
+    return {at: row for at, row in pairs if row.clean > 0.5 > (row.robust or 0) and at not in pngs.entries}
+
+
+def make_pngs(
+    victim: Victim,
+    protocol: Protocol,
+    rows: dict[int, Row],
+    images: Tensor,
+    labels: Tensor,
+    worst: Tensor,
+    names: Sequence[str],
+) -> list[tuple[Entry, bytes]]:
+    """The tensors go with `rows`, and the protocol's threat is that of the whole set."""
+    draws, positions, made = protocol.suite.draws if victim.random else 1, list(rows), []
+    names = names or list(map(str, range(victim.classes)))
+    victim.meter.stage("saving PNGs")
+    for first in range(0, len(rows), victim.batch_size):
+        batch = slice(first, first + victim.batch_size)
+        clean, truth, examples = (each[batch].to(victim.device) for each in (images, labels, worst))
+        threat = protocol.threat.of(torch.tensor(positions[batch]))
+        with seeded(protocol.seed):
+            found, distances, moved = eight_bit_examples(victim, clean, truth, examples, threat, draws)
+            files = [_encoded(each) for each in found]
+            logits = victim.draw(torch.stack([_decoded(file) for file in files]).to(victim.device), draws)
+        fools = clearly_wrong(logits, truth).double().mean(0) > 0.5
+        figures = (each.tolist() for each in (fools, logits.argmax(2).cpu().mode(0).values, distances, moved))
+        for at, file, is_fooled, answer, *measured in zip(positions[batch], files, *figures, strict=True):
+            image, label = rows[at].id, names[rows[at].label]
+            saved = (file_name(at, label, image), names[answer], *measured) if is_fooled else ()
+            made.append((Entry(at, image, label, *saved), file))
+    return made
+
+
+def _encoded(image: Tensor) -> bytes:
+    pixels = image.mul(255).round().byte().permute(1, 2, 0).squeeze(2).cpu().numpy()
+    Image.fromarray(pixels).save(file := io.BytesIO(), "png")
+    return file.getvalue()
+
+
+def _decoded(png: bytes) -> Tensor:
+    with Image.open(io.BytesIO(png)) as picture:
+        return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1).contiguous() / 255

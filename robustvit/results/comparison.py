@@ -1,0 +1,119 @@
+"""Two evaluations side by side, image by image."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from robustvit.results.report import Interval, Report
+from robustvit.results.rows import Row
+from robustvit.results.seeds import paired_difference
+from robustvit.results.store import REPORT, REQUEST, ROWS, read_report, read_request, read_rows
+from robustvit.specs.errors import InputError
+from robustvit.threats import Threat
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished evaluation, with the rows of its test images."""
+
+    folder: Path
+    report: Report
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The second accuracy less the first. `gained` and `lost` are the positions of the images that changed sides."""
+
+    first: float
+    second: float
+    value: float
+    interval: Interval
+    gained: list[int]
+    lost: list[int]
+
+
+def read_result(path: Path) -> Result:
+    folder = path.parent if path.name == REPORT else path
+    if not (folder / REPORT).is_file():
+        if (folder / REQUEST).is_file():
+            raise InputError(f"{folder} is an unfinished evaluation: run its command again, with that as --out")
+        within = min(folder.glob(f"*/{REPORT}"), default=None)
+        cure = f"give one, such as {within.parent}" if within else "give the --out of `robustvit evaluate`"
+        raise InputError(f"{folder} is not the folder of an evaluation: {cure}")
+    report = read_report(folder, per_class=False)
+    rows = list(islice(read_rows(folder), report.samples))
+    if len(rows) < report.samples or (report.threat and any(row.robust is None for row in rows)):
+        raise InputError(f"{folder / ROWS} is damaged: it has lost rows or figures")
+    return Result(folder, report, rows)
+
+
+def differences(first: Result, second: Result) -> dict[str, Difference]:
+    """Under `clean`, and under `robust` if they were attacked. Results that cannot be paired are refused."""
+    if faults := [fault for fault in (_other_images(first, second), _other_threats(first, second)) if fault]:
+        raise InputError(f"{first.folder} and {second.folder} " + ". They also ".join(faults))
+    found = {}
+    for figure in ("clean", "robust") if first.report.threat else ("clean",):
+        before, after = (np.array([getattr(row, figure) for row in each.rows]) for each in (first, second))
+        # A random model is on the side of most of its draws.
+        change = (after > 0.5).astype(int) - (before > 0.5)
+        sides = (np.flatnonzero(change == way).tolist() for way in (1, -1))
+        found[figure] = Difference(before.mean(), after.mean(), *paired_difference((after - before)[None]), *sides)
+    return found
+
+
+def remarks(first: Result, second: Result) -> list[str]:
+    """What else differs, and can move the figures though the models did not."""
+    one, other = first.report, second.report
+    suites = [f"{each.suite} (version {each.suite_version})" for each in (one, other)]
+    contents = [read_request(each.folder).get("suite") for each in (first, second)]
+    cause = "A weaker attack looks like a stronger model."
+    found = []
+    if suites[0] != suites[1]:
+        found.append(f"The suites differ: {suites[0]} and {suites[1]}. {cause}")
+    elif all(contents) and contents[0] != contents[1]:
+        found.append(f"The suites differ, though both are called {one.suite}. {cause}")
+    if one.repeats != other.repeats:
+        found.append(f"The attacks ran {one.repeats} and {other.repeats} times. {cause}")
+    if one.source.get("crop") != other.source.get("crop"):
+        found.append("The photos were cropped differently for the two models.")
+    if one.source["weights_sha256"] == other.source["weights_sha256"]:
+        found.append("Both are of the same weights.")
+    if not one.threat:
+        found.append("Nothing was attacked, so only the clean test images are compared.")
+    return found
+
+
+def _other_images(first: Result, second: Result) -> str | None:
+    one, other = first.report.source, second.report.source
+    # A report of 0.1.0 has only the hash that later ones call the sample's.
+    if "sample_sha256" in one and "sample_sha256" in other:
+        hashes = {each["images_sha256"] for each in (one, other)}
+    else:
+        hashes = {each.get("sample_sha256", each["images_sha256"]) for each in (one, other)}
+    if len(hashes) == 1 and len(first.rows) == len(second.rows):
+        return None
+    cure = "evaluate both with the same data, --samples and --seed"
+    if one["data"] != other["data"]:
+        cause = f"{one['data']} and {other['data']}"
+    elif len(first.rows) != len(second.rows):
+        cause = f"{len(first.rows):,} and {len(second.rows):,} of them"
+    elif [row.id for row in first.rows] != [row.id for row in second.rows]:
+        cause = f"other ones, or in another order, with seeds {first.report.seed} and {second.report.seed}"
+    else:
+        cause = "the same names, but other pixels, labels or further sets"
+    return f"are on different images ({cause}): {cure}"
+
+
+def _other_threats(first: Result, second: Result) -> str | None:
+    def meaning(threat: Threat | None) -> object:
+        # The order of a union's members means nothing.
+        return threat and (threat.resolution, {replace(part, resolution=None) for part in threat.parts()})
+
+    one, other = first.report.threat, second.report.threat
+    if meaning(one) == meaning(other):
+        return None
+    cure = "evaluate both with the same --threat.* and --attack_resolution"
+    return f"are under different threats ({one or 'none'}, and {other or 'none'}): {cure}"
