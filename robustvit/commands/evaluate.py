@@ -45,6 +45,8 @@ def _show(report: Report) -> None:
 
 def _saved(counts: SavedExamples) -> str:
     folder, saved, lost, rounded = counts["folder"], counts["saved"], counts["lost"], counts["from_rounded"]
+    if not saved + lost:
+        return f"The attacks broke no image, so {folder} has no PNGs."
     sentences = [
         f"{saved:,} of {saved + lost:,} broken images have a PNG in {folder} that fools the model when read back.",
         f"For the other {lost:,}, no 8-bit example was found within the threat." * bool(lost),
