@@ -21,8 +21,8 @@ def run(argv: list[str]) -> None:
     first, second = (read_result(Path(folder).expanduser()) for folder in (flags.first, flags.second))
     found = differences(first, second)
 
-    for name, each in {"First": first, "Second": second}.items():
-        print(_printable(f"{name:8}{each.folder}: {each.report.source['model']}, suite {each.report.suite}"))
+    for name, result in {"First": first, "Second": second}.items():
+        print(_printable(f"{name:8}{result.folder}: {result.report.source['model']}, suite {result.report.suite}"))
     header = ["Accuracy", "First", "Second", "Points", "95% interval", "Gained", "Lost", "Verdict"]
     caption = ", ".join(str(part) for part in (f"{len(first.rows):,} images", first.report.threat) if part)
     print_rows(caption, [header, *([figure.capitalize(), *_words(each)] for figure, each in found.items())])

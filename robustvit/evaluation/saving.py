@@ -54,10 +54,10 @@ def make_pngs(
             logits = victim.draw(torch.stack([_decoded(file) for file in files]).to(victim.device), draws)
         fools = clearly_wrong(logits, truth).double().mean(0) > 0.5
         figures = (each.tolist() for each in (fools, logits.argmax(2).cpu().mode(0).values, distances, moved))
-        for at, file, is_fooled, answer, *measured in zip(positions[batch], files, *figures, strict=True):
+        for at, file, is_fooled, answer, distance, is_moved in zip(positions[batch], files, *figures, strict=True):
             image, label = rows[at].id, names[rows[at].label]
-            saved = (file_name(at, label, image), names[answer], *measured) if is_fooled else ()
-            made.append((Entry(at, image, label, *saved), file))
+            saved = Entry(at, image, label, file_name(at, label, image), names[answer], distance, is_moved)
+            made.append((saved if is_fooled else Entry(at, image, label), file))
     return made
 
 
