@@ -13,12 +13,13 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _HOMES = {
     **dict.fromkeys(["L1", "L2", "Linf", "Patch", "Union"], "robustvit.threats"),
     "add_reit": "robustvit.models.reit",
+    "certify": "robustvit.evaluation.certify",
     "evaluate": "robustvit.evaluation.api",
     "fit": "robustvit.training.api",
     "load": "robustvit.models.loading",
     "wrap": "robustvit.models.own",
 }
-__all__ = ["L1", "L2", "Linf", "Patch", "Union", "add_reit", "evaluate", "fit", "load", "wrap"]
+__all__ = ["L1", "L2", "Linf", "Patch", "Union", "add_reit", "certify", "evaluate", "fit", "load", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

@@ -41,13 +41,13 @@ def run(
         cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model.
     """
     home = Path(cache).expanduser()
-    paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [_digits_run(home / "digits")]]
+    paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [digits_run(home / "digits")]]
     shared: dict[str, Any] = {"data": data, "samples": samples, "eps": eps, "norm": norm, "seed": seed}
     shared |= {"batch_size": batch_size, "device": device}
     return [_compare(path, shared, home) for path in paths]
 
 
-def _digits_run(folder: Path) -> str:
+def digits_run(folder: Path) -> str:
     """A run that is kept beside its verdicts, and so trained only once."""
     # Imported here, as Lightning is slow to load and given checkpoints do not need it.
     from robustvit.training.config import read_config

@@ -14,6 +14,7 @@ VERBS = {
     "fit": "train a model",
     "evaluate": "measure a model's accuracy under attack, noise or shift",
     "compare": "say whether one evaluation's model is better than another's, image by image",
+    "certify": "prove L2 radii by randomized smoothing, and attack the smoothed model",
     "reproduce": "run and show the papers' tables and figures, or a table of your own",
     "prepare": "pack the weights and data of an experiment or table, for a machine with no network",
     "sweep": "run a W&B sweep file's grid or random search, with no account",
@@ -25,6 +26,7 @@ VERBS = {
 _MEMORY_FLAGS = {
     "fit": "--data.batch_size, --data.size or --model.image_size",
     "evaluate": "--batch_size or --attack_resolution",
+    "certify": "--batch_size or --attack_resolution",
     "export": "--samples",
     "bench": "--batch_size",
 }

@@ -17,6 +17,7 @@ BENCHMARKS = {
     "loader": "loading CIFAR-10 at 256 px, against torchvision",
     "reit": "what ReiT costs over the plain model",
     "attack": "the adaptive suite, against reference AutoAttack",
+    "distance": "the distance suite, against FAB and FMN",
 }
 
 
@@ -24,7 +25,7 @@ def run(argv: list[str]) -> None:
     name = argv[0] if argv else "--help"
     if name in ("-h", "--help"):
         print("usage: robustvit bench NAME [--out DIR] [--help]\n")
-        print(*(f"  {name:8}{summary}" for name, summary in BENCHMARKS.items()), sep="\n")
+        print(*(f"  {name:10}{summary}" for name, summary in BENCHMARKS.items()), sep="\n")
         return
     if name not in BENCHMARKS:
         raise InputError(f"unknown benchmark {name!r}: choose {', '.join(BENCHMARKS)}")
@@ -53,5 +54,5 @@ def _write(cases: list[dict[str, Any]], argv: list[str], path: Path) -> None:
     context = {"format": FORMAT, "command": ["robustvit", "bench", *argv], **machine.describe()}
     write_text(path, json.dumps([case | context for case in cases], indent=2) + "\n")
     for case in cases:
-        print(f"{case['name']:40} {case['ratio']:7.2f}x")
+        print(f"{case['name']:40}", "no finite ratio" if case["ratio"] is None else f"{case['ratio']:7.2f}x")
     print(f"Above 1, robustvit is ahead. The details are in {path}")

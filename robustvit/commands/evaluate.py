@@ -8,7 +8,7 @@ from robustvit.evaluation.cost import Estimated
 from robustvit.evaluation.findings import ADVICE
 from robustvit.evaluation.gate import BelowMinimum
 from robustvit.evaluation.request import evaluate_into
-from robustvit.reporting.figures import cautions, class_rows, figures
+from robustvit.reporting.figures import cautions, class_rows, figures, median_distance
 from robustvit.reporting.formats import print_rows
 from robustvit.results.lettering import valid_text
 from robustvit.results.report import Report, SavedExamples
@@ -66,4 +66,6 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
             note = "(95% interval {:.1f}% to {:.1f}%)  ".format(*measured.interval) + note
         if label:
             yield "  " * detail + label, f"{measured.value:6.2f}%  {note}"
+    if report.least_change:
+        yield "Median distance", median_distance(report)
     yield "Passes", f"{report.passes:,}"

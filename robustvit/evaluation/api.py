@@ -57,7 +57,7 @@ def evaluate(
             of tensors, a path, or a known set's name.
         labels: (N,) class indices.
         eps, norm: Another way to give `threat`.
-        suite: adaptive, quick, autoattack, reit, lightweight, or a suite's YAML file.
+        suite: adaptive, quick, distance, autoattack, reit, lightweight, or a suite's YAML file.
         threat: What the attacker may do, such as L2(0.5). Default: Linf(8 / 255).
         device: Where to run. Default: the model's GPU if it is on one, else the CPU.
         out: A folder for the results. The same call resumes an interrupted evaluation there. Default: none.
@@ -71,20 +71,16 @@ def evaluate(
     >>> report.clean_accuracy, report.robust_accuracy
     (1.0, 0.5)
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
-    if device is None:
-        tensors = chain(model.parameters(), model.buffers())
-        device = next((each.device for each in tensors if each.is_cuda or each.is_mps), "cpu")
-    threat, place, attacks = _one_threat(threat, eps, norm), choose_device(device), read_suite(suite)
+    place, attacks = device_for(model, device), read_suite(suite)
+    threat = _one_threat(threat, attacks.default_eps(norm) if threat is None and eps is None else eps, norm)
     if not attacks.attacks:
         raise InputError(f"suite {suite} reads its images from folders: run it with `robustvit evaluate`")
-    given = ", ".join(_spelt(each) for each in (model, images, labels) if each is not None)
+    given = ", ".join(spelt_argument(each) for each in (model, images, labels) if each is not None)
     call = f"robustvit.evaluate({given}, {threat=}, {suite=}, {seed=}, {batch_size=})"
 
     folder, pngs = None if out is None else Path(out).expanduser(), png_folder(save_adversarial)
-    opened = _identified(model, folder) if folder else OpenedModel(model, None, {})
-    spec, test, side = _open_images(opened, images, labels, threat.resolution)
+    opened = identified(model, folder) if folder else OpenedModel(model, None, {})
+    spec, test, side = open_images(opened, images, labels, threat.resolution)
     protocol = Protocol(attacks, replace(threat, resolution=side), seed, batch_size=batch_size)
     sets = ImageSets(attacks.images, spec, test, None, None, seed)
     with examined(opened, sets, protocol, place, call, None if test.images.side else opened.crop) as evaluation:
@@ -92,7 +88,16 @@ def evaluate(
         if spec.name == GIVEN and (labels is not None or torch.Size(shape).numel() <= MOST_KEPT_VALUES):
             evaluation.adversarial = evaluation.first_images.new_empty(shape)
         evaluation.save_into(pngs)
-        return evaluation.into(folder) if folder else evaluation.in_memory()
+        report = evaluation.into(folder) if folder else evaluation.in_memory()
+    report.distances = report.distances and torch.tensor(report.distances)
+    return report
+
+
+def device_for(model: nn.Module, device: str | torch.device | None) -> torch.device:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    tensors = chain(model.parameters(), model.buffers())
+    return choose_device(device or next((each.device for each in tensors if each.is_cuda or each.is_mps), "cpu"))
 
 
 def _one_threat(threat: Threat | None, eps: float | None, norm: str) -> Threat:
@@ -105,11 +110,11 @@ def _one_threat(threat: Threat | None, eps: float | None, norm: str) -> Threat:
     return threat
 
 
-def _spelt(given: Any) -> str:
+def spelt_argument(given: Any) -> str:
     return repr(os.fspath(given)) if isinstance(given, str | os.PathLike) else f"{type(given).__name__}(...)"
 
 
-def _identified(model: nn.Module, folder: Path) -> OpenedModel:
+def identified(model: nn.Module, folder: Path) -> OpenedModel:
     stored = checkpoint_around(folder.absolute(), model)
     source = {
         "model": stored.spec.name if stored else type(model).__name__,
@@ -121,7 +126,7 @@ def _identified(model: nn.Module, folder: Path) -> OpenedModel:
     return OpenedModel(model, stored, source)
 
 
-def _open_images(
+def open_images(
     opened: OpenedModel, images: Any, labels: Any, side: int | None
 ) -> tuple[DataSpec, TestSet, int | None]:
     """And the side that they are attacked at, or None if they are not square. Only files are resized to `side`."""

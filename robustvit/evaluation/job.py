@@ -96,6 +96,7 @@ class Evaluation:
         self.first_images = read_cropped(images, range(min(PICTURED_IMAGES, len(images))), self.size, crop)
         with seeded(protocol.seed):
             self.victim = Victim(loan, self.first_images, protocol.batch_size, meter)
+        protocol.require_measurable(self.victim)
         self._examination = self.victim.passes
 
     @cached_property

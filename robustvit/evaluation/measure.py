@@ -12,6 +12,7 @@ from torch import Tensor
 from robustvit.attacks.randomness import new_seed, seeded
 from robustvit.evaluation.arena import Arena
 from robustvit.evaluation.cascade import run_cascade
+from robustvit.evaluation.distance import find_distances
 from robustvit.evaluation.findings import (
     ADVICE,
     WITHOUT_ATTACKS,
@@ -20,8 +21,9 @@ from robustvit.evaluation.findings import (
     inspect_outputs,
 )
 from robustvit.evaluation.single_attacks import Single
-from robustvit.evaluation.suites import Cascade, Suite
+from robustvit.evaluation.suites import Cascade, Distance, Suite
 from robustvit.evaluation.victim import Victim
+from robustvit.results.distances import LEAST
 from robustvit.results.rows import Part, Row
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.fraction import Fraction
@@ -48,6 +50,9 @@ class Protocol:
         require_range("batch_size", self.batch_size, 1)
         for eps in self.curve:
             replace(self.threat, eps=eps)
+        if self.suite.distance and not self.suite.distance.serves(self.threat):
+            kind = self.threat.title.lower()
+            raise InputError(f"suite {self.suite.name} measures in linf, l2 or l1: for a {kind}, use suite adaptive")
         for attack in self.suite.attacks:
             if not attack.serves(self.threat):
                 kinds = " and ".join(kind.title for kind in attack.threats)
@@ -56,6 +61,16 @@ class Protocol:
                 )
         if not self.suite.attacks and (self.curve or self.repeats > 1):
             raise InputError(f"suite {self.suite.name} has no attacks, so it takes neither a curve nor repeats")
+        if self.suite.distance and (self.curve or self.repeats > 1):
+            raise InputError(
+                f"suite {self.suite.name} gives the whole curve in one run: leave out --curve and --repeats"
+            )
+
+    def require_measurable(self, victim: Victim) -> None:
+        """A least change lies on the very boundary, which only a model with one answer for each image has."""
+        if self.suite.distance and (victim.random or victim.runner.batch_dependent):
+            fault = "is random" if victim.random else "answers by the rest of its batch"
+            raise InputError(f"the model {fault}, so an image has no one least change: use suite adaptive with --curve")
 
 
 def chunks(count: int, image_values: int) -> list[range]:
@@ -92,6 +107,9 @@ def measure(
     with seeded(int(np.random.SeedSequence([protocol.seed, number]).generate_state(1)[0])):
         # The main eps goes first and starts from nothing, so that its attacks are the same with a curve as without.
         main = Arena(victim, images, labels, protocol.threat, protocol.suite.draws)
+        if protocol.suite.distance:
+            rows, examples = _least_changes(main, protocol.suite.distance, ids)
+            return Part(rows, victim.passes - passes, _advice(main.findings)), examples
         columns = _run_attacks(main, protocol)
         for each in sorted({*protocol.curve, eps}):
             threat = replace(protocol.threat, eps=each)
@@ -112,7 +130,22 @@ def measure(
     if protocol.curve:
         for row, values in zip(rows, torch.stack(list(curve.values()), 1).tolist(), strict=True):
             row.curve = dict(zip(curve, values, strict=True))
-    return Part(rows, victim.passes - passes, [text for key, text in ADVICE.items() if key in findings]), main.worst
+    return Part(rows, victim.passes - passes, _advice(findings)), main.worst
+
+
+def _advice(findings: set[str]) -> list[str]:
+    return [text for key, text in ADVICE.items() if key in findings]
+
+
+def _least_changes(arena: Arena, plan: Distance, ids: Sequence[str]) -> tuple[list[Row], Tensor]:
+    """Each row's example is the nearest one, within eps or not."""
+    nearest = find_distances(arena, plan)
+    robust, sizes = (nearest.distances > arena.threat.eps).double(), nearest.distances.nan_to_num(posinf=0)
+    figures = (each.tolist() for each in (arena.labels, arena.clean, robust, nearest.predictions, sizes))
+    rows = [Row(*values) for values in zip(ids, *figures, nearest.found_by, strict=True)]
+    for row, prediction, least in zip(rows, arena.clean_predictions.tolist(), nearest.distances.tolist(), strict=True):
+        row.clean_prediction, row.distances[LEAST] = prediction, None if np.isinf(least) else least
+    return rows, nearest.examples
 
 
 def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
@@ -131,7 +164,7 @@ def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
                 if isinstance(attack, Cascade):
                     for stage in run_cascade(arena, attack):
                         columns.add(stage, arena.robust().where(covered, torch.nan))
-                else:
+                elif isinstance(attack, Single):
                     _run_alone(arena, attack, covered, columns)
             if suite.rests_on_cross_entropy:
                 arena.findings |= challenge_flat_outputs(arena)

@@ -80,7 +80,7 @@ def evaluate_into(
     Args:
         checkpoint: A checkpoint, the folder of a run, or an ONNX file.
         out: Where results go. The same request resumes an interrupted evaluation there. Default: a fresh folder.
-        suite: adaptive, quick, autoattack, reit, lightweight, corruptions, shift, or a suite's YAML file.
+        suite: adaptive, quick, distance, autoattack, reit, lightweight, corruptions, shift, or a YAML file.
         eps: The same as --threat.eps.
         norm: The same as --threat.norm.
         samples: How many test images, with the classes taking turns. Default: all.
@@ -97,7 +97,7 @@ def evaluate_into(
     """
     curve = tuple(curve)
     defaults = {key: each for key, each in (evaluate_into.__kwdefaults__ or {}).items() if key not in _UNRECORDED}
-    command = command_line(_changed(locals(), {"checkpoint": None, **defaults}))
+    command = command_line(changed_flags(locals(), {"checkpoint": None, **defaults}))
     require_range("samples", samples, 1)
     require_range("attack_resolution", attack_resolution, 1, 4096)
     norm, eps = _either("norm", threat.norm, norm), _either("eps", threat.eps, eps)
@@ -112,6 +112,8 @@ def evaluate_into(
         spec = opened.data(replace(data, root=None if checkpoint else str(Path(data.root).absolute().parent)))[0]
     test = open_test_set(spec, split)
     side = usual_side(opened.model, test)
+    if eps is None and not (opened.checkpoint and opened.checkpoint.threat.norm == norm):
+        eps = chosen.default_eps(norm)
     ball = opened.threat(norm, eps, attack_resolution, side, mask=threat.mask, members=threat.members)
     protocol = Protocol(chosen, ball, seed, repeats, batch_size, tuple(map(float, curve)))
     sets = ImageSets(chosen.images, spec, test, Path(root) if root else None, samples, seed)
@@ -142,10 +144,10 @@ def _either(name: str, new: Any, old: Any) -> Any:
     return old if new is None else new
 
 
-def _changed(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+def changed_flags(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """Those that differ from their defaults, within sections too."""
     differing = {key: values[key] for key, default in defaults.items() if values[key] != default}
     return {
-        key: _changed(vars(each), vars(defaults[key])) if is_dataclass(each) else each
+        key: changed_flags(vars(each), vars(defaults[key])) if is_dataclass(each) else each
         for key, each in differing.items()
     }

@@ -9,7 +9,8 @@ from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.evaluation.single_attacks import Attack, Count, Own, Paper, Pgd, Reference
 from robustvit.specs.errors import InputError, first_fault, require_format
-from robustvit.threats import Threat
+from robustvit.threats import L1, L2, Linf, Threat
+from robustvit.threats.threat import KINDS
 
 FORMAT = 1
 
@@ -47,6 +48,56 @@ class Cascade(Attack, frozen=True):
     queries: Count
 
 
+class Shrinking(BaseModel, frozen=True, extra="forbid"):
+    """One round of the search for the least change.
+
+    Attributes:
+        name: What its examples are reported under.
+        rivals: The most wrong classes to try for each image, nearest first.
+        within: Beyond the first, skip rivals that seem further than this multiple of the least change so far.
+        start: The clean image, a random point, or the nearest example so far.
+        first_radius: As a multiple of the least change so far.
+        first_step: As a share of the length of the change.
+        first_shrink: The share by which the radius changes in a step, at first.
+    """
+
+    name: str
+    steps: Count
+    rivals: Count = 1
+    within: PositiveFloat | None = None
+    start: Literal["clean", "random", "nearest"] = "clean"
+    first_radius: PositiveFloat = 1.0
+    first_step: PositiveFloat = 1.0
+    first_shrink: float = Field(0.3, gt=0, lt=0.9)
+
+
+class Distance(Attack, frozen=True):
+    """The search for each image's least change.
+
+    Attributes:
+        rivals: The most wrong classes whose distance is estimated, likeliest first.
+        queries: The budget of random search once gradients are found to be masked.
+        default_eps: By norm, where robust accuracy is read off the curve if no eps is given.
+    """
+
+    method: Literal["distance"]
+    rivals: Count
+    rounds: list[Shrinking] = Field(min_length=1)
+    queries: Count
+    default_eps: dict[str, PositiveFloat] = Field(default_factory=dict)
+
+    threats = (Linf, L2, L1)
+
+    def serves(self, threat: Threat) -> bool:
+        return type(threat) in self.threats
+
+    def passes(self, classes: int, random: bool, standing: float) -> float:
+        """A round with `within` meets about half of its further rivals."""
+        runs = ((each, min(each.rivals, classes - 1)) for each in self.rounds)
+        climbing = sum((2 * each.steps + 1) * ((1 + count) / 2 if each.within else count) for each, count in runs)
+        return 2 * min(self.rivals, classes - 1) + climbing
+
+
 class Suite(BaseModel, frozen=True, extra="forbid"):
     """A protocol.
 
@@ -63,7 +114,17 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
     images: Literal["test", "corruptions", "shift"] = "test"
     draws: Count = 20
     correct_only: bool = False
-    attacks: list[Annotated[Cascade | Pgd | Paper | Reference | Own, Field(discriminator="method")]] = []
+    attacks: list[Annotated[Cascade | Distance | Pgd | Paper | Reference | Own, Field(discriminator="method")]] = []
+
+    @property
+    def distance(self) -> Distance | None:
+        return next((attack for attack in self.attacks if isinstance(attack, Distance)), None)
+
+    def default_eps(self, norm: str | None) -> float | None:
+        """For a suite that needs no eps. Any will do for a norm that it goes on to refuse."""
+        if self.distance is None or norm not in KINDS or KINDS[norm].default_eps:
+            return None
+        return self.distance.default_eps.get(norm, 1)
 
     @property
     def rests_on_cross_entropy(self) -> bool:
@@ -93,6 +154,8 @@ def read_suite(name: str) -> Suite:
         raise InputError(f"{path}: {first_fault(error)}") from error
     if bool(suite.attacks) != (suite.images == "test"):
         raise InputError(f"{path}: a suite has either attacks, or images set to corruptions or shift")
+    if suite.distance and len(suite.attacks) > 1:
+        raise InputError(f"{path}: method distance must be the suite's only attack")
     names = [getattr(attack, "name", attack.method) for attack in suite.attacks]
     if len(set(names)) < len(names):
         raise InputError(f"{path}: two attacks have the same name")

@@ -52,8 +52,11 @@ def _under_attack(report: Report) -> Iterator[Figure]:
     yield Figure(ROBUST, "Robust accuracy", attacked(report.robust_accuracy))
     if report.every_draw_accuracy != report.robust_accuracy:
         yield Figure(EVERY_DRAW, "on every draw", attacked(report.every_draw_accuracy), detail=True)
-    for eps, accuracy in report.curve.items():
-        yield Figure(f"at {eps}", f"at eps {Fraction(eps)}", Measured.share(accuracy, report.samples), detail=True)
+    # Suite distance gives up to 50 points.
+    stride = (10 if len(report.curve) > 30 else 5) if report.least_change else 1
+    for place, (eps, accuracy) in enumerate(report.curve.items(), 1):
+        label = "" if place % stride else f"at eps {Fraction(eps)}"
+        yield Figure(f"at {eps}", label, Measured.share(accuracy, report.samples), detail=True)
     if report.majority_accuracy is not None:
         baseline = Measured(100 * report.majority_accuracy, samples=report.samples)
         yield Figure(MAJORITY, "Majority baseline", baseline, "what always giving the commonest answer keeps")
@@ -81,6 +84,15 @@ def _beside_clean(name: str, label: str, error: Measured, clean: Measured | None
     yield Figure(f"{name} error", label, error, note)
     if clean:
         yield from (Figure(f"{name} clean", "", clean), Figure(f"{name} difference", "", error.minus(clean)))
+
+
+def median_distance(report: Report) -> str:
+    """In words. Empty unless the suite looked for the least change."""
+    if not report.least_change:
+        return ""
+    median, missed = report.least_change["median"], report.least_change["not_found"]
+    words = "none" if median is None else f"{median:.4g}, of the images that are right when clean"
+    return words + f". No example was found for {missed:,}" * bool(missed)
 
 
 def cautions(report: Report) -> list[str]:

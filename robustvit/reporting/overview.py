@@ -21,6 +21,7 @@ RUNS_IN_A_CHART = 7
 _CURVES = {
     "val/clean_accuracy": ("Clean validation accuracy", "%"),
     "val/robust_accuracy": ("Validation accuracy under PGD-10", "%"),
+    "val/noisy_accuracy": ("Validation accuracy under Gaussian noise", "%"),
     "train/epoch_loss": ("Training loss", ""),
 }
 

@@ -18,9 +18,10 @@ from tqdm import tqdm
 
 from robustvit import __version__
 from robustvit.config.bundle import RECORDED, SHIPPED
+from robustvit.reporting.certificates import facts
 from robustvit.reporting.charts import chart_svg, choose_looks
 from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.figures import cautions, class_rows, figures
+from robustvit.reporting.figures import cautions, class_rows, figures, median_distance
 from robustvit.reporting.formats import worded_blocks
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
 from robustvit.reporting.survey import Survey, survey
@@ -49,7 +50,7 @@ def write_page(folder: Path) -> Path:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder: give the one that holds your runs")
     found = survey(folder)
-    if not (found.runs or found.evaluations or found.tables):
+    if not (found.runs or found.evaluations or found.tables or found.certificates):
         raise InputError(found.faults[0] if found.faults else f"{folder} holds no runs, evaluations or tables")
     examples, faults = _examples(folder, found), _faults(folder, found)
     for fault in faults:
@@ -71,6 +72,7 @@ def _render(title: str, found: Survey, examples: list[_Example], faults: list[st
     learning = list(learning_charts(found.runs.values()))
     # Lines first, as they have the most need of different colours.
     panels = [*(charts for _, charts in learning), *([chart] for chart in eps)]
+    panels += [[each.chart] for each in found.certificates.values()]
     panels += [table.charts for table in found.tables.values()]
     panels += [[chart] for table in accuracy for chart in table.charts]
     looks = choose_looks(panels)
@@ -95,6 +97,7 @@ def _render(title: str, found: Survey, examples: list[_Example], faults: list[st
         )
         environment.globals |= {"drawn": drawn, "looks": looks, "anchor": anchor, "blocks": worded_blocks}
         environment.globals |= {"figures": figures, "class_rows": class_rows, "cautions": cautions}
+        environment.globals |= {"median_distance": median_distance, "facts": facts}
         return environment.get_template("page.html").render(
             title=title,
             written=f"robustvit {__version__} on {date.today():%d %B %Y}",

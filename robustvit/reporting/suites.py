@@ -21,6 +21,7 @@ SHIPPED = {
         "1477afd81d",
         "A cascade of attacks that adapts to the model, and checks for masked gradients. The one to quote.",
     ),
+    "distance": Shipped(1, "2db75c3240", "Each image's least change, and from it the accuracy at every eps."),
     "autoattack": Shipped(1, "0a2d1bf0d6", "AutoAttack, the field's usual reference."),
     "quick": Shipped(
         1, "085bed6e61", "Ten steps of one gradient attack, PGD. A first look, which can overrate a model."

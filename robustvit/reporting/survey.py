@@ -8,11 +8,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from robustvit.reporting.certificates import StoredCertificate, read_stored_certificate
 from robustvit.reporting.evaluations import StoredEvaluation, read_evaluation
 from robustvit.reporting.names import name_evaluations, name_runs, source_paths
 from robustvit.reporting.runs import StoredRun, read_run
 from robustvit.reporting.tables import SUFFIX, Cell, Table, read_table, reading_order
 from robustvit.reporting.weights import Checkpoints
+from robustvit.results.certificate import CERTIFICATE, CERTIFY_REQUEST
 from robustvit.results.store import REPORT, REQUEST, read_request
 from robustvit.specs.errors import InputError
 from robustvit.specs.run_files import METRICS
@@ -30,6 +32,7 @@ class Survey:
     runs: dict[Path, StoredRun] = field(default_factory=dict)
     evaluations: dict[Path, StoredEvaluation] = field(default_factory=dict)
     tables: dict[Path, Table] = field(default_factory=dict)
+    certificates: dict[Path, StoredCertificate] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
 
@@ -54,6 +57,12 @@ def survey(folder: Path) -> Survey:
                         f"{folder / path} is an unfinished evaluation with suite "
                         f"{read_request(folder / path)['suite']['name']}: run its command again, with that as --out"
                     )
+            with _noting_faults(folder / path, found.faults):
+                if CERTIFICATE in names:
+                    found.certificates[path] = read_stored_certificate(folder, path, checkpoints)
+                elif CERTIFY_REQUEST in names:
+                    cure = "run its command again, with that as --out"
+                    found.faults.append(f"{folder / path} is an unfinished certification: {cure}")
 
     sound = {*found.runs, *(path for path, each in found.evaluations.items() if each.command)}
     unsound = {path for path, names in places.items() if names & {METRICS, REPORT, REQUEST}} - sound

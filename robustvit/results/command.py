@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_PROGRAM = ["robustvit", "evaluate"]
+_PROGRAM = "robustvit"
 
 
-def command_line(flags: Mapping[str, Any]) -> str:
+def command_line(flags: Mapping[str, Any], verb: str = "evaluate") -> str:
     """
     >>> command_line({"reit": {"pair": False}, "curve": ["2/255", 0.1], "samples": None})
     "robustvit evaluate --reit.pair=false '--curve=[2/255,0.1]' --samples=null"
     """
-    return shlex.join([*_PROGRAM, *_words(flags)])
+    return shlex.join([_PROGRAM, verb, *_words(flags)])
 
 
 def with_flags(command: str, changes: Mapping[str, Any]) -> str:
@@ -22,10 +22,13 @@ def with_flags(command: str, changes: Mapping[str, Any]) -> str:
     >>> with_flags("robustvit evaluate --seed=1 --suite=a --data.root=b", {"suite": "my suite", "data.root": None})
     "robustvit evaluate '--suite=my suite' --seed=1"
     """
-    if not command.startswith(shlex.join(_PROGRAM)):
+    if not command.startswith(f"{_PROGRAM} "):
         return command
-    kept = [word for word in shlex.split(command)[len(_PROGRAM) :] if word[2:].partition("=")[0] not in changes]
-    return shlex.join([*_PROGRAM, *_words({key: value for key, value in changes.items() if value is not None}), *kept])
+    _, verb, *words = shlex.split(command)
+    kept = [word for word in words if word[2:].partition("=")[0] not in changes]
+    return shlex.join(
+        [_PROGRAM, verb, *_words({key: each for key, each in changes.items() if each is not None}), *kept]
+    )
 
 
 def spelt(value: Any) -> str:

@@ -37,6 +37,13 @@ class ClassFigures(TypedDict):
     broken_into: dict[ClassKey, Count]
 
 
+class LeastChange(TypedDict):
+    """Of the images that are right when clean: their median, if it is finite, and how many have no example."""
+
+    median: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None
+    not_found: Annotated[int, Field(ge=0)]
+
+
 class SetError(TypedDict):
     samples: Count
     error: Share
@@ -97,7 +104,7 @@ class Report:
         robust_accuracy: On each image's worst example within eps. None for corruptions and shift.
         every_draw_accuracy: The share of those examples that a random model gets right on every draw.
         attacks: Accuracy under each attack. For the adaptive suite, after each of its stages.
-        curve: Robust accuracy at each eps, on request.
+        curve: Robust accuracy at each eps, on request or from suite distance.
         sets: The error on each corrupted or shifted set, and on the clean sets that go with them.
         summary: What suites corruptions and shift derive from those errors.
         passes: Forward plus backward passes, counting each image once in each.
@@ -106,6 +113,9 @@ class Report:
         class_names: One for each of the model's outputs. Empty if neither it nor the data names them.
         per_class: The figures of each class that has images.
         majority_accuracy: What always giving the commonest answer keeps, under any attack.
+        least_change: What suite distance found.
+        distances: From that suite, each image's least change: 0 if it is wrong when clean, and infinite if no example
+            was found. `robustvit.evaluate` gives an (N,) tensor. The folder holds them in its rows.
         command: The command line or the Python call that made it, without its `out`.
         saved_adversarial: What `save_adversarial` left in its folder, which alone stores it.
     """
@@ -135,6 +145,8 @@ class Report:
     majority_accuracy: Share | None = None
     command: str = field(default="", compare=False)
     saved_adversarial: SavedExamples | None = field(default=None, repr=False, compare=False)
+    least_change: LeastChange | None = None
+    distances: Any = field(default=None, repr=False, compare=False)
 
     @property
     def repeats(self) -> int:

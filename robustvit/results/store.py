@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from robustvit.results.distances import least_changes
 from robustvit.results.migration import former_command
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
@@ -41,6 +42,8 @@ def read_report(folder: Path, per_class: bool = True) -> Report:
             report.per_class = {int(label): figures for label, figures in report.per_class.items()}
             for figures in report.per_class.values():
                 figures["broken_into"] = {int(label): images for label, images in figures["broken_into"].items()}
+        if report.least_change and (folder / ROWS).exists():
+            report.distances = least_changes(_clean_rows(folder, report.samples))
     if plain["format"] == 1:
         report.command = former_command(report)
         if per_class and (folder / ROWS).exists():
@@ -118,7 +121,7 @@ class Store:
         plain = asdict(replace(report, adversarial=None, threat=None)) | {
             "threat": report.threat and report.threat.plain()
         }
-        del plain["adversarial"], plain["saved_adversarial"]
+        del plain["adversarial"], plain["saved_adversarial"], plain["distances"]
         write_json(self.folder / REPORT, REPORT_FORMAT, plain, indent=2)
         shutil.rmtree(self.folder / PARTS)
 

@@ -6,6 +6,7 @@ from math import sqrt
 from statistics import NormalDist, fmean, median
 
 from robustvit.results.chance import chance_warnings
+from robustvit.results.distances import LEAST, add_distances
 from robustvit.results.report import ClassKey, Interval, Report
 from robustvit.results.rows import Part, Row
 from robustvit.threats import Threat
@@ -67,6 +68,8 @@ def _add_attacks(report: Report, rows: list[Row]) -> None:
     report.robust_interval = wilson_interval(report.robust_accuracy, len(rows))
     report.every_draw_accuracy = fmean(share == 1 for share in robust)
     report.curve = {eps: fmean(row.curve[eps] for row in rows) for eps in rows[0].curve}
+    if LEAST in rows[0].distances and not rows[0].attacks:
+        add_distances(report, rows)
 
     for name in max((row.attacks for row in rows), key=len):
         # A chunk that had no need of an escalation stage stands at its final accuracy.
@@ -95,7 +98,9 @@ def add_classes(report: Report, rows: Iterable[Row]) -> None:
         by_label[row.label].append(row)
     for label, own in sorted(by_label.items()):
         clean, robust = fmean(row.clean for row in own), fmean(row.robust or 0 for row in own)
-        broken = Counter(key(row.prediction) for row in own if row.clean > 0.5 and row.prediction != label)
+        # Suite distance keeps examples that lie beyond eps too.
+        lost = (row for row in own if row.clean > 0.5 and row.robust != 1)
+        broken = Counter(key(row.prediction) for row in lost if row.prediction != label)
         report.per_class[key(label)] = {
             "samples": len(own),
             "clean_accuracy": clean,

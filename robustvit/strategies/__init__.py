@@ -7,6 +7,7 @@ from robustvit.strategies.clip import Clip
 from robustvit.strategies.ema import Ema
 from robustvit.strategies.eps_warmup import EpsWarmup
 from robustvit.strategies.fgsm import FGSM
+from robustvit.strategies.gaussian import Gaussian
 from robustvit.strategies.label_smoothing import LabelSmoothing
 from robustvit.strategies.mart import MART
 from robustvit.strategies.modifier import Modifier
@@ -19,5 +20,5 @@ from robustvit.strategies.smart_plus import SMARTPlus
 from robustvit.strategies.trades import TRADES
 from robustvit.strategies.unfreeze import Unfreeze
 
-__all__ = ["APGD", "FGSM", "MART", "NAT", "NFGSM", "NFGSMGCE", "PGD", "TRADES", "Objective", "SMARTPlus"]
+__all__ = ["APGD", "FGSM", "MART", "NAT", "NFGSM", "NFGSMGCE", "PGD", "TRADES", "Gaussian", "Objective", "SMARTPlus"]
 __all__ += ["ArdPrm", "Awp", "Clip", "Ema", "EpsWarmup", "LabelSmoothing", "Modifier", "Unfreeze"]

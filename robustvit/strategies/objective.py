@@ -56,6 +56,11 @@ class Objective(Callback):
         """Gradients that `perturb` takes for one batch."""
         return getattr(self, "steps", 1)
 
+    @property
+    def validation_noise(self) -> float:
+        """If it is not 0, accuracy under Gaussian noise of this deviation is validated too, and chooses best.ckpt."""
+        return 0.0
+
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
         """The attacked images. A network is in eval mode for the while, so that its BatchNorm counts nothing."""
         return images

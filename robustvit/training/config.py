@@ -33,6 +33,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "apgd": strategies.APGD,
     "n_fgsm": strategies.NFGSM,
     "n_fgsm_gce": strategies.NFGSMGCE,
+    "gaussian": strategies.Gaussian,
 }
 SECTIONS: dict[str, type] = {
     "threat": ThreatConfig,

@@ -34,7 +34,7 @@ class RobustModule(LightningModule):
         self.config = config
         self.objective = config.objective
         self.epoch_loss = MeanMetric(nan_strategy="disable")
-        self.scores = ValidationScores(config.threat, with_fgsm=self.objective.attack_steps == 1)
+        self.scores = ValidationScores(config.threat, self.objective.attack_steps == 1, self.objective.validation_noise)
         self.attacker: Attacker | None = None
         self._tuned = False
 

@@ -37,8 +37,11 @@ class Progress(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self.bar is not None:
-            clean, robust = (trainer.callback_metrics[f"val/{name}_accuracy"] for name in ("clean", "robust"))
-            self.bar.set_postfix_str(f"epoch {trainer.current_epoch + 1}: clean {clean:.1%}, robust {robust:.1%}")
+            scores = {
+                name: trainer.callback_metrics.get(f"val/{name}_accuracy") for name in ("clean", "robust", "noisy")
+            }
+            words = ", ".join(f"{name} {score:.1%}" for name, score in scores.items() if score is not None)
+            self.bar.set_postfix_str(f"epoch {trainer.current_epoch + 1}: {words}")
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self.bar is not None:

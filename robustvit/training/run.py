@@ -126,9 +126,10 @@ def _callbacks(config: FitConfig, trainer: Trainer, out: Path) -> list[Callback]
     # It has no duration and only counts, over all of the run's starts.
     callbacks.append(stopwatch := Timer())
     allowed = allowed_seconds(config.trainer)
+    decisive = "noisy" if config.objective.validation_noise else "robust" if steps else "clean"
     saving = Saving(
         out,
-        "val/robust_accuracy" if steps else "val/clean_accuracy",
+        f"val/{decisive}_accuracy",
         folder.resume_command(out, config.resolved),
         lambda: min(seconds_left(), allowed - stopwatch.time_elapsed()),
     )

@@ -16,13 +16,17 @@ ATTACK_STEPS = 10
 
 
 class ValidationScores(nn.Module):
-    """Accuracy and loss on clean images, under PGD-10 and, for spotting a collapse, under FGSM."""
+    """Accuracy and loss on clean images, under PGD-10 and, for spotting a collapse, under FGSM.
 
-    def __init__(self, threat: Threat, with_fgsm: bool) -> None:
+    With a `sigma`, also under Gaussian noise of that deviation.
+    """
+
+    def __init__(self, threat: Threat, with_fgsm: bool, sigma: float = 0) -> None:
         super().__init__()
         self.threat = threat
         self.with_fgsm = with_fgsm
-        conditions = ["clean", "robust", "fgsm"] if with_fgsm else ["clean", "robust"]
+        self.sigma = sigma
+        conditions = ["clean", "robust", *["fgsm"] * with_fgsm, *["noisy"] * bool(sigma)]
         names = [f"{condition}_{quantity}" for condition in conditions for quantity in ("accuracy", "loss")]
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in names})
         self.answers = CatMetric(nan_strategy="disable")
@@ -36,8 +40,11 @@ class ValidationScores(nn.Module):
                 inputs["fgsm"] = ascend(
                     model, images, labels, self.threat, start=images, steps=1, step_size=self.threat.eps, draws=draws
                 )
-            for condition, batch in inputs.items():
-                logits = [model(batch) for _ in range(draws)]
+            answers = {condition: [model(batch) for _ in range(draws)] for condition, batch in inputs.items()}
+            if self.sigma:
+                noise = (self.sigma * torch.randn_like(images) for _ in range(RANDOM_MODEL_DRAWS))
+                answers["noisy"] = [model(images + each) for each in noise]
+            for condition, logits in answers.items():
                 hits = torch.stack([draw.argmax(1) == labels for draw in logits]).float()
                 losses = torch.stack([cross_entropy(draw, labels) for draw in logits])
                 self._mean(f"{condition}_accuracy").update(hits.mean(0))
