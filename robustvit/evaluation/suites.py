@@ -9,6 +9,7 @@ from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.evaluation.single_attacks import Attack, Count, Own, Paper, Pgd, Reference
 from robustvit.specs.errors import InputError, first_fault, require_format
+from robustvit.specs.fraction import Fraction
 from robustvit.threats import L1, L2, Linf, Threat
 from robustvit.threats.threat import KINDS
 
@@ -120,11 +121,11 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
     def distance(self) -> Distance | None:
         return next((attack for attack in self.attacks if isinstance(attack, Distance)), None)
 
-    def default_eps(self, norm: str | None) -> float | None:
+    def default_eps(self, norm: str | None) -> Fraction | None:
         """For a suite that needs no eps. Any will do for a norm that it goes on to refuse."""
         if self.distance is None or norm not in KINDS or KINDS[norm].default_eps:
             return None
-        return self.distance.default_eps.get(norm, 1)
+        return Fraction(self.distance.default_eps.get(norm, 1))
 
     @property
     def rests_on_cross_entropy(self) -> bool:
