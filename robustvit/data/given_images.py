@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -130,7 +130,8 @@ def _opened(data: Any, workers: int | None = None) -> tuple[GivenImages, tuple[s
     if not len(rows):
         raise InputError("the data is empty: check its path, its filter and its indices")
     while type(dataset) is torch_data.Subset:
-        rows, dataset = np.asarray(dataset.indices, dtype=np.int64)[rows] % len(dataset.dataset), dataset.dataset
+        indices, dataset = np.asarray(dataset.indices, dtype=np.int64), cast(Any, dataset.dataset)
+        rows = indices[rows] % len(dataset)
     if type(dataset) is torch_data.TensorDataset and collate is None and len(rows) == len(dataset.tensors[0]):
         images = GivenImages.of(_opened(checks.image_and_label(dataset.tensors))[0].source, rows)
     else:

@@ -80,7 +80,7 @@ def undone_afterwards(model: nn.Module) -> Iterator[None]:
                 if layer._modules[name] is not child:
                     layer.add_module(name, child)
         if len(devices) == 1:
-            model.to(*devices)
+            model.to(devices.pop())
         for weight, trains, is_contiguous in weights:
             weight.requires_grad, weight.grad = trains, None
             weight.data = weight.data.contiguous() if is_contiguous else weight.data

@@ -7,8 +7,8 @@ from robustvit.config.settings import Settings
 _build, _built = Settings.build, {}
 
 
-def parsed_once(settings, section, kind):
+def parsed_once(settings, section, kind, **threat):
     """In place of `Settings.build`."""
-    if (key := (kind, repr(settings.values.get(section)))) not in _built:
-        _built[key] = _build(settings, section, kind)
+    if (key := (kind, repr((settings.values.get(section), threat)))) not in _built:
+        _built[key] = _build(settings, section, kind, **threat)
     return deepcopy(_built[key])
