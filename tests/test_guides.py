@@ -120,10 +120,11 @@ def test_the_audit_leads_from_two_models_to_evidence_and_a_failed_gate(capsys, m
     for name, bias in {"old": 0.1, "new": 0.017}.items():
         torch.save({"1.weight": torch.full((1, 108), 1 / 108), "1.bias": torch.tensor([bias])}, f"{name}.pth")
     with pytest.raises(SystemExit, match="3"):
-        follow("docs/audit.md", {})
+        follow("docs/audit.md", {"certify": "--draws 20 --attack false"})
     printed = capsys.readouterr().out
     assert re.search(r"Clean +66.67% +100.00% +\+33.33 ", printed)
     assert "4 of 4 broken images have a PNG" in printed
     norms = [read_report(Path("audit", name)).threat.norm for name in ("l1", "patch", "mask", "union")]
     assert norms == ["l1", "patch", "linf", "union"]
-    assert Path("audit/report.html").exists()
+    assert "Proven accuracy" in Path("audit/report.html").read_text()
+    assert read_report(Path("audit/least")).least_change["not_found"] == 0
