@@ -145,8 +145,8 @@ def _require_trainable(classifier: Classifier, splits: Splits, device_batch: int
         outputs = trial(torch.zeros(min(device_batch, 2), *splits.shape, device=trained.device)).shape[1]
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         raise InputError(
-            f"{name} cannot train on batches of {device_batch} images of shape {splits.shape} ({first_line(error)}): "
-            "change --model.image_size or --data.batch_size"
+            f"{name} cannot train on batches of {device_batch} at {classifier.spec.image_size} px "
+            f"({first_line(error)}): change --model.image_size or --data.batch_size"
         ) from error
     if (highest := _highest_label(splits)) >= outputs:
         raise InputError(

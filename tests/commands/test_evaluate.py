@@ -246,7 +246,7 @@ def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path,
     (kept,) = tmp_path.iterdir()
     assert case["ratio"] == read_report(kept).passes / case["adaptive_passes"]
     assert (case["adaptive_accuracy"], case["reference_accuracy"], case["points_above_reference"]) == (0, 0, 0)
-    monkeypatch.delattr(measure, "autoattack")
+    monkeypatch.delattr("robustvit.evaluation.single_attacks.autoattack")
     assert attack.run([str(run)], **settings) == [case]
 
 

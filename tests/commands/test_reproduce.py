@@ -228,7 +228,7 @@ def test_a_later_version_s_result_is_not_replaced(out, capsys):
 
 
 def test_a_failed_row_stays_empty_and_the_others_go_on(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("robustvit.strategies.ard_prm.ArdPrm.check", lambda *_: 1 / 0)
+    monkeypatch.setattr("robustvit.strategies.ard_prm.ArdPrm.check_run", lambda *_: 1 / 0)
     assert "ZeroDivisionError" in refusal(capsys, tmp_path, *SMALL, "--method=PGD+ARD_PRM,pgd")
     table = read_table(tmp_path / "smoke/tables/reit-table3.table.json")
     assert [row.labels[2] for row in table.rows if row.cells["Clean"].ours] == ["pgd", "pgd"]
