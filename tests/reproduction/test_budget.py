@@ -91,6 +91,7 @@ def test_the_queue_trains_table_1s_own_runs_in_the_promised_order():
             printed = table[labels][column]
             assert (cell.jobs[0].after.folder, cell.published) == (printed.jobs[0].after.folder, printed.published)
     experiment = Settings(["experiments/cifar10_vits_fast.yaml"]).values
+    experiment["objective"] |= experiment.pop("threat")
     assert queue[fast]["Clean"].jobs[0].after.settings == experiment | {
         "data": experiment["data"] | {"stand_ins": False}
     }
