@@ -151,7 +151,7 @@ def test_chunks_change_no_verdict(digits, monkeypatch):
 
 @pytest.mark.parametrize("bad", [lambda x: 1 - x, lambda x: x * torch.nan])
 def test_an_attack_that_breaks_the_budget_is_forced_back_inside(digits, monkeypatch, bad):
-    monkeypatch.setattr(measure, "pgd", lambda model, images, *_: bad(images))
+    monkeypatch.setattr("robustvit.evaluation.single_attacks.pgd", lambda model, images, *_: bad(images))
     report = robustvit.evaluate(*digits, 0.01, "quick")
     assert (report.adversarial - digits[1]).abs().max() <= 0.01 + 1e-6
     assert report.attacks["PGD-10"] > 0.8

@@ -111,7 +111,7 @@ def test_images_of_two_channels_that_are_not_square_reach_the_page(tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Linear(2 * 5 * 9, 10))
     data = Named(torch.rand(3, 2, 5, 9), [9, 9, 1])
     report = quick(model, data, threat=L2(9), out=tmp_path / "wide")
-    assert report.command.startswith("robustvit.evaluate(Sequential(...), Named(...), threat=L2(eps=9.0")
+    assert report.command.startswith("robustvit.evaluate(Sequential(...), Named(...), threat=L2(9.0)")
     assert np.load(tmp_path / "wide/examples.npz")["clean"].shape == (3, 5, 9, 2)
     main(["report", str(tmp_path)])
     page = (tmp_path / "report.html").read_text()
