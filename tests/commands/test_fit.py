@@ -51,8 +51,11 @@ def root_flags(request, tmp_path):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_runs(name, root_flags, tmp_path, capsys):
     experiment, run = f"experiments/{name}", tmp_path / "run"
-    root = root_flags(Settings([experiment]).values["data"]["name"])
-    main(["fit", "--config", experiment, *SMOKE, *root, "--wandb.mode=disabled", "--out", str(run)])
+    written = Settings([experiment]).values
+    root = root_flags(written["data"]["name"])
+    # A ViT's blocks are all alike. The README's test runs one at full depth.
+    short = ["--model.arguments.depth=2"] * written["model"]["name"].startswith(("vit_", "deit_"))
+    main(["fit", "--config", experiment, *SMOKE, *root, *short, "--wandb.mode=disabled", "--out", str(run)])
 
     assert {"config.yaml", "metrics.csv", "last.ckpt", "best.ckpt"} <= {path.name for path in run.iterdir()}
     assert [math.isfinite(loss) for loss in tiny.metrics(run, "train/loss")] == [True, True]
