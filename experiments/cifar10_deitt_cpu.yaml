@@ -1,4 +1,4 @@
-# DeiT-T from its ImageNet weights on a CPU. cifar10_deitt_cpu_finish.yaml goes on from it. docs/studies.md has the result.
+# DeiT-T from its ImageNet weights on a CPU. cifar10_deitt_cpu_finish.yaml goes on from it: see docs/studies.md.
 include: [../configs/models/deit_t.yaml, ../configs/modifiers/clip.yaml]
 # 16 patches cost a quarter of the paper's 64.
 model: {patch_size: 8}

@@ -1,6 +1,7 @@
 title: "Study: DeiT-T from its ImageNet weights on a CPU, with and without ReiT"
 notes:
-  - The row cpu is cifar10_deitt_cpu.yaml. The paper's attacks are scored on one draw, and adaptive on fresh draws.
+  - Both rows start from one run of cifar10_deitt_cpu.yaml, and end with the epoch of cifar10_deitt_cpu_finish.yaml.
+  - The paper's attacks are scored on one draw, and adaptive on fresh draws.
   - One seed, so the intervals cover the test images alone. A row "a - b" is their difference in points, paired by image.
   - DeepFool has no eps. It and the paper's AutoAttack meet 200 images.
 seeds: [0]

@@ -38,7 +38,8 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
     for name, stage in groupby(rounds, lambda each: each.name):
         broken = search.run_all(list(stage), name)
         yield name
-    if not victim.random and (broken > max(1, LATE_SHARE * len(arena.images)) or search.reach >= RUGGED_REACH):
+    is_rugged = broken > max(1, LATE_SHARE * len(arena.images)) or search.reach >= RUGGED_REACH
+    if is_rugged and not victim.random and arena.open.any():
         victim.meter.stage("hops", arena.open)
         if not hop(arena, search.nearest, "hops"):
             arena.findings.add("not converged")
