@@ -1,9 +1,8 @@
-title: "Study: DeiT-T from its ImageNet weights on a CPU, with and without ReiT"
+title: "Study: DeiT-T from its ImageNet weights on a CPU"
 notes:
-  - Both rows start from one run of cifar10_deitt_cpu.yaml, and end with the epoch of cifar10_deitt_cpu_finish.yaml.
-  - The paper's attacks are scored on one draw, and adaptive on fresh draws.
+  - Both rows start from one run of cifar10_deitt_cpu.yaml. One adds the epoch of cifar10_deitt_cpu_finish.yaml, and
+    the other the six of cifar10_deitt_cpu_long.yaml.
   - One seed, so the intervals cover the test images alone. A row "a - b" is their difference in points, paired by image.
-  - DeepFool has no eps. It and the paper's AutoAttack meet 200 images.
 seeds: [0]
 scales:
   pocket: &as_shipped
@@ -14,12 +13,10 @@ scales:
     starts: [{config: ../experiments/cifar10_deitt_cpu}]
   paper: *as_shipped
 rules:
-  - {config: ../experiments/cifar10_deitt_cpu_finish, suite: reit}
-  - {method: "*+reit", config: modifiers/reit}
+  - {method: cpu, config: ../experiments/cifar10_deitt_cpu_finish}
+  - {method: cpu_long, config: ../experiments/cifar10_deitt_cpu_long}
 columns:
   - {name: Clean, suite: adaptive, read: clean}
   - {name: adaptive, suite: adaptive, read: robust}
-  - {name: AutoAttack, attacks: AutoAttack*, most_samples: 200, read: AutoAttack (torchattacks)}
-  - {name: DeepFool, attacks: DeepFool, most_samples: 200, read: DeepFool}
 rows:
-  - {data: cifar10, model: deit_t, method: [cpu, cpu+reit, cpu+reit - cpu]}
+  - {data: cifar10, model: deit_t, method: [cpu, cpu_long, cpu_long - cpu]}

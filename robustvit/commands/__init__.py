@@ -11,6 +11,7 @@ from robustvit.specs.errors import InputError, is_out_of_memory
 
 VERBS = {
     "demo": "train a small ViT on the bundled digits three ways, and attack each",
+    "preview": "show what each eps does to your own photos",
     "fit": "train a model",
     "evaluate": "measure a model's accuracy under attack, noise or shift",
     "compare": "say whether one evaluation's model is better than another's, image by image",

@@ -8,19 +8,21 @@ import torch
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from torch import Tensor
 
 from robustvit.attacks.randomness import seeded
 from robustvit.config.parser import Special, call_with_flags
-from robustvit.data.catalogue import open_test_set
+from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.data.given import given_test_set
 from robustvit.evaluation.choices import DataChoice, OpenedModel, OwnClass
 from robustvit.evaluation.victim import choose_device
 from robustvit.export.app import Entry, preview_server, write_app
 from robustvit.export.check import ATTACK_STEPS, check
 from robustvit.export.cost import export_seconds
-from robustvit.export.formats import Exported, quantise, to_onnx, to_pt2
+from robustvit.export.formats import Exported, to_onnx, to_pt2
 from robustvit.export.framing import Framing
 from robustvit.export.graph import Graph
+from robustvit.export.int8 import calibrate, quantise
 from robustvit.export.library import require_expressible, write_for_library
 from robustvit.export.on_device import OnDevice, on_device_test
 from robustvit.export.runtime import runtime_files
@@ -29,13 +31,14 @@ from robustvit.models.attention_maps import has_attention_map, require_attention
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.specs.budget import spell_cost
-from robustvit.specs.data import GIVEN, STAND_INS
+from robustvit.specs.data import GIVEN, STAND_INS, DataSpec
 from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.files import atomic_path
 from robustvit.specs.fraction import Fraction
 from robustvit.specs.run_files import BEST, LAST
 
 log = logging.getLogger(__name__)
+MOST_CALIBRATION_IMAGES, MOST_INT8_LOSS = 2000, 0.05
 SWITCHES = {
     "int8": "Store the weights in 8 bits. For onnx and app.",
     "attention": "Add the output `attention`. The app always has it.",
@@ -68,6 +71,7 @@ def export(
     runtime: str | None = None,
     device: str | None = None,
     dry_run: bool = False,
+    calibration_images: int = 0,
 ) -> None:
     """Write a model as an ONNX file, a torch.export program, a phone app or for its own library, and check it.
 
@@ -80,11 +84,15 @@ def export(
         gallery: Most test images to put in an app, clean and attacked.
         runtime: For an app, a copy of the npm package onnxruntime-web. Default: download it once.
         device: Where the attacks run: cpu, cuda or cuda:N. Default: a GPU if there is one.
+        calibration_images: With --int8, compute in 8 bits too, within ranges that so many training images set.
     """
     target = Path(out).expanduser()
     format = format or ("pt2" if target.suffix.lower() == ".pt2" else "onnx")
     require_range("samples", samples, 0)
     require_range("gallery", gallery, 0, 1000)
+    require_range("calibration_images", calibration_images, 0, MOST_CALIBRATION_IMAGES)
+    if calibration_images and not int8:
+        raise InputError("--calibration_images sets the ranges of 8-bit arithmetic: add --int8")
     if len(checkpoint) > (2 if format == "app" else 1):
         raise InputError("give one --checkpoint, or two with --format app")
     if serve and format != "app":
@@ -109,7 +117,9 @@ def export(
     if samples and runs[-1].data.name == GIVEN and data == DataChoice():
         log.info("The run's images were given from Python, so the export is checked on noise. --data.name gives others")
         samples = 0
-    trial = _trial(OpenedModel(classifiers[-1], runs[-1], {}), classifiers[-1], data, samples, eps, device)
+    opened = OpenedModel(classifiers[-1], runs[-1], {})
+    trial = _trial(opened, classifiers[-1], data, samples, eps, device)
+    calibration = _training_images(runs[-1], opened.data(data)[0], calibration_images) if calibration_images else None
     seconds = sum(export_seconds(classifier, trial, format) for classifier in classifiers)
     (print if dry_run else log.info)(spell_cost(seconds, "check on fewer --samples"))
     if dry_run:
@@ -125,7 +135,9 @@ def export(
         log.info("Exporting %s", stored.path)
         graph = Graph(classifier, has_attention_map(classifier) and (attention or format == "app"))
         exact = to_pt2(graph) if format == "pt2" else to_onnx(graph)
-        files = {"fp32": exact} | ({"int8": quantise(exact)} if int8 else {})
+        files = {"fp32": exact}
+        if int8:
+            files["int8"] = quantise(exact) if calibration is None else calibrate(exact, calibration)
         _print_check(name, files, trial, real_images=samples > 0)
         entries.append(Entry.of(name, files["int8" if int8 else "fp32"], stored))
 
@@ -183,17 +195,27 @@ def _trial(
     return Trial.of(test, names, samples, threat, choose_device(device))
 
 
+def _training_images(run: Checkpoint, spec: DataSpec, count: int) -> Tensor:
+    """Never test images, as the file is then measured on those."""
+    images = open_dataset(spec, run.layout).train.sample(count, seed=0)
+    return images.read(range(len(images)), run.threat.resolution or run.spec.image_size)
+
+
 def _print_check(name: str, files: dict[str, Exported], trial: Trial, real_images: bool) -> None:
     images = f"{len(trial.images):,} test images" if real_images else "noise"
     note = f"PGD-{ATTACK_STEPS}, {trial.threat}, runs against the checkpoint and is transferred to the export."
     table = Table(title=Text(f"{name} on {images}"), caption=note)
     for column in ("", "Size", "One image, CPU", "Clean", "Attacked", "Logit gap"):
         table.add_column(column, justify="right")
-    for form, figures in check(files, trial).items():
+    for form, figures in (measured := check(files, trial)).items():
         accuracies = [f"{each:.1%}" if real_images else "" for each in figures.accuracies]
         size, latency = f"{figures.size / 1e6:.2f} MB", f"{1000 * figures.seconds:.1f} ms"
         table.add_row(form, size, latency, *accuracies, f"{figures.gap:.1e}" if form in files else "")
     Console().print(table)
+    if real_images and "int8" in files:
+        lost = measured["fp32"].accuracies[0] - measured["int8"].accuracies[0]
+        if lost > MOST_INT8_LOSS:
+            log.warning("In 8 bits this model loses %.0f points of clean accuracy, so prefer fp32.", 100 * lost)
 
 
 def _print_on_device(names: list[str], test: OnDevice, trial: Trial) -> None:

@@ -24,6 +24,8 @@ COMMAND_LINE = "the command line"
 CLASS_KEY = "class_path"
 # Keys of the threat that may also be written under `objective`, where a run's config.yaml keeps them.
 THREAT_KEYS = ("norm", "eps")
+# What a word that stands for a whole section sets.
+_MAIN_KEYS = {"objective": CLASS_KEY, "budget": "time"}
 # Lengths, which mean nothing under another norm.
 _LENGTHS = [("threat", "eps"), ("threat", "members"), ("objective", "step_size")]
 _RATIO = re.compile(r"\s*[\d.]+\s*/\s*[\d.]+\s*")
@@ -122,8 +124,8 @@ def _leaves(path: list[str], value: Any) -> list[tuple[list[str], Any]]:
         path = ["threat", path[1]]
     if isinstance(value, dict) and value:
         return [leaf for key, inner in value.items() for leaf in _leaves(path + str(key).split("."), inner)]
-    if path == ["objective"] and isinstance(value, str):
-        return [(["objective", CLASS_KEY], value)]
+    if len(path) == 1 and path[0] in _MAIN_KEYS and isinstance(value, str):
+        return [([path[0], _MAIN_KEYS[path[0]]], value)]
     if len(path) == 1:
         return [(path, {} if value is True else value if value is BLANK else plain(value))]
     # Only a section's own keys have a type that can want a number's text.

@@ -13,7 +13,8 @@ from robustvit.data.images import FileImages, ImageSet, Source
 from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
 from robustvit.data.layouts import LAYOUT, distinct_texts, listed
 from robustvit.data.sources import find_source
-from robustvit.data.splits import hold_out, record_split, recorded_copies, unseen_images
+from robustvit.data.splits import hold_out, record_split, recorded_copies, topped_up, unseen_images
+from robustvit.data.whole_photos import seen_whole
 from robustvit.specs.data import DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.names import as_text
@@ -49,6 +50,10 @@ class Splits:
     def shape(self) -> tuple[int, int, int]:
         """(C, H, W) of the loaders' images."""
         return self.train.shape(self.size)
+
+    @property
+    def highest_label(self) -> int:
+        return int(max(self.train.labels.max(), self.validation.labels.max()))
 
 
 class _TestFields(NamedTuple):
@@ -99,6 +104,9 @@ def open_dataset(spec: DataSpec, layout: int = LAYOUT, validation: Any = None) -
         f"{len(test):,} test images of {len(names):,} classes{which}{remark}"
     )
     native_size = train.side or PHOTO_SIZE
+    if spec.whole:
+        train, validation, test = map(seen_whole, (train, validation, test))
+    train = topped_up(train, spec.balance, names)
     return Splits(names, native_size, spec.size or native_size, train, validation, test, note, split, known.flip)
 
 
@@ -141,14 +149,15 @@ def open_test_set(spec: DataSpec, split: dict[str, Any] | None = None) -> TestSe
         # Training cropped every image if any one was a photo. Damaged training files are no matter here.
         with suppress(InputError):
             images = replace(images, side=small_side(spec))
-    test = TestSet(images, names, images.side or PHOTO_SIZE)
+    test = TestSet(seen_whole(images) if spec.whole else images, names, images.side or PHOTO_SIZE)
     test.warnings = _logged(warnings)
     return test
 
 
 def open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], shape: tuple[int, int, int]) -> ImageSet:
     """A caller's validation set, in any form, to go with training images of these classes and this shape."""
-    on_disk = open_test_set(DataSpec("folder", os.fspath(given)))[:2] if isinstance(given, str | os.PathLike) else None
+    is_path = isinstance(given, str | os.PathLike)
+    on_disk = open_test_set(DataSpec("folder", os.fspath(given), whole=spec.whole))[:2] if is_path else None
     return matched(*(on_disk or given_images(given, spec)), class_names, shape)
 
 

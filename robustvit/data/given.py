@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 from robustvit.data.catalogue import Splits, TestSet, held_out, open_validation
 from robustvit.data.given_images import GivenImages, given_images
 from robustvit.data.given_sources import TensorSource
+from robustvit.data.splits import topped_up
 from robustvit.specs.data import GIVEN, DataSpec
 from robustvit.specs.errors import InputError
 
@@ -35,6 +36,7 @@ def open_given(data: Any, validation: Any, spec: DataSpec) -> Splits:
         f"Images given from Python: {len(train):,} training and {len(apart):,} validation images of shape {shape}"
         f"{f' and {len(names):,} classes' if names else ''}"
     )
+    train = topped_up(train, spec.balance, names)
     return Splits(names, max(images.source.shape[1:]), max(shape[1:]), train, apart, None, note)
 
 

@@ -14,6 +14,7 @@ from robustvit.data.images import ImageSet
 from robustvit.data.threads import default_workers
 from robustvit.data.torch_backend import TorchBackend, is_resident
 from robustvit.data.views import Views
+from robustvit.data.whole_photos import WholePhotos
 from robustvit.specs.errors import InputError
 
 
@@ -27,7 +28,7 @@ def has_dali() -> bool:
 
 def choose_backend(asked: str, images: ImageSet, size: int, device: torch.device) -> str:
     """`dali` or `torch`. `auto` is DALI where installed, but for resident sets that no GPU has to enlarge."""
-    if isinstance(images, GivenImages):
+    if isinstance(images, GivenImages | WholePhotos):
         return "torch"
     if asked == "dali" and not has_dali():
         raise InputError("data.backend is dali, but DALI is not installed: use torch, or install nvidia-dali-cuda120")

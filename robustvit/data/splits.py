@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from robustvit.data.images import FileImages, ImageSet, ranks_in_class
-from robustvit.data.layouts import distinct_texts
+from robustvit.data.layouts import distinct_texts, listed
 from robustvit.data.threads import scan
 from robustvit.specs.errors import InputError, require_format
 from robustvit.specs.names import as_text
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Images = TypeVar("Images", bound=ImageSet)
 
 SPLIT_VERSION = 1
+MOST_REPEATS, FEWEST_TO_LEARN_FROM = 10, 10
 
 
 def hold_out(images: Images, count: int, seed: int) -> tuple[Images, Images]:
@@ -34,6 +35,20 @@ def hold_out(images: Images, count: int, seed: int) -> tuple[Images, Images]:
     order = order[np.lexsort(((ranks + 0.5) / class_sizes, ranks == class_sizes - 1))]
     count = max(1, count)
     return images.subset(np.sort(order[count:])), images.subset(order[:count])
+
+
+def topped_up(images: Images, share: float, class_names: Sequence[str]) -> Images:
+    """With the images of rare classes repeated in turn, until each class has this share of the largest's."""
+    counts = np.bincount(images.labels)
+    wanted = np.clip(int(share * counts.max()), counts, MOST_REPEATS * counts)
+    scarce = np.flatnonzero((counts > 0) & (counts < FEWEST_TO_LEARN_FROM))
+    if share and class_names and len(scarce):
+        names = listed([f"{class_names[label]} ({counts[label]})" for label in scarce])
+        log.warning("A class is hardly learnt from fewer than %d training images: %s.", FEWEST_TO_LEARN_FROM, names)
+    if (wanted == counts).all():
+        return images
+    by_class = np.split(np.argsort(images.labels, kind="stable"), np.cumsum(counts)[:-1])
+    return images.subset(np.concatenate([np.resize(rows, count) for rows, count in zip(by_class, wanted, strict=True)]))
 
 
 def copies_warning(files: Sequence[Path], place: object, originals: Sequence[Path], their_place: object) -> list[str]:

@@ -32,11 +32,13 @@ class ModelChoice:
         pretrained: For name: true for the published weights, or a file of weights, whose head is kept.
         factory: A function such as my_package.make_model, which returns an nn.Module from [0, 1] RGB to logits.
             Beside a checkpoint of your own class, it makes the model that takes the weights.
+        onnx: An export of --checkpoint, to be measured in its place, on the run's test images and under its threat.
     """
 
     name: str | None = None
     pretrained: bool | str = True
     factory: str | None = None
+    onnx: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,11 @@ class OpenedModel:
 
 def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None) -> OpenedModel:
     """Build the model. `reit` changes its ReiT settings, or grafts ReiT on; None switches ReiT off."""
+    if choice.onnx is not None:
+        if checkpoint is None or is_onnx(checkpoint) or not is_onnx(choice.onnx):
+            raise InputError("--model.onnx takes an .onnx file, beside the --checkpoint that it was exported from")
+        exported = open_model(choice.onnx, ModelChoice(), reit)
+        return replace(exported, checkpoint=read_checkpoint(find_checkpoint(checkpoint)))
     if (choice.name is None) == (checkpoint is None and choice.factory is None):
         raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
     if checkpoint is not None and is_onnx(checkpoint) and choice == ModelChoice():

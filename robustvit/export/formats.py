@@ -9,11 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 import torch.fx.config
-from onnx import helper, numpy_helper
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor
 
@@ -21,12 +19,12 @@ from robustvit import __version__
 from robustvit.export.graph import Graph
 from robustvit.models.onnx_model import FORMAT, open_session
 from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.model import WHOLE
 
 # Pinned, so that a newer torch cannot outgrow the app's runtime.
 OPSET = 20
 # Protobuf holds 2 GiB, and the graph needs a little of that.
 MOST_ONNX_WEIGHTS = 500_000_000
-FEWEST_QUANTISED_WEIGHTS = 512
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Exported:
 
 def to_pt2(graph: Graph) -> Exported:
     file = io.BytesIO()
-    with _converting(graph):
+    with converting(graph):
         program = graph.trace()
         program.example_inputs = None
         torch.export.save(program, file, extra_files=_metadata(graph))
@@ -55,7 +53,7 @@ def to_pt2(graph: Graph) -> Exported:
 def to_onnx(graph: Graph) -> Exported:
     if (weights := sum(weight.numel() for weight in graph.parameters())) > MOST_ONNX_WEIGHTS:
         raise InputError(f"one ONNX file cannot hold {weights:,} weights: use --format pt2")
-    with _converting(graph):
+    with converting(graph):
         program = torch.onnx.export(graph.trace(), output_names=graph.output_names, opset_version=OPSET, verbose=False)
         assert program is not None
     images = program.model.graph.inputs[0].shape
@@ -63,32 +61,10 @@ def to_onnx(graph: Graph) -> Exported:
     program.rename_axes({str(images[0]): "batch", str(images[2]): "height", str(images[3]): "width"})
     ClearMetadataAndDocStringPass()(program.model)
     program.model.metadata_props.update(_metadata(graph))
-    return _in_onnx_runtime(graph, program.model_proto)
+    return in_onnx_runtime(graph, program.model_proto)
 
 
-def quantise(exported: Exported) -> Exported:
-    """Store an ONNX file's weights as int8, with a scale for each channel.
-
-    Activations stay in fp32. Rounding them too would hide gradients from attacks without making the model safer.
-    """
-    model = onnx.load_from_string(exported.content)
-    for tensor in list(model.graph.initializer):
-        name, weight = tensor.name, numpy_helper.to_array(tensor)
-        if weight.dtype != np.float32 or weight.ndim < 2 or weight.size < FEWEST_QUANTISED_WEIGHTS:
-            continue
-        # Channels lie along the first axis in Conv and Gemm, and along the last in MatMul. Take what rounds least.
-        others = [tuple(np.delete(range(weight.ndim), axis)) for axis in (0, -1)]
-        scale = min((np.abs(weight).max(axes, keepdims=True).clip(1e-30) / 127 for axes in others), key=np.mean)
-        tensor.CopyFrom(numpy_helper.from_array((weight / scale).round().astype(np.int8), f"{name}.int8"))
-        model.graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
-        # Runtimes fold these two once, on loading. They would run DequantizeLinear at every call.
-        model.graph.node.insert(0, helper.make_node("Mul", [f"{name}.levels", f"{name}.scale"], [name]))
-        cast = helper.make_node("Cast", [f"{name}.int8"], [f"{name}.levels"], to=onnx.TensorProto.FLOAT)
-        model.graph.node.insert(0, cast)
-    return _in_onnx_runtime(exported.graph, model)
-
-
-def _in_onnx_runtime(graph: Graph, model: onnx.ModelProto) -> Exported:
+def in_onnx_runtime(graph: Graph, model: onnx.ModelProto) -> Exported:
     session = open_session(content := model.SerializeToString())
 
     def run(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -105,11 +81,13 @@ def _metadata(graph: Graph) -> dict[str, str]:
         "image_size": graph.classifier.spec.image_size,
         "noise_size": graph.noise_size,
     }
+    if graph.classifier.spec.crop == WHOLE:
+        plain["whole_photos"] = True
     return {key: json.dumps(value) for key, value in plain.items()}
 
 
 @contextmanager
-def _converting(graph: Graph) -> Iterator[None]:
+def converting(graph: Graph) -> Iterator[None]:
     """Hush the exporters, and keep out their stack traces, which hold this machine's paths."""
     logging.disable(logging.WARNING)
     torch.fx.config.do_not_emit_stack_traces = True

@@ -24,12 +24,14 @@ log = logging.getLogger(__name__)
 class Framing:
     """An image's central square at `side` px. For a model of `photos`, less the margin that evaluation also drops.
 
+    With `whole`, all of a photo is squeezed into that square.
     A square of side `resolution`, at which the model is attacked, is left alone: resampling would blunt an attack.
     """
 
     side: int
     photos: bool
     resolution: int
+    whole: bool = False
 
     @classmethod
     def of(cls, run: Header) -> Self:
@@ -37,11 +39,11 @@ class Framing:
         known = known_set(run.data.name)
         resolution = run.threat.resolution or run.spec.image_size
         side = _folder_side(run, resolution) if known.name in ("folder", GIVEN) else known.side
-        return cls(side or resolution, side is None, resolution)
+        return cls(side or resolution, side is None, resolution, side is None and run.data.whole)
 
     @property
     def kept_share(self) -> float:
-        return CENTRE_FRACTION if self.photos else 1.0
+        return CENTRE_FRACTION if self.photos and not self.whole else 1.0
 
     def shaped(self, image: Image.Image, shape: Shape) -> Tensor:
         """For a user's own class, which takes the shape that it was trained on, and resizes nothing."""
@@ -57,7 +59,7 @@ class Framing:
         """A batch of one, in [0, 1]."""
         if image.size != (self.resolution, self.resolution):
             resizing = (self.side, self.side), Image.Resampling.BILINEAR
-            box = Views(self.side).box(*image.size)
+            box = None if self.whole else Views(self.side).box(*image.size)
             image = image.resize(*resizing, box) if self.photos else ImageOps.fit(image, *resizing)
         return _as_batch(image)
 

@@ -1,7 +1,7 @@
 """The checkpoint format: a Lightning checkpoint with a header of plain data that rebuilds the model."""
 
 import warnings
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ from robustvit.models.build import build
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import graft
 from robustvit.models.weight_files import load_exactly
-from robustvit.specs.data import DataSpec
+from robustvit.specs.data import LATER_KEYS, DataSpec
 from robustvit.specs.errors import InputError, first_line, require_format
 from robustvit.specs.files import atomic_path
-from robustvit.specs.model import OWN, ModelSpec
+from robustvit.specs.model import OWN, WHOLE, ModelSpec
 from robustvit.specs.run_files import BEST, LAST
 from robustvit.threats import Threat, named_threat
 
-# 2 holds models from beyond timm's own list. The others are still written as 1, which 0.1.0 reads.
+# 2 holds models from beyond timm's own list, and data's later keys. All else is still written as 1, which 0.1.0 reads.
 FORMAT = 2
 _HEADER_KEY = "robustvit"
 _WEIGHT_PREFIX = "classifier.backbone."
@@ -74,14 +74,16 @@ class Checkpoint(Header):
         load_exactly(classifier.backbone, self.weights, f"the weights in {self.path} do not fit {classifier.spec.name}")
         if spec.reit is not None:
             graft(classifier, spec.reit)
-        classifier.spec = spec
+        classifier.spec = replace(spec, crop=WHOLE) if self.data.whole else spec
         return classifier.eval()
 
 
 def write_checkpoint(path: Path, header: Header, lightning_state: dict[str, Any]) -> None:
     """Write atomically. The state's `state_dict` holds the classifier under the name `classifier`."""
-    plain = {"format": FORMAT if ":" in header.spec.name else 1, "version": __version__, **asdict(header)}
-    plain |= {"spec": header.spec.to_plain(), "threat": header.threat.plain()}
+    data = {key: value for key, value in asdict(header.data).items() if (key, value) not in LATER_KEYS.items()}
+    is_later = ":" in header.spec.name or data.keys() & LATER_KEYS
+    plain = {"format": FORMAT if is_later else 1, "version": __version__, **asdict(header)}
+    plain |= {"spec": header.spec.to_plain(), "threat": header.threat.plain(), "data": data}
     # Given a path, torch would write by itself, and lose the cause of a failure.
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         torch.save({**lightning_state, _HEADER_KEY: plain}, file)

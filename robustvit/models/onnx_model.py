@@ -18,14 +18,14 @@ from torch.nn import functional as F
 from robustvit.models.classifier import Classifier
 from robustvit.models.onnx_operators import OPERATORS
 from robustvit.specs.errors import InputError, first_line, require_format
-from robustvit.specs.model import OWN, ModelSpec
+from robustvit.specs.model import OWN, WHOLE, ModelSpec
 
 log = logging.getLogger(__name__)
 # Of robustvit's own exports.
 FORMAT = 1
 # As a share of the largest logit. It allows for 8-bit and 16-bit graphs, which round differently in each runtime.
 COPY_SLACK = 0.1
-_ABOUT = ("robustvit", "class_names", "image_size")
+_ABOUT = ("robustvit", "class_names", "image_size", "whole_photos")
 _FLOATS = {"tensor(float)": torch.float32, "tensor(float16)": torch.float16, "tensor(double)": torch.float64}
 
 
@@ -57,7 +57,8 @@ def onnx_classifier(path: Path) -> Classifier:
     size = about.get("image_size") or max(side or 0 for side in network.sides)
     if fault := network.copy_graph(model, size or 64):
         log.warning("%s %s", path.name, fault)
-    return Classifier(network, ModelSpec(OWN + path.name, tuple(about.get("class_names", ())), size, (0,), (1,))).eval()
+    names, crop = tuple(about.get("class_names", ())), WHOLE if about.get("whole_photos") else None
+    return Classifier(network, ModelSpec(OWN + path.name, names, size, (0,), (1,), crop=crop)).eval()
 
 
 class OnnxNetwork(nn.Module):

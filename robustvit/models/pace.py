@@ -14,10 +14,10 @@ SHORTEST_TIMING = 0.25
 
 @torch.no_grad()
 def pass_operations(model: Callable[[Tensor], Tensor], images: Tensor) -> int:
-    """Counted on the first of the images."""
+    """Counted on the first two images, as a BatchNorm that uses the batch's statistics may need that many."""
     with FlopCounterMode(display=False) as counter:
-        model(images[:1])
-    return max(counter.get_total_flops(), 1)
+        model(few := images[:2])
+    return max(counter.get_total_flops() // len(few), 1)
 
 
 def images_to_time(operations: float, batch_size: int, device: torch.device) -> int:

@@ -28,6 +28,9 @@ _SWITCHES = {
     "awp": "AWP {gamma:g}",
     "eps_warmup": "eps warm-up",
     "label_smoothing": "label smoothing {amount:g}",
+    "head_first": "head fitted first",
+    "batch_statistics": "attack on batch statistics",
+    "recovery": "recovery from collapse",
 }
 
 
@@ -142,8 +145,10 @@ def _recipe(config: dict[str, Any]) -> str:
         model.get("pretrained") and "pretrained",
         model.get("conv_stem") and "convolutional stem",
         data["train_images"] and f"at most {data['train_images']:,} training images",
+        data.get("whole") and "whole photos",
+        data.get("balance") and f"class balance {data['balance']:g}",
         data["extra"] and "extra images",
-        *(title.format(**config[key]) for key, title in _SWITCHES.items() if config[key] is not None),
+        *(title.format(**config[key]) for key, title in _SWITCHES.items() if config.get(key) is not None),
         f"{optimizer['name']} at {optimizer['lr']:g}",
         f"{config['schedule']['name']} rate",
     ]

@@ -12,7 +12,7 @@ from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, U
 from robustvit.reproduction.jobs import Figures, Training, fingerprint
 from robustvit.reproduction.searches import Metric, Search
 from robustvit.reproduction.work import sound_figures
-from robustvit.specs.data import STAND_INS, DataSpec
+from robustvit.specs.data import LATER_KEYS, STAND_INS, DataSpec
 from robustvit.specs.errors import InputError
 from robustvit.specs.fraction import Fraction
 from robustvit.training.config import read_config
@@ -21,6 +21,7 @@ Trials = list[tuple[dict[str, Any], Training]]
 _KEY = "The figures are of each trial's last epoch, on images held out from training. Robust is under PGD-10."
 # Luck, which is averaged over and never chosen.
 _SEEDS = ("seed_everything", "data.split_seed")
+_LATER_SWITCHES = [(name, None) for name in ("budget", "recovery", "batch_statistics", "head_first")]
 _SHOWN = ("val/clean_accuracy", "val/robust_accuracy")
 
 
@@ -37,10 +38,7 @@ def plan_trials(search: Search, more: list[tuple[str, str]], folder: Path) -> Tr
         config = read_config(settings)
         if config.trainer.devices not in ("auto", 1):
             raise InputError("each trial runs on one device: for more, start the same sweep once on each")
-        named_by = {key: value for key, value in config.resolved.items() if key != "wandb"}
-        # 0.1.0 had no model.factory, and its trials must be found again.
-        named_by["model"] = {key: value for key, value in named_by["model"].items() if key != "factory" or value}
-        name = f"trial-{fingerprint(named_by)}"
+        name = f"trial-{fingerprint(_identity(config.resolved))}"
         title = "train with " + " ".join(f"--{key}={value}" for key, value in values.items())
         job = Training(folder=folder / name, title=title, settings=settings.values, local={"trainer.devices": 1})
         trials[name] = values, job
@@ -49,6 +47,15 @@ def plan_trials(search: Search, more: list[tuple[str, str]], folder: Path) -> Tr
     for spec in {(spec.name, spec.root): spec for spec in images}.values():
         open_dataset(spec)
     return list(trials.values())
+
+
+def _identity(resolved: dict[str, Any]) -> dict[str, Any]:
+    """Less the settings that 0.1.0 lacked, where they are not used, so that its trials are found again."""
+    unused = {"model": {"factory": None}, "data": LATER_KEYS}
+    named = {key: value for key, value in resolved.items() if key != "wandb" and (key, value) not in _LATER_SWITCHES}
+    for section, keys in unused.items():
+        named[section] = {key: value for key, value in named[section].items() if (key, value) not in keys.items()}
+    return named
 
 
 def sweep_table(name: str, search: Search, trials: Trials) -> Table:

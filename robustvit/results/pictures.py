@@ -1,4 +1,4 @@
-"""Pictures of an evaluation: attacked examples, and accuracy against eps."""
+"""Pictures: attacked examples, accuracy against eps, and what an eps looks like."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -77,6 +77,20 @@ def save_curve(folder: Path, report: Report) -> None:
     axes.grid(alpha=0.3)
     axes.legend()
     _save(figure, folder / CURVE_PICTURE)
+
+
+def save_eps_picture(path: Path, columns: dict[str, np.ndarray], labels: list[str]) -> None:
+    """A row for each label. Each column holds images (N, H, W, 3) in [0, 1]."""
+    figure = Figure((0.4 + 2 * len(columns), 0.7 + 2 * len(labels)), layout="constrained")
+    figure.suptitle(f"At {next(iter(columns.values())).shape[1]} px, with changes of random sign")
+    grid = figure.subplots(len(labels), len(columns), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for cells, (name, pictures) in zip(grid.T, columns.items(), strict=True):
+        cells[0].set_title(name, fontsize=10)
+        for cell, picture in zip(cells, pictures, strict=True):
+            cell.imshow(picture, interpolation="nearest")
+    for cell, label in zip(grid[:, 0], labels, strict=True):
+        cell.set_ylabel(_cut(label, 22), **_plain(label))
+    _save(figure, path)
 
 
 def eps_axis(radii: Iterable[float]) -> tuple[int, str]:

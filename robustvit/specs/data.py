@@ -7,6 +7,8 @@ from robustvit.specs.errors import InputError, require_range
 
 # The `name` of data that a caller of `robustvit.fit` gave as objects, and that no command can find again.
 GIVEN = "given"
+# The keys that 0.1.0 lacks, with the values that it behaved as.
+LATER_KEYS = {"whole": False, "balance": 0.0}
 STAND_INS = "The images are generated stand-ins, so the figures mean nothing."
 
 
@@ -28,6 +30,8 @@ class DataSpec:
         stand_ins: Without a root, use generated images and download nothing. For smoke tests.
         extra: An .npz of more training images: `image`, uint8 (N, side, side, 3), and `label`.
         extra_share: Their share of each batch. An epoch is still one pass over the set's own images.
+        whole: Squeeze each photo into the square, in place of cutting out its centre. Training crops are then mild.
+        balance: Repeat a rare class's training images, up to ten times, until it has this share of the largest's.
     """
 
     name: str = "digits"
@@ -43,6 +47,8 @@ class DataSpec:
     stand_ins: bool = False
     extra: str | None = None
     extra_share: float = 0.7
+    whole: bool = False
+    balance: float = 0.0
 
     def __post_init__(self) -> None:
         if self.backend not in ("auto", "dali", "torch"):
@@ -56,6 +62,7 @@ class DataSpec:
         require_range("data.validation_images", self.validation_images, 1, 1000)
         require_range("data.train_images", self.train_images, 1)
         require_range("data.extra_share", self.extra_share, 0, 0.99)
+        require_range("data.balance", self.balance, 0, 1)
         require_range("data.split_seed", self.split_seed, 0, 2**32 - 1)
 
     @property

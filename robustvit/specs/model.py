@@ -60,6 +60,9 @@ class Crop:
     mean: tuple[float, ...]
 
 
+WHOLE = Crop(1.0, "bilinear", "squash", (0.0, 0.0, 0.0))
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     """Everything but the weights. `arguments` go to the library that `name` points to.

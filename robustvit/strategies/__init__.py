@@ -3,11 +3,13 @@
 from robustvit.strategies.apgd import APGD
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.strategies.awp import Awp
+from robustvit.strategies.batch_statistics import BatchStatistics
 from robustvit.strategies.clip import Clip
 from robustvit.strategies.ema import Ema
 from robustvit.strategies.eps_warmup import EpsWarmup
 from robustvit.strategies.fgsm import FGSM
 from robustvit.strategies.gaussian import Gaussian
+from robustvit.strategies.head_first import HeadFirst
 from robustvit.strategies.label_smoothing import LabelSmoothing
 from robustvit.strategies.mart import MART
 from robustvit.strategies.modifier import Modifier
@@ -16,9 +18,11 @@ from robustvit.strategies.n_fgsm_gce import NFGSMGCE
 from robustvit.strategies.nat import NAT
 from robustvit.strategies.objective import Objective
 from robustvit.strategies.pgd import PGD
+from robustvit.strategies.recovery import Recovery
 from robustvit.strategies.smart_plus import SMARTPlus
 from robustvit.strategies.trades import TRADES
 from robustvit.strategies.unfreeze import Unfreeze
 
 __all__ = ["APGD", "FGSM", "MART", "NAT", "NFGSM", "NFGSMGCE", "PGD", "TRADES", "Gaussian", "Objective", "SMARTPlus"]
-__all__ += ["ArdPrm", "Awp", "Clip", "Ema", "EpsWarmup", "LabelSmoothing", "Modifier", "Unfreeze"]
+__all__ += ["ArdPrm", "Awp", "BatchStatistics", "Clip", "Ema", "EpsWarmup", "LabelSmoothing", "Modifier"]
+__all__ += ["HeadFirst", "Recovery", "Unfreeze"]

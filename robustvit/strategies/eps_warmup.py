@@ -14,6 +14,11 @@ from robustvit.strategies.objective import Objective
 STAIRS = 10
 
 
+def stair_share(progress: float) -> float:
+    """Of eps, this far up the stairs, which end at 1."""
+    return min((int(STAIRS * progress + 1e-9) + 1) / STAIRS, 1)
+
+
 @dataclass(eq=False, kw_only=True)
 class EpsWarmup(Modifier):
     """The training attack's eps rises in ten equal stairs. Validation always uses the full eps.
@@ -33,8 +38,7 @@ class EpsWarmup(Modifier):
         require_attack("eps_warmup", objective)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        stair = int(STAIRS * run_fraction(trainer) / self.warmup + 1e-9) + 1
-        self._share = min(stair / STAIRS, 1)
+        self._share = stair_share(run_fraction(trainer) / self.warmup)
 
     def eps_share(self) -> float:
         return self._share

@@ -6,6 +6,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from robustvit.models.classifier import Classifier
+from robustvit.results.chance import FEWEST_IMAGES
 from robustvit.specs.errors import InputError
 from robustvit.strategies.objective import Objective
 
@@ -43,6 +44,12 @@ def require_attack(key: str, objective: Objective) -> None:
 def run_fraction(trainer: Trainer) -> float:
     """How much of the run is done. State derived from this alone survives a resume at any step."""
     return trainer.global_step / max(trainer.estimated_stepping_batches, 1)
+
+
+def gives_one_answer(trainer: Trainer) -> bool:
+    """Whether the latest validation's images, if they are enough to tell, all got the same answer."""
+    scores = trainer.callback_metrics
+    return bool(scores.get("val/same_answer_share") == 1 and scores["val/images"] >= FEWEST_IMAGES)
 
 
 def has_stepped(trainer: Trainer, batch_idx: int) -> bool:

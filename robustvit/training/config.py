@@ -18,7 +18,7 @@ from robustvit.specs.model import ReitSpec
 from robustvit.strategies import Modifier, Objective
 from robustvit.strategies.schedule import Schedule
 from robustvit.threats import Threat, named_threat
-from robustvit.training.options import OptimizerConfig, SpeedConfig, ThreatConfig, TrainerConfig, WandbConfig
+from robustvit.training.options import Budget, OptimizerConfig, SpeedConfig, ThreatConfig, TrainerConfig, WandbConfig
 
 FORMAT = 1
 # In the config.yaml of a run from `robustvit.fit`, this key lists what was handed over as objects.
@@ -51,10 +51,15 @@ SWITCHES: dict[str, type] = {
     "clip": strategies.Clip,
     "unfreeze": strategies.Unfreeze,
     "ard_prm": strategies.ArdPrm,
+    # Before the average, which starts from the weights that it finds.
+    "head_first": strategies.HeadFirst,
     "ema": strategies.Ema,
     "awp": strategies.Awp,
     "eps_warmup": strategies.EpsWarmup,
     "label_smoothing": strategies.LabelSmoothing,
+    "batch_statistics": strategies.BatchStatistics,
+    "recovery": strategies.Recovery,
+    "budget": Budget,
 }
 
 
@@ -74,7 +79,13 @@ class FitConfig:
     trainer: TrainerConfig
     speed: SpeedConfig
     wandb: WandbConfig
+    budget: Budget | None
     resolved: dict[str, Any]
+
+    @property
+    def awaits_sizing(self) -> bool:
+        """Whether its length is still for the budget to choose."""
+        return "max_epochs" not in self.resolved["trainer"]
 
     @property
     def callbacks(self) -> list[Callback]:
@@ -106,8 +117,9 @@ def read_config(settings: Settings, own_objective: Objective | None = None) -> F
     for name, kind in {"threat": ThreatConfig, "objective": Objective, **SECTIONS, **SWITCHES}.items():
         given = values.get(name)
         if not (isinstance(given, dict) or given is None or (given is False and name in SWITCHES)):
-            example = next(iter(inspect.signature(kind).parameters))
-            raise InputError(f"{settings.origin(name)}: {name} holds keys, such as {name}.{example}, not {given!r}")
+            example = next(iter(inspect.signature(kind).parameters), None)
+            wanted = f"holds keys, such as {name}.{example}" if example else "is true or false"
+            raise InputError(f"{settings.origin(name)}: {name} {wanted}, not {given!r}")
         if name == "objective":
             asked = {key: value for key, value in resolved.pop("threat").items() if value is not None}
             built[name], built["threat"], resolved[name] = _read_objective(settings, asked, own_objective)
@@ -121,6 +133,8 @@ def read_config(settings: Settings, own_objective: Objective | None = None) -> F
     paths = {key: resolved["data"][key] for key in ("root", "extra") if resolved["data"][key] is not None}
     resolved["data"] |= {key: os.path.abspath(Path(path).expanduser()) for key, path in paths.items()}  # noqa: PTH100
     built["data"] = DataSpec(**resolved["data"])
+    if built["budget"] and built["trainer"].max_steps == -1 and "max_epochs" not in (values.get("trainer") or {}):
+        del resolved["trainer"]["max_epochs"]
     modifiers = [built.pop(name) for name, kind in SWITCHES.items() if issubclass(kind, Modifier)]
     return FitConfig(seed_everything=seed, modifiers=list(filter(None, modifiers)), resolved=resolved, **built)
 

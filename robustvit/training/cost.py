@@ -1,7 +1,7 @@
 """How long a training will take, from a rehearsal of a few small steps."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
@@ -12,12 +12,12 @@ from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import Splits
 from robustvit.data.datamodule import ImageDataModule
+from robustvit.data.whole_photos import WholePhotos
 from robustvit.models.pace import clock, images_to_time, pass_operations, pass_seconds
 from robustvit.training.attacker import worth_compiling
 from robustvit.training.config import FitConfig, read_config
 from robustvit.training.hardware import build_trainer
-from robustvit.training.run import run_loop, without_needless_advice
-from robustvit.training.setting_up import built, run_length
+from robustvit.training.loop import built, run_length, run_loop, without_needless_advice
 from robustvit.training.validation import validation_passes
 
 # DeiT-T's on a CPU. What compiling saves cannot be timed without waiting for it, and is left out.
@@ -28,7 +28,7 @@ _REHEARSAL = {
     **{"trainer.devices": 1, "trainer.num_nodes": 1, "trainer.strategy": "auto", "trainer.sync_batchnorm": False},
     **{"trainer.accumulate_grad_batches": 1, "trainer.callbacks": None, "trainer.profiler": None},
     # Each of these would make the first steps unlike the rest.
-    **{"speed.compile": False, "unfreeze": None, "eps_warmup": None},
+    **{"speed.compile": False, "unfreeze": None, "eps_warmup": None, "head_first": None},
     "data.extra": None,
 }
 
@@ -56,6 +56,9 @@ def rehearse(config: FitConfig, dataset: Splits, devices: int = 1) -> Pace:
         if device.type == "cpu" and "steps" in config.resolved["objective"]:
             changes["objective.steps"] = 1
         short = _changed(config, changes)
+        if isinstance(dataset.train, WholePhotos):
+            # A run decodes each only once, so the timed steps meet none that is new.
+            dataset = replace(dataset, train=dataset.train.subset([0] * len(dataset.train)))
         watch = _Stopwatch(skipped_passes=2 * (config.objective.attack_steps - short.objective.attack_steps))
         run_loop(trainer, classifier, ImageDataModule(short.data, dataset, 0), short, [watch])
     return Pace(watch.image_seconds, watch.step_seconds, watch.validation_pass, operations, device.type)
@@ -70,6 +73,8 @@ def training_seconds(
     config: FitConfig, pace: Pace, images: int, validation_images: int, first_step: int = 0, devices: int = 1
 ) -> float:
     """What is left of a run on so many images, with its validation and its compiling."""
+    if config.budget and config.awaits_sizing:
+        return config.budget.seconds
     options, batch_size = config.trainer, config.data.batch_size
     batches, steps = run_length(config, images, devices)
     epoch_steps = max(ceil(batches / options.accumulate_grad_batches), 1)

@@ -14,6 +14,7 @@ import yaml
 
 from robustvit.config.settings import CLASS_KEY, COMMAND_LINE, Settings
 from robustvit.models.checkpoint import Checkpoint, Header, find_checkpoint
+from robustvit.specs.data import LATER_KEYS
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import PARTIAL, exclusive, write_text
 from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS, metric_rows
@@ -28,6 +29,7 @@ _FREE_ON_RESUME = (
     "trainer.",
     "speed.",
     "wandb.",
+    "budget",
     "data.root",
     "data.backend",
     "data.workers",
@@ -101,6 +103,8 @@ def stored_settings(config: Path, flags: list[tuple[str, str]]) -> Settings:
 
 def _as_meant(config: dict[str, Any]) -> dict[str, Any]:
     config = deepcopy(config)
+    if isinstance(config.get("data"), dict):
+        config["data"] = LATER_KEYS | config["data"]
     for (section, key), meaning in _EMPTY_IN_0_1_0.items():
         if isinstance(config.get(section), dict) and config[section].get(key, meaning) is None:
             config[section][key] = meaning

@@ -9,6 +9,7 @@ import torch
 from lightning import Callback
 from torch import nn
 
+from robustvit.specs.budget import read_span
 from robustvit.specs.errors import require_range
 from robustvit.threats import Norm
 from robustvit.training.muon import Muon
@@ -114,6 +115,29 @@ class TrainerConfig:
             require_range("trainer.max_epochs", self.max_epochs, 1)
         require_range("trainer.limit_train_batches", self.limit_train_batches, 1e-9)
         require_range("trainer.limit_val_batches", self.limit_val_batches, 0)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Time the run before it starts, and choose its epochs and the size of its photos to fit.
+
+    Args:
+        time: Such as 20m or 1h. --budget=20m is short for it. With trainer.max_epochs or max_steps, it does nothing.
+        sizes: The largest that leaves time for 20 epochs is taken, or else the smallest. data.size overrules them.
+    """
+
+    time: str = "1h"
+    sizes: list[int] = field(default_factory=lambda: [64, 96, 128, 160])
+
+    def __post_init__(self) -> None:
+        read_span(self.time)
+        require_range("the number of budget.sizes", len(self.sizes), 1, 16)
+        for size in self.sizes:
+            require_range("each of budget.sizes", size, 1, 4096)
+
+    @property
+    def seconds(self) -> float:
+        return read_span(self.time)
 
 
 @dataclass(frozen=True)

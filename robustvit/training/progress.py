@@ -6,7 +6,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from tqdm.auto import tqdm
 
-from robustvit.results.chance import FEWEST_IMAGES
+from robustvit.strategies.modifier import gives_one_answer
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class OneAnswerWarning(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         scores, was_stuck = trainer.callback_metrics, self.is_stuck
-        self.is_stuck = bool(scores.get("val/same_answer_share") == 1 and scores["val/images"] >= FEWEST_IMAGES)
+        self.is_stuck = gives_one_answer(trainer)
         if self.is_stuck and not was_stuck:
             log.warning(
                 f"\nAfter epoch {trainer.current_epoch + 1} the model gives the same answer to every validation "

@@ -2,9 +2,8 @@
 
 import logging
 import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,33 +11,19 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import LambdaCallback, Timer
 from lightning.pytorch.loggers import Logger
 
-from robustvit.data.datamodule import ImageDataModule
-from robustvit.models.classifier import Classifier
-from robustvit.models.reit import has_reit
-from robustvit.models.shortcuts import undone_afterwards
 from robustvit.specs.budget import OutOfTime, require_time, seconds_left
 from robustvit.specs.files import fresh_folder
 from robustvit.specs.run_files import METRICS
-from robustvit.strategies.reit import ReitRandomisation
 from robustvit.training import folder
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import allowed_seconds
 from robustvit.training.loggers import MetricsCsv, start_wandb, wandb_mode
-from robustvit.training.module import lightning_module
+from robustvit.training.loop import run_loop, without_needless_advice
 from robustvit.training.progress import CollapseWarning, OneAnswerWarning, Progress
 from robustvit.training.saving import CheckpointWriter, Saving
 from robustvit.training.setting_up import Setup, set_up
 
 log = logging.getLogger(__name__)
-
-# Lightning's advice on matters that this package has settled.
-_NEEDLESS_ADVICE = (
-    "The number of training batches",
-    "You're resuming from a checkpoint that ended before",
-    r"`isinstance\(treespec, LeafSpec\)`",
-    "There is a wandb run already in progress",
-    "Total length of `.*` across ranks is zero",
-)
 
 
 def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, extra: Sequence[Callback] = ()) -> Path:
@@ -79,30 +64,6 @@ def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
             command = folder.resume_command(out, config.resolved)
             log.warning("Out of time, and saved. Go on with: %s --trainer.max_time=null", command)
     return out
-
-
-def run_loop(
-    trainer: Trainer,
-    classifier: Classifier,
-    data: ImageDataModule,
-    config: FitConfig,
-    watchers: Sequence[Callback],
-    checkpoint: Path | None = None,
-) -> None:
-    """Train with the config's threat and strategies. Of the classifier, only the weights and buffers change."""
-    callbacks = [*config.callbacks, *[ReitRandomisation()] * has_reit(classifier), *watchers]
-    trainer.callbacks += callbacks  # type: ignore[attr-defined]
-    with undone_afterwards(classifier), config.objective.in_run(config.threat, callbacks):
-        module = lightning_module(classifier.train(), config)
-        trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
-
-
-@contextmanager
-def without_needless_advice() -> Iterator[None]:
-    with warnings.catch_warnings():
-        for advice in _NEEDLESS_ADVICE:
-            warnings.filterwarnings("ignore", advice)
-        yield
 
 
 def _loggers(config: FitConfig, out: Path, first_step: int, cleanup: ExitStack) -> list[Logger]:

@@ -17,6 +17,7 @@ from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.specs.budget import OutOfTime
 from robustvit.specs.errors import InputError
 from robustvit.specs.run_files import BEST, LAST
+from robustvit.strategies.modifier import gives_one_answer
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,11 @@ class Saving(Callback):
             checkpoint["loops"]["fit_loop"] = self._mid_epoch
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if not trainer.sanity_checking and (score := float(trainer.callback_metrics[self.monitor])) >= self.best_score:
+        if trainer.sanity_checking:
+            return
+        # Where one class is most of the images, always giving it would otherwise win.
+        score = 0.0 if gives_one_answer(trainer) else float(trainer.callback_metrics[self.monitor])
+        if score >= self.best_score:
             self.best_score, self._improved = score, True
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from dataclasses import dataclass, replace
-from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,10 @@ import torch
 from lightning import Trainer, seed_everything
 from torch import nn
 
-from robustvit.data.batches import step_sizes
 from robustvit.data.catalogue import Splits, open_dataset
 from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.given import open_given
 from robustvit.data.layouts import LAYOUT
-from robustvit.models.build import build
 from robustvit.models.checkpoint import Header, read_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.models.own import adopt
@@ -29,6 +26,8 @@ from robustvit.strategies.objective import hooks
 from robustvit.training import folder
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import build_trainer, require_synchronisable
+from robustvit.training.loop import built, run_length
+from robustvit.training.sizing import sized
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,9 @@ def set_up(
             f"{trainer.world_size} devices cannot share batches of {config.data.batch_size} (data.batch_size is the "
             f"total) and {len(splits.validation)} validation images"
         )
+    if config.budget:
+        config, splits = sized(config, splits, stored, trainer.world_size)
+        trainer = build_trainer(config)
     loaders = ImageDataModule(config.data, splits, config.seed_everything)
 
     seed_everything(config.seed_everything, verbose=False)
@@ -103,32 +105,10 @@ def set_up(
     return Setup(config, trainer, loaders, classifier, header, out, resume, checkpoint, first_step, steps)
 
 
-def built(config: FitConfig, splits: Splits) -> Classifier:
-    """The config's model for these images, with random weights. Classes with no names are called by their labels."""
-    names = splits.class_names or tuple(map(str, range(max(_highest_label(splits), 1) + 1)))
-    return build(config.model.spec(names, splits.size, config.reit))
-
-
-def run_length(config: FitConfig, images: int, world_size: int = 1) -> tuple[int, int]:
-    """The batches of an epoch and the steps of the run, as Lightning will count them."""
-    data, options = config.data, config.trainer
-    device_batch = data.batch_size // world_size
-    added = min(round(data.extra_share * device_batch), device_batch - 1) if data.extra else 0
-    batches = len(step_sizes(images, data.batch_size - added * world_size, world_size))
-    if (limit := options.limit_train_batches) is not None:
-        batches = min(batches, int(limit * batches) if isinstance(limit, float) and limit <= 1 else int(limit))
-    by_epochs = ceil(batches / options.accumulate_grad_batches) * options.max_epochs
-    return batches, min(end for end in (by_epochs, options.max_steps) if end >= 0)
-
-
 def _digest(splits: Splits) -> str:
     """Of which images train and which validate. One file more or less deals them all anew."""
     parts = [(list(part.ids), part.labels.tolist()) for part in (splits.train, splits.validation)]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-
-def _highest_label(splits: Splits) -> int:
-    return int(max(splits.train.labels.max(), splits.validation.labels.max()))
 
 
 @torch.no_grad()
@@ -148,7 +128,7 @@ def _require_trainable(classifier: Classifier, splits: Splits, device_batch: int
             f"{name} cannot train on batches of {device_batch} at {classifier.spec.image_size} px "
             f"({first_line(error)}): change --model.image_size or --data.batch_size"
         ) from error
-    if (highest := _highest_label(splits)) >= outputs:
+    if (highest := splits.highest_label) >= outputs:
         raise InputError(
             f"the labels run up to {highest}, but {name} has {outputs} outputs: number the classes from 0, "
             f"or give it {highest + 1} outputs"

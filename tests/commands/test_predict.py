@@ -45,6 +45,7 @@ def save_run(path, data):
     [
         ((40, 60), (50, 30), 16, Framing(16, True, 16)),
         ((40, 60), (24, 24), 16, Framing(16, True, 16)),
+        ((40, 60), (50, 30), 16, Framing(16, True, 16, whole=True)),
         ((24, 24), (24, 24), None, Framing(24, False, 24)),
         ((24, 24), (24, 24), 136, Framing(24, False, 136)),
     ],
@@ -52,7 +53,7 @@ def save_run(path, data):
 def test_a_folder_with_its_own_split_is_framed_as_it_was_evaluated(tmp_path, capsys, train, test, size, framing):
     save_photos(tmp_path / "pets/train", train)
     save_photos(tmp_path / "pets/test", test)
-    data = DataSpec("folder", str(tmp_path / "pets"), size=size)
+    data = DataSpec("folder", str(tmp_path / "pets"), size=size, whole=framing.whole)
     checkpoint, images = save_run(tmp_path / "best.ckpt", data), open_test_set(data).images
     main(["predict", "--checkpoint", str(checkpoint), *(str(images.path(row)) for row in range(6))])
     printed = [float(line.split("cat ")[1].split("%")[0]) for line in capsys.readouterr().out.splitlines()]

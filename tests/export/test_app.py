@@ -124,7 +124,7 @@ def test_photos_are_framed_as_in_python_even_if_huge_or_turned(opened):
 
     script = """({ frame }, pixels, width, framing) =>
         [...frame(new ImageData(new Uint8ClampedArray(pixels), width), framing).data]"""
-    for framing in Framing(16, True, 16), Framing(16, False, 20):
+    for framing in Framing(16, True, 16), Framing(16, False, 20), Framing(16, True, 16, whole=True):
         for height, width in (41, 57), (50, 37), (7, 5), (20, 20):
             photo = as_picture(torch.rand(3, height, width))
             framed = phone.in_module("pixels.js", script, list(photo.convert("RGBA").tobytes()), width, asdict(framing))

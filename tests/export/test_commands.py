@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -13,6 +14,8 @@ from PIL import Image
 from robustvit.commands import export, main
 from robustvit.data.catalogue import open_test_set
 from robustvit.data.images import FileImages
+from robustvit.evaluation.choices import ModelChoice
+from robustvit.evaluation.request import evaluate_into
 from robustvit.export.framing import Framing, as_picture
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.specs.data import DataSpec
@@ -51,6 +54,23 @@ def test_export_writes_one_file_and_prints_figures_before_and_after(runs, tmp_pa
     assert onnx.TensorProto.INT8 in {tensor.data_type for tensor in stored.graph.initializer}
 
 
+def test_a_calibrated_file_computes_in_integers_and_is_attacked_as_it_is(runs, tmp_path):
+    out = tmp_path / "model.onnx"
+    robustvit("export", "--checkpoint", runs[0], "--int8", "--calibration_images=40", "--samples=4", "--out", out)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "as run.onnx")
+    onnxruntime.InferenceSession(out, options)
+    assert "QLinearConv" in {node.op_type for node in onnx.load(tmp_path / "as run.onnx").graph.node}
+
+    fp32, int8 = (
+        evaluate_into(runs[0], tmp_path / name, model=model, suite="quick", samples=50, device="cpu")
+        for name, model in {"fp32": ModelChoice(), "int8": ModelChoice(onnx=str(out))}.items()
+    )
+    assert (int8.threat, int8.source["sample_sha256"]) == (fp32.threat, fp32.source["sample_sha256"])
+    assert int8.source["model"] == "model.onnx"
+    assert int8.clean_accuracy > 0.7 > int8.robust_accuracy == pytest.approx(fp32.robust_accuracy, abs=0.1)
+
+
 def test_without_its_data_a_checkpoint_still_exports_as_the_message_says(save, digit_model, tmp_path, capsys):
     checkpoint = save(tmp_path / "moved.ckpt", data=DataSpec("folder", str(tmp_path / "gone")))
     words = "export", "--checkpoint", checkpoint, "--out", tmp_path / "model.pt2"
@@ -80,6 +100,7 @@ def test_a_failed_export_leaves_nothing(runs, tmp_path, capsys, monkeypatch):
         ("--checkpoint a.ckpt a.ckpt --out x", "or two with --format app"),
         ("--checkpoint a.ckpt --checkpoint letters.ckpt --format app --out x", "same classes"),
         ("--checkpoint a.ckpt --out x --serve", "add --format app"),
+        ("--checkpoint a.ckpt --out x.onnx --calibration_images 9", "add --int8"),
         ("--checkpoint a.ckpt --out x.pt2 --int8", "--int8 is for"),
         ("--checkpoint a.ckpt --out x --format tflite", "format"),
         ("--checkpoint a.ckpt --out x --samples=-1", "samples must be"),

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 import robustvit
 from robustvit.export import formats
 from robustvit.export.graph import Graph
+from robustvit.export.int8 import calibrate, quantise
 from robustvit.models import reit
 from robustvit.models.attention_maps import attention_map
 from robustvit.specs.errors import InputError
@@ -72,7 +73,7 @@ def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spe
     assert (metadata["class_names"], metadata["noise_size"]) == (list("0123456789"), graph.noise_size)
     assert not has_local_paths(exported.content)
 
-    small = formats.quantise(exported)
+    small = quantise(exported)
     assert len(small.content) < (0.35 if family == "mobilevit" else 0.9) * len(exported.content)
     error = small.run(inputs)["logits"] - answer["logits"]
     assert 0 < error.norm() < 0.1 * answer["logits"].norm()
@@ -81,6 +82,11 @@ def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spe
     loaded = robustvit.load(tmp_path / "small.onnx")
     assert (loaded.spec.class_names, loaded.backbone.noise_size) == (model.spec.class_names, graph.noise_size)
     close(loaded.backbone.copy(inputs), small.run(inputs)["logits"])
+
+    if family != "mobilevit":
+        integer = calibrate(exported, torch.cat([inputs["images"], torch.rand(8, *inputs["images"].shape[1:])]))
+        assert 0 < (integer.run(inputs)["logits"] - answer["logits"]).norm() < 0.2 * answer["logits"].norm()
+        assert not has_local_paths(integer.content)
 
 
 @pytest.mark.parametrize("spec", [ReitSpec(), ReitSpec(variant="authors"), ReitSpec(pair=False)], ids=str)

@@ -12,11 +12,15 @@ from PIL import Image
 
 import robustvit
 from robustvit.commands import main
+from robustvit.data.images import FileImages
+from robustvit.evaluation.crops import read_cropped
 from robustvit.export.framing import Framing
 from robustvit.models.build import ModelConfig
-from robustvit.models.checkpoint import read_checkpoint
+from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
 from robustvit.models.own import adopt
+from robustvit.specs.data import DataSpec
 from robustvit.specs.model import ReitSpec
+from robustvit.threats import Linf
 from tests import tiny
 from tests.models.test_own import SHAPE, net, saved
 
@@ -45,6 +49,32 @@ def test_timm_reads_the_folder_with_its_classes_and_preprocessing(tmp_path):
     image = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))(PHOTO)[None]
     torch.testing.assert_close(theirs.eval()(image), ours(Framing.of(read_checkpoint(tmp_path / "x.ckpt"))(PHOTO)))
     assert theirs.pretrained_cfg["label_names"] == list("0123456789")
+
+
+def test_every_export_of_a_run_on_whole_photos_squeezes_them(hf_folder, tmp_path):
+    def export(classifier, name, *flags):
+        header = Header(classifier.spec, Linf(0.1, resolution=16), DataSpec("imagenet", whole=True), None, {})
+        write_checkpoint(tmp_path / "x.ckpt", header, {"state_dict": classifier.state_dict(prefix="classifier.")})
+        main(["export", f"--checkpoint={tmp_path / 'x.ckpt'}", f"--out={tmp_path / name}", "--samples=0", *flags])
+        return tmp_path / name
+
+    squeezed = torch.from_numpy(np.array(PHOTO.resize((16, 16), Image.Resampling.BILINEAR))).permute(2, 0, 1) / 255
+    ours = adopt(robustvit.load(f"hf:{hf_folder}"), ("a", "b"), (3, 16, 16))
+    processor = transformers.AutoImageProcessor.from_pretrained(export(ours, "hf", "--format=library"))
+    pixels = processor(PHOTO, return_tensors="pt").pixel_values
+    torch.testing.assert_close(pixels * ours.std + ours.mean, squeezed[None], rtol=0, atol=1.1 / 255)
+
+    ours = tiny.classifier("cnn")
+    theirs = timm.create_model(f"local-dir:{export(ours, 'timm', '--format=library')}", pretrained=True)
+    pixels = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))(PHOTO)
+    torch.testing.assert_close(pixels * ours.std + ours.mean, squeezed[None])
+
+    PHOTO.save(tmp_path / "photo.png")
+    photos, crop = (
+        FileImages(np.zeros(1), ["photo.png"], None, tmp_path),
+        robustvit.load(export(ours, "x.onnx")).spec.crop,
+    )
+    torch.testing.assert_close(read_cropped(photos, [0], 16, crop), squeezed[None])
 
 
 def test_what_the_library_cannot_build_is_refused(tmp_path, capsys):

@@ -5,13 +5,16 @@ from functools import partial
 import pytest
 import torch
 from lightning import Callback
+from sklearn.linear_model import LogisticRegression
 
 from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.models.attention import attention_layers
 from robustvit.models.reit import RandomTerm
+from robustvit.models.shortcuts import frozen_twin
 from robustvit.specs.errors import InputError
-from robustvit.strategies import PGD
+from robustvit.strategies import PGD, BatchStatistics
 from robustvit.strategies.ard_prm import ArdPrm
+from robustvit.strategies.head_first import logistic_regression
 from robustvit.strategies.schedule import Schedule
 from robustvit.training.options import OptimizerConfig
 from tests import tiny
@@ -170,3 +173,32 @@ def test_schedules_equal_torchs(schedule, reference):
         assert schedule.factor(step, 40) == pytest.approx(scheduler.get_last_lr()[0])
         optimizer.step()
         scheduler.step()
+
+
+def test_with_batch_statistics_the_attack_sees_the_network_in_training_and_leaves_its_buffers():
+    model, (images, _) = tiny.classifier("cnn").train(), tiny.batch()
+    twin, before = frozen_twin(model, torch.Tensor.detach), copy.deepcopy(model)
+    BatchStatistics().shape_attack(twin)
+    attacked = twin(images)
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(attacked, before(images))
+    assert not torch.allclose(attacked, model.eval()(images), atol=1e-3)
+
+
+def test_the_first_head_is_scikit_learns_logistic_regression():
+    torch.manual_seed(0)
+    labels = torch.arange(60) % 3
+    features = (5 + 7 * torch.randn(60, 4) + 6 * torch.eye(4)[labels]).double()
+    scale = float(features.std(0, correction=0).mean())
+    theirs = LogisticRegression(C=1 / (2 * 0.1 * 60 * scale**2), tol=1e-9).fit(features, labels)
+    ours = torch.nn.functional.linear(features, *logistic_regression(features, labels, 3, penalty=0.1)).softmax(1)
+    assert ours.numpy() == pytest.approx(theirs.predict_proba(features), abs=1e-3)
+
+
+def test_head_first_changes_the_head_alone_and_learns_with_no_step(tmp_path):
+    settings = {"objective": "nat", "optimizer__lr": 0, "trainer__max_steps": 1, "data__augment": False}
+    settings |= {"data__train_images": 200, "data__validation_images": 100, "data__batch_size": 100}
+    plain, fitted = (tiny.train(tmp_path / str(on), head_first=on, **settings) for on in (False, True))
+    before, after = (tiny.weights(run / "last.ckpt") for run in (plain, fitted))
+    assert {key.split(".")[2] for key in before if not torch.equal(before[key], after[key])} == {"head"}
+    assert tiny.metrics(fitted, "val/clean_accuracy")[0] > tiny.metrics(plain, "val/clean_accuracy")[0] + 0.15

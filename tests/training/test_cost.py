@@ -10,7 +10,7 @@ from robustvit.commands import main
 from robustvit.data.catalogue import open_dataset
 from robustvit.training import cost
 from robustvit.training.cost import Pace, rehearse, training_seconds
-from robustvit.training.setting_up import run_length
+from robustvit.training.loop import run_length
 from tests import tiny
 
 POCKET = ["fit", "--config=experiments/cifar10_pocket.yaml", "--data.stand_ins=true", "--wandb.mode=disabled"]

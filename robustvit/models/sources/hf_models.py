@@ -17,7 +17,7 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
 from robustvit.models.weight_files import Weights, some_keys
 from robustvit.specs.errors import InputError
-from robustvit.specs.model import FLOORED, Crop, ModelSpec, unnamed_classes
+from robustvit.specs.model import FLOORED, WHOLE, Crop, ModelSpec, unnamed_classes
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig
@@ -103,13 +103,14 @@ class Transformers(FolderSource):
             self.relabel(network, tuple(imagenet.label_descriptions()))
         with self.library_for(spec.name) as transformers:
             network.save_pretrained(folder)
-            # Whatever the model: these two resize the short side and keep the centre, as training did.
+            # Whatever the model: these two can frame a photo as training did.
             kind = (
                 transformers.BitImageProcessor if spec.channel_order == "rgb" else transformers.MobileViTImageProcessor
             )
+            square = {"height": spec.image_size, "width": spec.image_size}
             kind(
-                size={"shortest_edge": round(spec.image_size / kept_share)},
-                crop_size={"height": spec.image_size, "width": spec.image_size},
+                size=square if spec.crop == WHOLE else {"shortest_edge": round(spec.image_size / kept_share)},
+                crop_size=square,
                 resample=Image.Resampling.BILINEAR,
                 image_mean=list(spec.mean),
                 image_std=list(spec.std),

@@ -15,7 +15,7 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
 from robustvit.models.weight_files import Weights
 from robustvit.specs.errors import InputError
-from robustvit.specs.model import Crop, ModelSpec, unnamed_classes
+from robustvit.specs.model import WHOLE, Crop, ModelSpec, unnamed_classes
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig
@@ -93,7 +93,8 @@ class Timm(FolderSource):
             raise InputError("timm's preprocessing cannot give BGR: use --format onnx or pt2")
         network: Any = classifier.backbone
         kept = {key: value for key, value in network.pretrained_cfg.items() if not key.startswith("test_")}
-        crop = {"crop_pct": kept_share, "crop_mode": "center", "interpolation": "bilinear"}
+        mode = WHOLE.mode if spec.crop == WHOLE else "center"
+        crop = {"crop_pct": kept_share, "crop_mode": mode, "interpolation": "bilinear"}
         network.pretrained_cfg = kept | crop | {"input_size": spec.input_shape, "mean": spec.mean, "std": spec.std}
         labels = {"label_names": list(spec.class_names)}
         save_for_hf(network, str(folder), model_config=labels, model_args=spec.arguments, safe_serialization=True)

@@ -1,11 +1,12 @@
 // From a photo to the pixels that a model takes, as robustvit/export/framing.py does it.
 
 /** The square that the model sees. A canvas would resample it differently in each browser, so it is done here. */
-export function frame(image, { side, photos, resolution }) {
+export function frame(image, { side, photos, resolution, whole }) {
   const { width, height } = image;
   if (width === resolution && height === resolution) return image;
   const shorter = Math.min(width, height);
   const [columns, rows] = [width, height].map((length) => {
+    if (whole) return taps(length, length / side, 0, side);
     if (!photos) return taps(length, shorter / side, (side * (length / shorter - 1)) / 2, side);
     const resized = Math.floor((Math.round((side * 256) / 224) * length) / shorter);
     return taps(length, length / resized, halfToEven(resized - side), side);

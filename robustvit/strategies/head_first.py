@@ -1,0 +1,80 @@
+"""Fitting the head before anything else moves (Kumar et al. 2022)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning import Trainer
+from torch import Tensor, nn
+from torch.nn import functional as F
+from tqdm.auto import tqdm
+
+from robustvit.models.classifier import Classifier
+from robustvit.models.shortcuts import as_under_attack
+from robustvit.specs.errors import InputError, require_range
+from robustvit.strategies.modifier import Modifier
+from robustvit.strategies.objective import Objective
+
+MOST_IMAGES, ITERATIONS = 10_000, 50
+
+
+@dataclass(eq=False, kw_only=True)
+class HeadFirst(Modifier):
+    """Before the first step, the head is fitted to clean images' features. A random one's gradients would harm them.
+
+    Args:
+        penalty: On the sum of the head's squared weights, for features of unit deviation.
+    """
+
+    penalty: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_range("head_first.penalty", self.penalty, 1e-6)
+
+    def check_run(self, classifier: Classifier, objective: Objective) -> None:
+        heads = list(classifier.head().values())
+        if len(heads) != 1 or not isinstance(heads[0], nn.Linear) or heads[0].bias is None:
+            raise InputError(
+                f"head_first needs a library's model that ends in one linear layer, and {classifier.spec.name} is "
+                "none: give --head_first=false"
+            )
+
+    @torch.no_grad()
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.global_step:
+            return
+        (head,) = pl_module.classifier.head().values()
+        features, labels = _features(pl_module.classifier, trainer.train_dataloader, not trainer.is_global_zero)
+        fitted = logistic_regression(features, labels, head.out_features, self.penalty)
+        for weight, value in zip((head.weight, head.bias), fitted, strict=True):
+            # Each rank has fitted its own share of the images.
+            weight.copy_(trainer.strategy.reduce(value.contiguous(), reduce_op="mean"))
+
+
+def _features(classifier: Classifier, loader: Any, quietly: bool) -> tuple[Tensor, Tensor]:
+    features, labels, count = [], [], 0
+    with as_under_attack(classifier):
+        for images, batch_labels in tqdm(loader, "Fitting the head", delay=2, leave=False, disable=quietly or None):
+            features.append(classifier.features(images))
+            labels.append(batch_labels)
+            if (count := count + len(images)) >= MOST_IMAGES:
+                break
+    return torch.cat(features), torch.cat(labels)
+
+
+def logistic_regression(features: Tensor, labels: Tensor, classes: int, penalty: float) -> tuple[Tensor, Tensor]:
+    """Weights (classes, width) and biases, for the features as they are given."""
+    centre, scale = features.mean(0), features.std(0, correction=0).mean().clamp_min(1e-6)
+    standard = (features - centre) / scale
+    weight, bias = (features.new_zeros(shape, requires_grad=True) for shape in ((classes, len(centre)), (classes,)))
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=ITERATIONS, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = F.cross_entropy(F.linear(standard, weight, bias), labels) + penalty * weight.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    scaled = weight.detach() / scale
+    return scaled, bias.detach() - scaled @ centre

@@ -1,0 +1,63 @@
+"""Leading a collapsed run back, or ending it."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning import Trainer
+
+from robustvit.models.classifier import Classifier
+from robustvit.specs.errors import InputError, require_range
+from robustvit.strategies.eps_warmup import stair_share
+from robustvit.strategies.modifier import Modifier, gives_one_answer, require_attack, run_fraction
+from robustvit.strategies.objective import Objective
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, kw_only=True)
+class Recovery(Modifier):
+    """When the model gives one answer to every validation image, eps falls to a tenth, and rises again in stairs.
+
+    The stairs take half of what is left of the run.
+
+    Args:
+        tries: How often that may happen. The next time, the run ends with an error.
+    """
+
+    tries: int = 2
+
+    # The fractions of the run at which it collapsed.
+    _collapses: list[float] = field(default_factory=list, init=False, repr=False)
+    _share: float = field(default=1.0, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        require_range("recovery.tries", self.tries, 0)
+
+    def check_run(self, classifier: Classifier, objective: Objective) -> None:
+        require_attack("recovery", objective)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.sanity_checking or not gives_one_answer(trainer) or run_fraction(trainer) >= 1:
+            return
+        if len(self._collapses) == self.tries:
+            raise InputError(
+                f"training has collapsed: after epoch {trainer.current_epoch + 1} the model still gives every "
+                "validation image one answer. Start anew with half the --threat.eps, or a lower --optimizer.lr"
+            )
+        self._collapses.append(run_fraction(trainer))
+        log.warning("\nTo recover from giving one answer, the training attack starts again from a tenth of its eps.")
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if self._collapses:
+            since = self._collapses[-1]
+            self._share = stair_share(2 * max(run_fraction(trainer) - since, 0) / (1 - since))
+
+    def eps_share(self) -> float:
+        return self._share
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"collapses": self._collapses}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._collapses = state_dict["collapses"]

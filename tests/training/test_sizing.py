@@ -1,0 +1,94 @@
+"""Runs that fit themselves to a budget, on folders as uneven as users' are."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import robustvit
+from robustvit.commands import main
+from robustvit.models.checkpoint import read_checkpoint
+from robustvit.specs.errors import InputError
+from robustvit.training import sizing
+from robustvit.training.cost import Pace
+from robustvit.training.setting_up import set_up
+from tests import tiny
+
+RECIPE = ["fit", "--config=experiments/photos.yaml", "--model.pretrained=false", "--wandb.mode=disabled"]
+
+
+def save_photos(root, **counts):
+    generator = np.random.default_rng(0)
+    for name, count in counts.items():
+        (root / name).mkdir(parents=True)
+        for number in range(count):
+            Image.fromarray(generator.integers(256, size=(9, 14, 3), dtype=np.uint8)).save(
+                root / name / f"{number}.png"
+            )
+    return root
+
+
+@pytest.fixture
+def budgeted(tmp_path, monkeypatch):
+    """A config with 18 training images, each of which takes a second at 8 px, and four at 16 px."""
+    monkeypatch.setattr(sizing, "rehearse", lambda _, splits: Pace((splits.size / 8) ** 2, 0, 0, 1, "cpu"))
+    root = save_photos(tmp_path / "photos", ant=12, bee=12)
+
+    def config(seconds, **more):
+        values = tiny.settings("cnn", objective="nat", budget={"time": f"{seconds}s", "sizes": [16, 8]}, **more)
+        values["data"] = {"name": "folder", "root": str(root), "batch_size": 18}
+        del values["trainer"]["max_epochs"]
+        return tiny.read_config(tiny.Settings(flags=values.items()))
+
+    return config
+
+
+@pytest.mark.parametrize(
+    ("seconds", "more", "size", "epochs"),
+    [
+        (110, {}, 8, 5),
+        (1590, {}, 8, 79),
+        (1610, {}, 16, 20),
+        (99999, {}, 16, 200),
+        (250, {"data__size": 16}, 16, 3),
+        (1, {"trainer__max_epochs": 7}, 8, 7),
+    ],
+)
+def test_nine_tenths_of_the_time_buy_epochs_first_and_then_pixels(budgeted, seconds, more, size, epochs):
+    planned = set_up(budgeted(seconds, **more))
+    stored = planned.header.config
+    assert (planned.header.threat.resolution, planned.trainer.max_epochs, planned.steps) == (size, epochs, epochs)
+    assert (stored["data"]["size"], stored["trainer"]["max_epochs"]) == (size, epochs)
+
+
+def test_too_short_a_budget_names_one_that_is_enough(budgeted):
+    with pytest.raises(InputError, match="3 epochs of 18 images at 8 px need 66 s"):
+        set_up(budgeted(50))
+    assert set_up(budgeted(66)).steps == 3
+
+
+def test_a_resumed_run_keeps_its_plan_on_a_faster_machine(budgeted, tmp_path):
+    run = tiny.fit(budgeted(66), tmp_path / "run")
+    again = set_up(budgeted(4810), run, run / "last.ckpt")
+    assert (again.first_step, again.steps, again.header.threat.resolution) == (3, 3, 8)
+
+
+def test_objects_cannot_be_timed():
+    with pytest.raises(InputError, match=r"give trainer\.max_epochs"):
+        robustvit.fit(tiny.classifier("cnn"), tiny.batch(20), budget="1h")
+
+
+@pytest.mark.parametrize(
+    ("counts", "said"),
+    [
+        ({"ant": 10, "bee": 10}, "1 validation images cannot choose an epoch"),
+        ({"ant": 30, "bee": 3, "fly": 1}, "fewer than 10 training images: bee (2), fly (1)"),
+    ],
+)
+def test_the_recipe_trains_on_few_and_uneven_photos(tmp_path, monkeypatch, capsys, counts, said):
+    monkeypatch.setattr(sizing, "MOST_EPOCHS", 3)
+    monkeypatch.setattr("robustvit.training.cost.ENOUGH_SECONDS", 0)
+    root, run = save_photos(tmp_path / "photos", **counts), tmp_path / "run"
+    main([*RECIPE, f"--data.root={root}", f"--out={run}", "--budget=10m", "--data.size=32", "--model.name=test_resnet"])
+    assert said in capsys.readouterr().err
+    assert read_checkpoint(run / "best.ckpt").spec.class_names == tuple(counts)
+    assert len(tiny.metrics(run, "val/images")) == 1
