@@ -1,15 +1,13 @@
 """Looking for the least change that alters an answer. Each function takes one batch, and ignores the ball's eps."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from robustvit.attacks.margin import CLEAR_LEAD, MOMENTUM, margin, targeted_margin
 from robustvit.attacks.pgd import Model
-from robustvit.threats import L1, L2, Ball, Linf
+from robustvit.threats.ball import Ball, room_toward
 from robustvit.threats.l2 import unit_length
 
 # The share by which the radius changes in a step falls by a cosine to this, and the step's length to that.
@@ -17,51 +15,20 @@ LAST_SHRINK, LAST_STEP = 0.001, 0.005
 BISECTIONS = 12
 
 
-def _at_rates(rates: Tensor, slopes: Tensor, room: Tensor, gain: Tensor) -> Tensor:
-    """All values move at once, and each stops where it meets the box."""
-    stops, order = (room / rates).nan_to_num(0, 0).sort(1)
-    speeds = (slopes * rates).gather(1, order)
-    # The gain is concave in the time, so it reaches its goal at the latest of the times that its pieces give.
-    still_moving = speeds.flip(1).cumsum(1).flip(1)
-    stopped = (speeds * stops).cumsum(1) - speeds * stops
-    time = ((gain - stopped) / still_moving).nan_to_num(0, 0, 0).amax(1, keepdim=True)
-    return (time * rates).minimum(room)
-
-
-def _steepest_first(slopes: Tensor, room: Tensor, gain: Tensor) -> Tensor:
-    ranked, order = slopes.sort(1, descending=True)
-    gains = ranked * room.gather(1, order)
-    moves = ((gain - (gains.cumsum(1) - gains)).clamp_min(0).minimum(gains) / ranked).nan_to_num(0)
-    return moves.scatter(1, order, moves)
-
-
-class Geometry(NamedTuple):
-    """`heading` maps a gradient to the direction of a step. `least` solves the linear problem on magnitudes."""
-
-    heading: Callable[[Tensor], Tensor]
-    least: Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-GEOMETRIES: dict[type[Ball], Geometry] = {
-    Linf: Geometry(torch.sign, lambda slopes, room, gain: _at_rates(slopes.sign(), slopes, room, gain)),
-    L2: Geometry(torch.positive, lambda slopes, room, gain: _at_rates(slopes, slopes, room, gain)),
-    L1: Geometry(torch.positive, _steepest_first),
-}
-
-
 def least_linear_change(ball: Ball, gradient: Tensor, gain: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
     """The nearest points in [0, 1] where a linear function has risen by `gain`, and their distances.
 
     Where the box does not allow that, the point is the highest in it, and the distance is infinite.
 
+    >>> from robustvit.threats import Linf
     >>> images, gradient = torch.tensor([[[[0.9, 0.5]]]]), torch.tensor([[[[1.0, -1.0]]]])
     >>> least_linear_change(Linf(0), gradient, torch.tensor([0.4]), images)
     (tensor([[[[1.0000, 0.2000]]]]), tensor([0.3000]))
     """
     gradient = ball.masked(gradient)
-    room = (1 - images).where(gradient > 0, images) * (gradient != 0)
+    room = room_toward(images, gradient)
     slopes, room, gain = gradient.abs().flatten(1).double(), room.flatten(1).double(), gain.clamp_min(0).double()
-    moves = GEOMETRIES[type(ball)].least(slopes, room, gain[:, None])
+    moves = ball.least_moves(slopes, room, gain[:, None])
     change = moves.to(images).view(images.shape) * gradient.sign()
     distances = ball.measure(change).flatten().where((slopes * room).sum(1) >= gain, math.inf)
     return (images + change).clamp(0, 1), distances
@@ -105,7 +72,6 @@ def shrink(
     Returns:
         The nearest misclassified points, or the images where there was none, and how far each rival seems to be.
     """
-    heading = GEOMETRIES[type(ball)].heading
     point, best, direction = start, images, torch.zeros_like(images)
     least, rival_at = (torch.full_like(radius, math.inf) for _ in range(2))
     widest = ball.measure(torch.ones_like(images)).flatten()
@@ -126,7 +92,7 @@ def shrink(
         direction = MOMENTUM * direction + unit_length(ball.masked(gradient))
         # A value pressed against 0 or 1 cannot move, and would take its share of the step's length.
         free = direction.masked_fill((point >= 1).where(direction > 0, point <= 0), 0)
-        along = unit_length(heading(free))
+        along = unit_length(ball.heading(free))
         length = (point - images).flatten(1).norm(dim=1).maximum(radius / ball.measure(along).flatten().clamp_min(1e-6))
         moved = point + along * _each(length) * (LAST_STEP + first_step * left)
         point = ball.project(moved.clamp(0, 1), images, _each(radius))

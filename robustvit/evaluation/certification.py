@@ -105,7 +105,7 @@ class Certifier:
         if folder:
             store = CertificateStore(folder)
             store.require_same(self._request(store))
-            done = (chunk for number, chunk in enumerate(self.chunks) if store.finished or store.part(number))
+            done = (chunk for number, chunk in enumerate(self.chunks) if store.finished or store.has_part(number))
             left -= sum(map(len, done))
         batch = self.first_images[torch.arange(min(self.settings.batch_size, 32)) % len(self.first_images)]
         with seeded(self.settings.seed):
@@ -117,8 +117,7 @@ class Certifier:
         """Write the results to `folder`, going on from whatever this same request has left there."""
         with exclusive(folder, "certification"):
             store = CertificateStore(folder)
-            store.require_same(request := self._request(store))
-            store.begin(request)
+            store.begin(self._request(store))
             sigma, count = self.settings.smoothing.sigma, f"{len(self.images):,}"
             log.info("Certifying %s images at sigma %g, into %s", count, sigma, folder)
             if store.finished:
@@ -136,7 +135,9 @@ class Certifier:
 
     def _parts(self, store: CertificateStore | None) -> Iterator[CertifiedPart]:
         for number, chunk in enumerate(self.chunks):
-            if (part := store.part(number) if store else None) is None:
+            if store and store.has_part(number):
+                part = store.part(number)
+            else:
                 part = self._certify(number, chunk)
                 if store:
                     store.save_part(number, part)

@@ -36,7 +36,7 @@ from robustvit.results.adversarial import PngFolder, claimed_pngs
 from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report, Source
 from robustvit.results.rows import Part, Row
-from robustvit.results.store import Store, claimed, read_report, read_request, read_rows
+from robustvit.results.store import Store, claimed, read_report, read_rows
 from robustvit.results.summing import summarise
 from robustvit.specs.budget import spell_cost
 from robustvit.specs.model import Crop
@@ -131,7 +131,7 @@ class Evaluation:
         request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
         request |= {"pixels": hashes.content, "crop": crop} | behaviour(self.victim)
 
-        earlier = read_request(folder) if Store(folder).started else {}
+        earlier = Store(folder).request
         with (
             claimed_pngs(self._png_folder, earlier or request) as self._pngs,
             claimed(folder, in_terms_of(earlier, request)) as store,

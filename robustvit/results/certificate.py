@@ -1,7 +1,6 @@
 """The record of a certification, and its folder: certificate.json, certified.jsonl, and the chunks done so far."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field, TypeAdapter
 
+from robustvit.results.chunks import ChunkStore
 from robustvit.results.report import Count, Share, Source
-from robustvit.specs.errors import InputError, decoding
-from robustvit.specs.files import read_json, write_json, write_text
+from robustvit.specs.errors import decoding
+from robustvit.specs.files import read_json, write_text
 
 FORMAT = 1
-CERTIFICATE, IMAGES, CERTIFY_REQUEST, PARTS = "certificate.json", "certified.jsonl", "certify.json", "certifying"
+CERTIFICATE, IMAGES, CERTIFY_REQUEST = "certificate.json", "certified.jsonl", "certify.json"
 Length = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -80,7 +80,7 @@ class Certificate:
     radii: Any = field(default=None, repr=False, compare=False)
 
 
-_CERTIFICATE, _IMAGE, _PART = TypeAdapter(Certificate), TypeAdapter(CertifiedImage), TypeAdapter(CertifiedPart)
+_CERTIFICATE, _IMAGE = TypeAdapter(Certificate), TypeAdapter(CertifiedImage)
 
 
 def read_certificate(folder: Path) -> Certificate:
@@ -103,48 +103,12 @@ def read_certified_images(folder: Path) -> list[CertifiedImage]:
     return images
 
 
-class CertificateStore:
-    """The folder of one certification. Its files have names of their own, so an evaluation can share it."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    @property
-    def finished(self) -> bool:
-        return (self.folder / CERTIFICATE).exists()
-
-    @property
-    def request(self) -> dict[str, Any]:
-        """Empty until some work is done."""
-        return read_json(self.folder / CERTIFY_REQUEST, FORMAT) if self.finished or self._path(0).exists() else {}
-
-    def require_same(self, request: dict[str, Any]) -> None:
-        earlier, request = self.request, json.loads(json.dumps(request))
-        if changed := [key for key in request if earlier and earlier.get(key) != request[key]]:
-            raise InputError(f"{self.folder} holds a certification that differs in {changed[0]}: give another --out")
-
-    def begin(self, request: dict[str, Any]) -> None:
-        if not self.request:
-            write_json(self.folder / CERTIFY_REQUEST, FORMAT, request, indent=2)
-
-    def part(self, number: int) -> CertifiedPart | None:
-        if not self._path(number).exists():
-            return None
-        plain = read_json(self._path(number), FORMAT)
-        with decoding(self._path(number)):
-            return _PART.validate_python(plain)
-
-    def save_part(self, number: int, part: CertifiedPart) -> None:
-        self._path(number).parent.mkdir(exist_ok=True)
-        write_json(self._path(number), FORMAT, asdict(part))
+class CertificateStore(ChunkStore[CertifiedPart]):
+    job, request_file, result_file, parts_folder = "a certification", CERTIFY_REQUEST, CERTIFICATE, "certifying"
+    part_type = TypeAdapter(CertifiedPart)
 
     def finish(self, certificate: Certificate, images: Sequence[CertifiedImage]) -> None:
-        """The certificate comes last, so that its presence means that all else is there."""
         write_text(self.folder / IMAGES, "".join(json.dumps(vars(image)) + "\n" for image in images))
         plain = asdict(replace(certificate, radii=None))
         del plain["radii"]
-        write_json(self.folder / CERTIFICATE, FORMAT, plain, indent=2)
-        shutil.rmtree(self.folder / PARTS)
-
-    def _path(self, number: int) -> Path:
-        return self.folder / PARTS / f"{number:08}.json"
+        self.close(FORMAT, plain)

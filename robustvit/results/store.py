@@ -1,30 +1,30 @@
 """An evaluation's folder: report.json, images.jsonl, and the finished chunks of one that is still under way."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from itertools import count, islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from robustvit.results.chunks import FORMAT, ChunkStore
 from robustvit.results.distances import least_changes
 from robustvit.results.migration import former_command
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
 from robustvit.results.summing import add_classes
 from robustvit.specs.errors import InputError, decoding
-from robustvit.specs.files import atomic_path, exclusive, read_json, write_json
+from robustvit.specs.files import atomic_path, exclusive, read_json
 from robustvit.specs.fraction import Fraction
 from robustvit.threats import named_threat
 
-# That of report.json and its rows, and that of the other files.
-REPORT_FORMAT, FORMAT = 2, 1
-REPORT, ROWS, REQUEST, PARTS = "report.json", "images.jsonl", "request.json", "unfinished"
-_REPORT, _ROW, _PART = TypeAdapter(Report), TypeAdapter(Row), TypeAdapter(Part)
+# Of report.json and its rows.
+REPORT_FORMAT = 2
+REPORT, ROWS, REQUEST = "report.json", "images.jsonl", "request.json"
+_REPORT, _ROW = TypeAdapter(Report), TypeAdapter(Row)
 
 
 def read_report(folder: Path, per_class: bool = True) -> Report:
@@ -82,62 +82,29 @@ def read_request(folder: Path) -> dict[str, Any]:
     return read_json(folder / REQUEST, FORMAT) if (folder / REQUEST).exists() else {}
 
 
-class Store:
+class Store(ChunkStore[Part]):
     """The folder of one evaluation, as `claimed` hands it out."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    @property
-    def finished(self) -> bool:
-        return (self.folder / REPORT).exists()
-
-    @property
-    def started(self) -> bool:
-        return self.finished or self.has_part(0)
+    job, request_file, result_file, parts_folder = "an evaluation", REQUEST, REPORT, "unfinished"
+    part_type = TypeAdapter(Part)
 
     def images_done(self, total: int) -> int:
         return total if self.finished else sum(len(part.rows) for part in self.parts())
 
-    def has_part(self, number: int) -> bool:
-        return self._part_path(number).exists()
-
-    def save_part(self, number: int, part: Part) -> None:
-        self._part_path(number).parent.mkdir(exist_ok=True)
-        write_json(self._part_path(number), FORMAT, asdict(part))
-
-    def part(self, number: int) -> Part:
-        plain = read_json(self._part_path(number), FORMAT)
-        with decoding(self._part_path(number)):
-            return _PART.validate_python(plain)
-
-    def parts(self) -> Iterator[Part]:
-        return map(self.part, takewhile(self.has_part, count()))
-
     def finish(self, report: Report) -> None:
-        """The report comes last, so that its presence means that all else is there."""
         with atomic_path(self.folder / ROWS) as scratch, scratch.open("w", encoding="utf-8") as lines:
             lines.writelines(json.dumps(vars(row)) + "\n" for part in self.parts() for row in part.rows)
         plain = asdict(replace(report, adversarial=None, threat=None)) | {
             "threat": report.threat and report.threat.plain()
         }
         del plain["adversarial"], plain["saved_adversarial"], plain["distances"]
-        write_json(self.folder / REPORT, REPORT_FORMAT, plain, indent=2)
-        shutil.rmtree(self.folder / PARTS)
-
-    def _part_path(self, number: int) -> Path:
-        return self.folder / PARTS / f"{number:08}.json"
+        self.close(REPORT_FORMAT, plain)
 
 
 @contextmanager
 def claimed(folder: Path, request: dict[str, Any]) -> Iterator[Store]:
     """Hold `folder` for the evaluation that `request` describes. One that holds another's results is refused."""
     with exclusive(folder, "evaluation"):
-        store, request = Store(folder), json.loads(json.dumps(request))
-        if store.started:
-            earlier = read_request(folder)
-            if changed := [key for key in request if key not in earlier or earlier[key] != request[key]]:
-                raise InputError(f"{folder} holds an evaluation that differs in {changed[0]}: give another --out")
-        else:
-            write_json(folder / REQUEST, FORMAT, request, indent=2)
+        store = Store(folder)
+        store.begin(request)
         yield store

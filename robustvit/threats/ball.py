@@ -58,6 +58,29 @@ class Ball(Threat):
     def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
         """The nearest change that is no larger than `radius`."""
 
+    def heading(self, gradient: Tensor) -> Tensor:
+        """The direction of a step that seeks the least change."""
+        return gradient
+
+    def least_moves(self, slopes: Tensor, room: Tensor, gain: Tensor) -> Tensor:
+        """How far each value must move, within its room, for a linear function to rise by `gain` (N, 1).
+
+        Slopes and room are magnitudes, (N, values). All values move at once, and each stops where it meets the box.
+        """
+        rates = self.heading(slopes)
+        stops, order = (room / rates).nan_to_num(0, 0).sort(1)
+        speeds = (slopes * rates).gather(1, order)
+        # The gain is concave in the time, so it reaches its goal at the latest of the times that its pieces give.
+        still_moving = speeds.flip(1).cumsum(1).flip(1)
+        stopped = (speeds * stops).cumsum(1) - speeds * stops
+        time = ((gain - stopped) / still_moving).nan_to_num(0, 0, 0).amax(1, keepdim=True)
+        return (time * rates).minimum(room)
+
+
+def room_toward(images: Tensor, heading: Tensor) -> Tensor:
+    """How far each value can go that way within [0, 1]."""
+    return (1 - images).where(heading > 0, images) * (heading != 0)
+
 
 def vector_norm(change: Tensor, order: float) -> Tensor:
     return change.norm(order, dim=tuple(range(1, change.ndim)), keepdim=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from robustvit.threats.ball import Ball, vector_norm
+from robustvit.threats.ball import Ball, room_toward, vector_norm
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,7 +25,7 @@ class L1(Ball, norm="l1"):
         """Toward the corner where a linear loss is highest: the steepest values go to 0 or 1 until eps is spent."""
         gradient = self.masked(gradient)
         order = gradient.abs().flatten(1).argsort(dim=1, descending=True)
-        room = _room(images, gradient).flatten(1).gather(1, order)
+        room = room_toward(images, gradient).flatten(1).gather(1, order)
         spent = (self.eps - (room.cumsum(1) - room)).clamp_min(0).minimum(room)
         corner = images + spent.scatter(1, order, spent).view(images.shape) * gradient.sign()
         # A share of the way that is left never arrives. Squared, PGD's ten steps of eps / 4 leave under 1% of it.
@@ -33,7 +33,7 @@ class L1(Ball, norm="l1"):
 
     def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
         """Every value loses the same amount: the least that leaves them within the radius, once held to the box."""
-        sizes, room = change.abs().nan_to_num(), _room(images, change)
+        sizes, room = change.abs().nan_to_num(), room_toward(images, change)
         if sizes.is_cpu and (self.measure(sizes.minimum(room)) <= radius).all():
             return change
         high = sizes.amax((1, 2, 3), keepdim=True)
@@ -44,12 +44,14 @@ class L1(Ball, norm="l1"):
             low, high = low.where(fits, middle), middle.where(fits, high)
         return (sizes - high).clamp_min(0).minimum(room) * change.sign()
 
+    def least_moves(self, slopes: Tensor, room: Tensor, gain: Tensor) -> Tensor:
+        """The steepest values move first, each through all of its room."""
+        ranked, order = slopes.sort(1, descending=True)
+        gains = ranked * room.gather(1, order)
+        moves = ((gain - (gains.cumsum(1) - gains)).clamp_min(0).minimum(gains) / ranked).nan_to_num(0)
+        return moves.scatter(1, order, moves)
+
     def noise(self, images: Tensor) -> Tensor:
         """Part of the way to a random corner."""
         corner = self.move(images, images.detach().clone().normal_(), images, self.eps) - images
         return corner * self.measure(corner).uniform_()
-
-
-def _room(images: Tensor, heading: Tensor) -> Tensor:
-    """How far each value can go that way."""
-    return (1 - images).where(heading > 0, images) * (heading != 0)

@@ -32,6 +32,9 @@ class Linf(Ball, norm="linf"):
     def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
         return change.clamp(-radius, radius)
 
+    def heading(self, gradient: Tensor) -> Tensor:
+        return gradient.sign()
+
     def noise(self, images: Tensor) -> Tensor:
         return self.masked(images.detach().clone().uniform_(-self.eps, self.eps))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
-from timm.models import ByobNet, SwinTransformer, VisionTransformer, VisionTransformerDistilled
+from timm.models import ByobNet, MobileNetV3, SwinTransformer, VisionTransformer, VisionTransformerDistilled
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
@@ -149,12 +149,16 @@ class SwinModule(RobustModule):
         shortcuts.multiply_patches(classifier.backbone)
 
 
-class MobileViTModule(RobustModule):
+class ConvolutionalModule(RobustModule):
     def setup(self, stage: str) -> None:
-        # Its convolutions are bound by memory traffic, and the fast kernels want channels last.
+        # Convolutions are bound by memory traffic, and the fast kernels want channels last.
         # On Apple's GPUs, torch 2.11 to 2.13 gets BatchNorm wrong in that layout.
         if self.trainer.strategy.root_device.type != "mps":
             self.classifier.backbone.to(memory_format=torch.channels_last)
+
+
+class MobileViTModule(ConvolutionalModule):
+    """Its attention is timm's, and fused already."""
 
 
 # By exact type, as a subclass or a wrapper may read what a shortcut leaves out.
@@ -163,6 +167,7 @@ _MODULES: dict[tuple[type, str], type[RobustModule]] = {
     (VisionTransformerDistilled, "vit"): ViTModule,
     (SwinTransformer, "swin"): SwinModule,
     (ByobNet, "mobilevit"): MobileViTModule,
+    (MobileNetV3, "other"): ConvolutionalModule,
 }
 
 

@@ -123,7 +123,7 @@ class Budget:
 
     Args:
         time: Such as 20m or 1h. --budget=20m is short for it. With trainer.max_epochs or max_steps, it does nothing.
-        sizes: The largest that leaves time for 20 epochs is taken, or else the smallest. data.size overrules them.
+        sizes: The largest that leaves time for 12 epochs is taken, or else the smallest. data.size overrules them.
     """
 
     time: str = "1h"

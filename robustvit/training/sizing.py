@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from math import ceil
 from time import perf_counter
 from typing import Any
 
@@ -19,8 +20,9 @@ log = logging.getLogger(__name__)
 PLANNED_SHARE = 0.9
 FEWEST_EPOCHS, MOST_EPOCHS = 3, 200
 # A larger size must leave time for this many.
-ENOUGH_EPOCHS = 20
-VALIDATIONS = 10
+ENOUGH_EPOCHS = 12
+# Each costs about half an epoch.
+MOST_VALIDATIONS = 5
 # With fewer, luck would choose best.ckpt, so only the end is validated.
 FEWEST_TO_CHOOSE_BY = 30
 TIMED_PHOTOS = 8
@@ -88,7 +90,7 @@ def _decoding_seconds(splits: Splits) -> float:
 
 
 def _length(config: FitConfig, splits: Splits, epochs: int) -> dict[str, int]:
-    apart = epochs // VALIDATIONS if len(splits.validation) >= FEWEST_TO_CHOOSE_BY else epochs
+    apart = ceil(epochs / MOST_VALIDATIONS) if len(splits.validation) >= FEWEST_TO_CHOOSE_BY else epochs
     return {"max_epochs": epochs, "check_val_every_n_epoch": max(apart, config.trainer.check_val_every_n_epoch)}
 
 

@@ -46,8 +46,8 @@ def budgeted(tmp_path, monkeypatch):
     ("seconds", "more", "size", "epochs"),
     [
         (110, {}, 8, 5),
-        (1590, {}, 8, 79),
-        (1610, {}, 16, 20),
+        (950, {}, 8, 47),
+        (970, {}, 16, 12),
         (99999, {}, 16, 200),
         (250, {"data__size": 16}, 16, 3),
         (1, {"trainer__max_epochs": 7}, 8, 7),
