@@ -40,16 +40,18 @@ def follow(page, cut_down):
 
 def test_the_guide_leads_from_photos_to_an_export(capsys):
     generator = np.random.default_rng(0)
-    for name in ("ants", "bees"):
+    for name in ("hat", "shoes"):
         Path("photos", name).mkdir(parents=True)
         for number in range(15):
             pixels = generator.integers(256, size=(40, 50, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(f"photos/{name}/{number}.jpg")
-    small = " --data.size=32 --model.image_size=32 --model.arguments.depth=1"
+    small = " --data.size=32 --model.name=test_resnet"
     follow("docs/guide.md", CUT_DOWN | {"fit": CUT_DOWN["fit"] + small})
-    assert str(read_report(Path("runs/mine/adaptive")).threat) == "L-inf 4/255 at 32 px"
-    assert all(Path(path).exists() for path in ("runs/mine/report.html", "mine.onnx"))
-    assert "bees" in capsys.readouterr().out.split("1.jpg")[-1]
+    assert {str(read_report(Path("runs/mine", name)).threat) for name in ("adaptive", "int8")} == {
+        "L-inf 4/255 at 32 px"
+    }
+    assert all(Path(path).exists() for path in ("eps.png", "runs/mine/report.html", "mine.onnx"))
+    assert "shoes" in capsys.readouterr().out.split("1.jpg")[-1]
 
 
 def test_the_examples_of_extending_run_and_act():
