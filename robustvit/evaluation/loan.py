@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from robustvit.models.memory import reusing_memory
+
 
 class Loan:
     """A model's own weights, buffers and optimiser states, set aside while it works on copies."""
@@ -64,6 +66,7 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[Loan]:
         torch.inference_mode(False),
         torch.no_grad(),
         full_precision(device),
+        reusing_memory(device),
         _in_eval_mode(model),
         warnings.catch_warnings(),
     ):

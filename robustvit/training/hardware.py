@@ -1,10 +1,8 @@
 """Fitting Lightning's Trainer to the machine."""
 
-import ctypes
 import logging
 import math
 import os
-import platform
 from typing import Any
 
 import torch
@@ -22,8 +20,6 @@ from robustvit.strategies.unfreeze import Unfreeze
 from robustvit.training.config import FitConfig
 from robustvit.training.options import TrainerConfig
 
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # Intel's matrix units, the vector instructions of AMD's Zen 4 and later, and Arm's.
 _NATIVE_BF16 = ("amx_bf16", "avx512_bf16", "bf16")
 
@@ -112,11 +108,3 @@ def choose_precision(options: TrainerConfig) -> str | int:
     # Emulated bf16 is 4 to 40 times slower than fp32. It is so too where torch's kernels lack the instructions.
     is_native = any(map(torch.cpu.get_capabilities().get, _NATIVE_BF16)) and torch.backends.mkldnn.is_available()
     return "bf16-mixed" if is_native else "32-true"
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse what a pass frees. By default it hands that back, and then faults each page in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)  # The most that it allows.
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

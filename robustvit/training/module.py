@@ -15,10 +15,10 @@ from torchmetrics import MeanMetric
 from robustvit.models import shortcuts
 from robustvit.models.classifier import Classifier
 from robustvit.models.families import family
+from robustvit.models.memory import keep_freed_memory
 from robustvit.strategies.objective import hooks
 from robustvit.training.attacker import Attacker
 from robustvit.training.config import FitConfig
-from robustvit.training.hardware import keep_freed_memory
 from robustvit.training.validation import ValidationScores
 
 log = logging.getLogger(__name__)
