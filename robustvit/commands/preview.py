@@ -13,6 +13,7 @@ from robustvit.specs.errors import InputError, require_range
 from robustvit.specs.fraction import Fraction
 
 PHOTOS = 4
+USUAL_EPS = tuple(Fraction(f"{levels}/255") for levels in (2, 4, 8, 16))
 
 
 def run(argv: list[str]) -> None:
@@ -23,7 +24,7 @@ def preview(
     photos: str,
     out: str = "eps.png",
     size: int = 64,
-    eps: Sequence[Fraction] = tuple(Fraction(f"{levels}/255") for levels in (2, 4, 8, 16)),
+    eps: Sequence[Fraction] = USUAL_EPS,
 ) -> None:
     """Draw some of your training photos as a model sees them, with each value moved up or down by an L-inf eps.
 

@@ -43,7 +43,7 @@ def topped_up(images: Images, share: float, class_names: Sequence[str]) -> Image
     wanted = np.clip(int(share * counts.max()), counts, MOST_REPEATS * counts)
     scarce = np.flatnonzero((counts > 0) & (counts < FEWEST_TO_LEARN_FROM))
     if share and class_names and len(scarce):
-        names = listed([f"{class_names[label]} ({counts[label]})" for label in scarce])
+        names = listed([f"{class_names[label]} ({counts[label]})" for label in scarce.tolist()])
         log.warning("A class is hardly learnt from fewer than %d training images: %s.", FEWEST_TO_LEARN_FROM, names)
     if (wanted == counts).all():
         return images

@@ -51,7 +51,7 @@ def plan_trials(search: Search, more: list[tuple[str, str]], folder: Path) -> Tr
 
 def _identity(resolved: dict[str, Any]) -> dict[str, Any]:
     """Less the settings that 0.1.0 lacked, where they are not used, so that its trials are found again."""
-    unused = {"model": {"factory": None}, "data": LATER_KEYS}
+    unused: dict[str, dict[str, Any]] = {"model": {"factory": None}, "data": LATER_KEYS}
     named = {key: value for key, value in resolved.items() if key != "wandb" and (key, value) not in _LATER_SWITCHES}
     for section, keys in unused.items():
         named[section] = {key: value for key, value in named[section].items() if (key, value) not in keys.items()}
