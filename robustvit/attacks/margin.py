@@ -1,6 +1,7 @@
 """The gradient attack of the adaptive suite: a step that starts at the ball's diameter and falls by a cosine."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from robustvit.threats.l2 import unit_length
 MOMENTUM = 0.5
 # A lead smaller than this share of the logits could be rounding, and vanish at another batch size.
 CLEAR_LEAD = 1e-4
+WIDENINGS, WIDE_STEP = (3, 2), 0.5
 
 
 def leads(logits: Tensor, labels: Tensor) -> Tensor:
@@ -104,6 +106,16 @@ def screened_start(
             better = losses > best_loss[batch]
             best[batch[better]], best_loss[batch[better]] = point[better], losses[better]
     return best
+
+
+def widened_start(model: Model, images: Tensor, labels: Tensor, threat: Threat, *, steps: int, **aim: Any) -> Tensor:
+    """Climb in balls that shrink to the threat's, to find slopes that are flat within it (Croce and Hein 2021)."""
+    point = threat.random_start(images)
+    for factor in WIDENINGS:
+        wider = min(threat.scaled(factor), threat.widest(images), key=lambda each: each.eps)
+        start = wider.project(point, images)
+        point, _ = climb(model, images, labels, wider, start=start, steps=steps, first_step=WIDE_STEP, **aim)
+    return threat.project(point, images)
 
 
 def _average(

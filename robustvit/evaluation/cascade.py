@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.attacks import surrogates
-from robustvit.attacks.margin import clearly_wrong, climb, leads, margin, screened_start, targeted_margin
+from robustvit.attacks.margin import clearly_wrong, climb, leads, margin, screened_start, targeted_margin, widened_start
 from robustvit.attacks.pgd import Model, cross_entropy
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
@@ -132,6 +132,7 @@ class RivalSearch:
             "clean": lambda: images,
             "random": lambda: threat.random_start(images),
             "screened": lambda: screened_start(model, images, threat, tries=SCREENED_TRIES * plan.steps, **aim),
+            "widened": lambda: widened_start(model, images, labels, threat, steps=max(1, plan.steps // 2), **aim),
             "worst": lambda: arena.worst_within(index),
         }
         return climb(

@@ -23,7 +23,8 @@ class Round(BaseModel, frozen=True, extra="forbid"):
         name: The stage that it is reported under.
         rivals: For the targeted loss, the most wrong classes to try for each image, nearest first.
         within: Skip what has further to go than this share of what attacks have gained on it so far.
-        start: The clean image, a random point, the best of many such after one step, or the worst example so far.
+        start: The clean image, a random point, the best of many such after one step, the end of a climb in wider
+            balls, or the worst example so far.
         first_step: In units of eps.
         draws: Draws behind each gradient, if the model is random.
         noise: A random model's noise is drawn anew, held fixed, or switched off.
@@ -34,7 +35,7 @@ class Round(BaseModel, frozen=True, extra="forbid"):
     steps: Count
     rivals: Count = 9
     within: PositiveFloat | None = None
-    start: Literal["clean", "random", "screened", "worst"] = "clean"
+    start: Literal["clean", "random", "screened", "widened", "worst"] = "clean"
     first_step: PositiveFloat = 2.0
     draws: Count = 1
     noise: Literal["drawn", "fixed", "off"] = "drawn"
