@@ -1,7 +1,7 @@
 title: "Study: DeiT-T from its ImageNet weights on a CPU"
 notes:
   - Both rows start from one run of cifar10_deitt_cpu.yaml. One adds the epoch of cifar10_deitt_cpu_finish.yaml, and
-    the other the six of cifar10_deitt_cpu_long.yaml.
+    the other the four of cifar10_deitt_cpu_long.yaml.
   - One seed, so the intervals cover the test images alone. A row "a - b" is their difference in points, paired by image.
 seeds: [0]
 scales:
