@@ -54,7 +54,7 @@ class HeadFirst(Modifier):
 def _features(classifier: Classifier, loader: Any, quietly: bool) -> tuple[Tensor, Tensor]:
     features, labels, count = [], [], 0
     with as_under_attack(classifier):
-        for images, batch_labels in tqdm(loader, "Fitting the head", delay=2, leave=False, disable=quietly or None):
+        for images, batch_labels in tqdm(loader, "Fitting the head", delay=2, leave=False, disable=quietly):
             features.append(classifier.features(images))
             labels.append(batch_labels)
             if (count := count + len(images)) >= MOST_IMAGES:

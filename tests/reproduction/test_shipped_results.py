@@ -11,7 +11,7 @@ from robustvit.reproduction.layouts import read_layout, read_scale
 from robustvit.reproduction.plan import Planner
 
 
-@pytest.mark.parametrize(("name", "count"), [("study-deit", 1), ("study-smart", 9)])
+@pytest.mark.parametrize(("name", "count"), [("study-deit", 2), ("study-deit-reit", 2), ("study-smart", 9)])
 def test_a_table_finds_its_recorded_rows_and_the_docs_give_their_figures(tmp_path, name, count):
     planner, layout = Planner(read_scale("pocket"), tmp_path), read_layout(name)
     table = collect(name, layout, planner.plan(layout), planner, tmp_path)
