@@ -10,8 +10,10 @@ from robustvit.reproduction.collect import collect
 from robustvit.reproduction.layouts import read_layout, read_scale
 from robustvit.reproduction.plan import Planner
 
+SIGNED = "{:+.1f} [{:.1f}, {:.1f}]"
 
-@pytest.mark.parametrize(("name", "count"), [("study-deit", 2), ("study-deit-reit", 2), ("study-smart", 9)])
+
+@pytest.mark.parametrize(("name", "count"), [("study-deit", 3), ("study-deit-reit", 3), ("study-smart", 9)])
 def test_a_table_finds_its_recorded_rows_and_the_docs_give_their_figures(tmp_path, name, count):
     planner, layout = Planner(read_scale("pocket"), tmp_path), read_layout(name)
     table = collect(name, layout, planner.plan(layout), planner, tmp_path)
@@ -20,7 +22,10 @@ def test_a_table_finds_its_recorded_rows_and_the_docs_give_their_figures(tmp_pat
     page = (BUNDLE / "docs" / "studies.md").read_text(encoding="utf-8")
     for row in recorded:
         clean, robust = row.cells["Clean"].ours, row.cells["adaptive"].ours
-        assert "| {:.1f} | {:.1f} [{:.1f}, {:.1f}] |".format(clean.value, robust.value, *robust.interval) in page
+        is_difference = " - " in row.labels[2]
+        clean_form, robust_form = (SIGNED, SIGNED) if is_difference else ("{:.1f}", "{:.1f} [{:.1f}, {:.1f}]")
+        cells = clean_form.format(clean.value, *clean.interval), robust_form.format(robust.value, *robust.interval)
+        assert "| {} | {} |".format(*cells) in page
 
 
 def test_the_report_page_can_read_each_of_them_and_none_names_a_machines_folder():
