@@ -53,6 +53,21 @@ def multiply_patches(model: Any) -> None:
         projection.__class__ = _PatchProduct
 
 
+class _Float32Convolution(nn.Conv2d):
+    """On a CPU, a depthwise convolution's gradients take up to 100 times as long in bf16."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.float()
+        with torch.autocast("cpu", enabled=False):
+            return self._conv_forward(images.float(), self.weight.float(), bias).to(images.dtype)
+
+
+def keep_depthwise_in_float32(model: nn.Module) -> None:
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and layer.groups == layer.in_channels > 1:
+            layer.__class__ = _Float32Convolution
+
+
 def fuse_attention(model: nn.Module) -> None:
     for layer in attention.attention_layers(model):
         if not attention.extra_parts(layer):

@@ -49,9 +49,12 @@ class RobustModule(LightningModule):
         return self.classifier(images)
 
     def on_fit_start(self) -> None:
+        bf16 = self.trainer.precision == "bf16-mixed"
         if self.device.type == "cpu":
             keep_freed_memory()
-        self.attacker = Attacker(self.classifier, self.objective, bf16=self.trainer.precision == "bf16-mixed")
+            if bf16:
+                shortcuts.keep_depthwise_in_float32(self.classifier)
+        self.attacker = Attacker(self.classifier, self.objective, bf16=bf16)
         for shape_attack in self._hooks("shape_attack"):
             shape_attack(self.attacker.network)
 

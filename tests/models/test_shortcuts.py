@@ -49,6 +49,17 @@ def test_only_tokens_that_the_head_ignores_are_skipped(name, arguments, tokens_l
     torch.testing.assert_close(model(images), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_under_bf16_a_depthwise_convolution_alone_works_in_float32(dtype):
+    depthwise, dense = torch.nn.Conv2d(3, 6, 5, stride=2, groups=3), torch.nn.Conv2d(3, 6, 5)
+    images = tiny.batch()[0].to(dtype)
+    expected = depthwise(images.float()).to(dtype)
+    shortcuts.keep_depthwise_in_float32(torch.nn.ModuleList([depthwise, dense]))
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(depthwise(images), expected, rtol=0, atol=0)
+        assert dense(images).dtype == torch.bfloat16
+
+
 def test_a_frozen_twin_follows_the_weights_and_disturbs_nothing():
     model, images = tiny.classifier("mobilevit").train(), tiny.batch()[0].requires_grad_()
     twin = shortcuts.frozen_twin(model)
