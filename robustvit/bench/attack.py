@@ -1,4 +1,4 @@
-"""Suite adaptive against the reference AutoAttack: the passes that each spends, and the images that each breaks."""
+"""Suite adaptive against a reference attack: the passes that each spends, and the images that each breaks."""
 
 import hashlib
 import json
@@ -6,14 +6,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from robustvit.bench.sparse_rs import authors_attack
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
 from robustvit.evaluation.choices import DataChoice
 from robustvit.evaluation.request import evaluate_into
-from robustvit.models.checkpoint import find_checkpoint
+from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.results.store import read_rows
 from robustvit.specs.fraction import Fraction
-from robustvit.threats import Norm
+from robustvit.threats import Norm, Patch
 
 
 def run(
@@ -27,7 +28,7 @@ def run(
     device: str | None = None,
     cache: str = "runs/autoattack",
 ) -> list[dict[str, Any]]:
-    """Compare suite adaptive with the reference AutoAttack. A case's ratio is the reference's passes over ours.
+    """Compare suite adaptive with AutoAttack, or under a patch Sparse-RS. A ratio is their passes over ours.
 
     Args:
         checkpoints: Checkpoints or run folders, such as [runs/a,runs/b]. Each makes one case.
@@ -44,7 +45,15 @@ def run(
     paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [digits_run(home / "digits")]]
     shared: dict[str, Any] = {"data": data, "samples": samples, "eps": eps, "norm": norm, "seed": seed}
     shared |= {"batch_size": batch_size, "device": device}
-    return [_compare(path, shared, home) for path in paths]
+    references = [_reference_suite(norm or read_checkpoint(path).threat.norm) for path in paths]
+    return [_compare(path, suite, shared, home) for path, suite in zip(paths, references, strict=True)]
+
+
+def _reference_suite(norm: str) -> str:
+    if norm != Patch.norm:
+        return "autoattack"
+    authors_attack()
+    return str(BUNDLE / "configs/suites/peers/sparse_rs.yaml")
 
 
 def digits_run(folder: Path) -> str:
@@ -63,14 +72,14 @@ def digits_run(folder: Path) -> str:
     return str(folder)
 
 
-def _compare(checkpoint: Path, shared: dict[str, Any], cache: Path) -> dict[str, Any]:
+def _compare(checkpoint: Path, suite: str, shared: dict[str, Any], cache: Path) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
         ours = evaluate_into(checkpoint, scratch, suite="adaptive", **shared)
         our_rows = list(read_rows(Path(scratch)))
     identity = [ours.source["checkpoint_sha256"], ours.source["sample_sha256"], str(ours.threat), ours.seed]
     folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     # A finished evaluation is read back, and an interrupted one goes on.
-    reference = evaluate_into(checkpoint, folder, suite="autoattack", **shared)
+    reference = evaluate_into(checkpoint, folder, suite=suite, **shared)
     gaps = [(row.robust or 0) - (other.robust or 0) for row, other in zip(our_rows, read_rows(folder), strict=True)]
     return {
         "name": str(checkpoint),

@@ -16,7 +16,7 @@ BENCHMARKS = {
     "train": "adversarial training, against timm with torchattacks",
     "loader": "loading CIFAR-10 at 256 px, against torchvision",
     "reit": "what ReiT costs over the plain model",
-    "attack": "the adaptive suite, against reference AutoAttack",
+    "attack": "the adaptive suite, against reference AutoAttack or Sparse-RS",
     "distance": "the distance suite, against FAB and FMN",
 }
 

@@ -3,6 +3,7 @@ import json
 import re
 import sys
 from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import claimed, read_report, read_rows
 from robustvit.specs.data import DataSpec
+from robustvit.specs.errors import InputError
 from robustvit.specs.model import ModelSpec, ReitSpec
 from robustvit.threats import named_threat
 
@@ -248,6 +250,19 @@ def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path,
     assert (case["adaptive_accuracy"], case["reference_accuracy"], case["points_above_reference"]) == (0, 0, 0)
     monkeypatch.delattr("robustvit.evaluation.single_attacks.autoattack")
     assert attack.run([str(run)], **settings) == [case]
+
+
+def test_under_a_patch_the_benchmark_needs_sparse_rs_and_gives_it_the_area(run, tmp_path, monkeypatch):
+    settings = {"samples": 6, "norm": "patch", "eps": 3, "device": "cpu", "cache": str(tmp_path)}
+    monkeypatch.setitem(sys.modules, "rs_attacks", None)
+    with pytest.raises(InputError, match="sparse-rs on PYTHONPATH"):
+        attack.run([str(run)], **settings)
+
+    idle = Mock(**{"RSAttack.return_value.perturb": lambda images, labels: (None, images)})
+    monkeypatch.setitem(sys.modules, "rs_attacks", idle)
+    (case,) = attack.run([str(run)], **settings)
+    assert idle.RSAttack.call_args.kwargs["eps"] == 9
+    assert case["adaptive_accuracy"] < case["reference_accuracy"] == case["clean_accuracy"]
 
 
 @pytest.mark.gpu
