@@ -14,7 +14,7 @@ from robustvit.evaluation.request import evaluate_into
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.results.store import read_rows
 from robustvit.specs.fraction import Fraction
-from robustvit.threats import Norm, Patch
+from robustvit.threats import KINDS, Norm, Patch
 
 
 def run(
@@ -50,7 +50,7 @@ def run(
 
 
 def _reference_suite(norm: str) -> str:
-    if norm != Patch.norm:
+    if KINDS[norm] is not Patch:
         return "autoattack"
     authors_attack()
     return str(BUNDLE / "configs/suites/peers/sparse_rs.yaml")
