@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from itertools import count
@@ -34,6 +34,7 @@ def atomic_path(target: Path) -> Iterator[Path]:
             if isinstance(cause, OSError) and cause.errno and cause.filename is None:
                 raise OSError(cause.errno, cause.strerror, str(target)) from error
             raise
+        _share_as_usual([scratch], Path(folder))
         scratch.replace(target)
 
 
@@ -43,7 +44,18 @@ def atomic_folder(target: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as folder:
         (scratch := Path(folder, target.name)).mkdir()
         yield scratch
+        _share_as_usual(filter(Path.is_file, scratch.rglob("*")), Path(folder))
         scratch.rename(target)
+
+
+def _share_as_usual(files: Iterable[Path], folder: Path) -> None:
+    """Give `files` the mode of any new file in `folder`. safetensors writes ones that only their owner can read."""
+    (probe := folder / PARTIAL).touch()
+    usual = probe.stat().st_mode
+    for file in files:
+        # Some network drives refuse chmod, and give all files one mode.
+        if file.stat().st_mode != usual:
+            file.chmod(usual)
 
 
 def write_text(target: Path, text: str) -> None:

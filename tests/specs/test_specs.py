@@ -1,9 +1,13 @@
+import os
+
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
 from robustvit.specs.errors import InputError
-from robustvit.specs.files import atomic_path, fresh_folder, write_text
+from robustvit.specs.files import atomic_folder, atomic_path, fresh_folder, write_text
 from robustvit.specs.fraction import Fraction
 
 
@@ -29,6 +33,21 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(OSError, match="disk full"):
         fail_halfway()
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
+def test_who_may_read_saved_weights_is_up_to_the_umask(tmp_path, umask, mode):
+    weights = {"bias": torch.zeros(1)}
+    earlier = os.umask(umask)
+    try:
+        with atomic_path(tmp_path / "alone") as scratch:
+            save_file(weights, scratch)
+        with atomic_folder(tmp_path / "folder") as scratch:
+            save_file(weights, scratch / "inside")
+    finally:
+        os.umask(earlier)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*") if path.is_file()}
+    assert modes == {"alone": mode, "inside": mode}
 
 
 def test_fresh_folders_made_in_one_second_differ(tmp_path, monkeypatch):
