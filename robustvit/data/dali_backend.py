@@ -18,6 +18,7 @@ from robustvit.data.decoding import image_header, open_image, upright_turn
 from robustvit.data.images import ArrayImages, FileImages, ImageSet
 from robustvit.data.threads import map_ahead
 from robustvit.data.views import Views
+from robustvit.specs.forks import guard_forks
 
 BATCHES_READ_AHEAD = 3
 # The last bytes of a whole file.
@@ -54,6 +55,7 @@ class DaliBackend:
 
     @cached_property
     def _pipeline(self) -> dali.Pipeline:
+        guard_forks()
         on_gpu = self.device.type == "cuda"
         device_id = (
             (torch.cuda.current_device() if self.device.index is None else self.device.index) if on_gpu else None

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from robustvit.data import checks
 from robustvit.specs.errors import InputError
+from robustvit.specs.forks import guard_forks
 
 FIRST_BATCH = 32
 # Classes whose items' labels are their `targets`, unless a subclass or a target_transform steps in.
@@ -154,6 +155,8 @@ class Workers:
 
     def map(self, function: Callable, calls: Sequence[tuple]) -> Iterator[Any]:
         """`function(*call)` for each call, in order."""
+        if self.count:
+            guard_forks()
         answers = DataLoader(
             _Calls(function, calls),
             batch_size=None,

@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from robustvit.models.classifier import Classifier
 from robustvit.models.onnx_operators import OPERATORS
 from robustvit.specs.errors import InputError, first_line, require_format
+from robustvit.specs.forks import guard_forks
 from robustvit.specs.model import OWN, WHOLE, ModelSpec
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ _FLOATS = {"tensor(float)": torch.float32, "tensor(float16)": torch.float16, "te
 
 def open_session(content: bytes) -> onnxruntime.InferenceSession:
     """On the CPU, and with no library of custom operators."""
+    guard_forks()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
