@@ -57,7 +57,12 @@ def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
             f"{trainer.world_size} x {trainer.strategy.root_device.type} in {trainer.precision}, into {out}"
         )
         try:
-            callbacks = [*_callbacks(config, trainer, out), *extra]
+            saving = _saving(config, out, stopwatch := Timer())
+            # First, as another callback's start can take minutes.
+            listener = LambdaCallback(on_sanity_check_start=saving.listen, on_train_start=saving.listen)
+            trainer.callbacks.insert(0, listener)  # type: ignore[attr-defined]
+            # Saving follows the others, so that it saves their state after they have updated it.
+            callbacks = [*_watchers(config, trainer, out), stopwatch, saving, *extra]
             run_loop(trainer, setup.classifier, setup.data, config, callbacks, setup.checkpoint)
         except OutOfTime:
             require_time()
@@ -74,25 +79,25 @@ def _loggers(config: FitConfig, out: Path, first_step: int, cleanup: ExitStack) 
     return loggers
 
 
-def _callbacks(config: FitConfig, trainer: Trainer, out: Path) -> list[Callback]:
-    steps = config.objective.attack_steps
+def _watchers(config: FitConfig, trainer: Trainer, out: Path) -> list[Callback]:
     callbacks: list[Callback] = []
     if config.trainer.enable_progress_bar and trainer.is_global_zero:
         callbacks.append(Progress(out.name, interactive=sys.stderr.isatty()))
-    if steps == 1:
+    if config.objective.attack_steps == 1:
         callbacks.append(CollapseWarning())
     if trainer.is_global_zero:
         # Not before Lightning has accepted it, so that a resume that fails leaves the config that worked.
         callbacks.append(LambdaCallback(on_train_start=lambda *_: folder.write_config(out, config.resolved)))
-    # It has no duration and only counts, over all of the run's starts.
-    callbacks.append(stopwatch := Timer())
-    allowed = allowed_seconds(config.trainer)
-    decisive = "noisy" if config.objective.validation_noise else "robust" if steps else "clean"
-    saving = Saving(
+    return [*callbacks, OneAnswerWarning()]
+
+
+def _saving(config: FitConfig, out: Path, stopwatch: Timer) -> Saving:
+    """The stopwatch has no duration and only counts, over all of the run's starts."""
+    allowed, objective = allowed_seconds(config.trainer), config.objective
+    decisive = "noisy" if objective.validation_noise else "robust" if objective.attack_steps else "clean"
+    return Saving(
         out,
         f"val/{decisive}_accuracy",
         folder.resume_command(out, config.resolved),
         lambda: min(seconds_left(), allowed - stopwatch.time_elapsed()),
     )
-    # Last, so that it saves the others' state after they have updated it.
-    return [*callbacks, OneAnswerWarning(), saving]

@@ -63,16 +63,18 @@ class Saving(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_score, self.next_batch = state_dict["best_score"], state_dict["next_batch"]
 
+    def listen(self, *_: Any) -> None:
+        """Replace Lightning's signal handlers, which save nothing. It puts the originals back at the end."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, self._remember_signal)
+
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         # A run that goes on in a new folder has no best.ckpt there to protect.
         if not trainer.strategy.broadcast((self.folder / BEST).exists()):
             self.best_score = -1.0
         # A resume in mid-epoch skips on_train_epoch_start.
         _loader(trainer).set_epoch(trainer.current_epoch, self.next_batch)
-        if threading.current_thread() is threading.main_thread():
-            # In place of Lightning's handlers, which save nothing. It puts the originals back at the end.
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, self._remember_signal)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         _loader(trainer).set_epoch(trainer.current_epoch)

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.specs.errors import InputError
+from robustvit.strategies import head_first
 from robustvit.training.folder import resume_point
 from robustvit.training.hardware import choose_precision
 from robustvit.training.options import TrainerConfig
@@ -87,6 +88,21 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, family, step, settings):
         torch.testing.assert_close(tiny.weights(broken / name), tiny.weights(unbroken / name), rtol=0, atol=0)
     for column in ("train/loss", "train/lr", "val/robust_loss"):
         assert tiny.metrics(broken, column) == tiny.metrics(unbroken, column)
+
+
+@pytest.mark.parametrize("during", ["the head's fit", "the sanity check"])
+def test_a_signal_before_the_first_step_saves_too(tmp_path, monkeypatch, during):
+    settings = {"objective": "nat", "head_first": True, "trainer__num_sanity_val_steps": 2}
+    unbroken, broken = tiny.train(tmp_path / "unbroken", **settings), tmp_path / "broken"
+    owner, name = (head_first, "_features") if during == "the head's fit" else (Callback, "on_sanity_check_end")
+    original = getattr(owner, name)
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, lambda *given: signal.raise_signal(signal.SIGTERM) or original(*given))
+        with pytest.raises(SystemExit, match="143"):
+            tiny.train(broken, **settings)
+
+    tiny.train(broken, resume=broken / "last.ckpt", **settings)
+    torch.testing.assert_close(tiny.weights(broken / "last.ckpt"), tiny.weights(unbroken / "last.ckpt"), rtol=0, atol=0)
 
 
 def test_a_finished_run_stays_as_it_is_or_can_be_extended(tmp_path):
