@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from robustvit.config.parser import call_with_flags
-from robustvit.data.decoding import image_header, open_image
 from robustvit.data.images import ATTENTION_SUFFIX
 from robustvit.evaluation.choices import OwnClass
 from robustvit.export.framing import Framing, as_picture
@@ -18,6 +17,7 @@ from robustvit.models.attention_maps import logits_and_attention_map, require_at
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.specs.errors import InputError
 from robustvit.specs.files import atomic_path
+from robustvit.specs.pictures import image_header, open_image
 
 PICTURE_SIDE = 384
 

@@ -23,13 +23,13 @@ from pyarrow import ipc, parquet
 from tqdm import tqdm
 
 from robustvit.data.archives import cache_folder, cached
-from robustvit.data.decoding import FORMATS
 from robustvit.data.images import image_files
 from robustvit.data.known import squash
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import LABEL_COLUMNS, ListedImages, Listing, role_in
 from robustvit.specs.errors import InputError, first_line
 from robustvit.specs.names import as_text
+from robustvit.specs.pictures import FORMATS
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from robustvit.data.decoding import image_header, open_image
 from robustvit.data.threads import default_workers, map_ahead, scan
 from robustvit.data.views import Views, to_float
 from robustvit.specs.errors import InputError
 from robustvit.specs.names import as_text
+from robustvit.specs.pictures import image_header, open_image
 
 Indices = Sequence[int] | np.ndarray
 

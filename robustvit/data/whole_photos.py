@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
-from robustvit.data.decoding import open_image
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.views import Views
+from robustvit.specs.pictures import open_image
 
 # Training crops keep at least this share of the photo's area.
 LEAST_AREA = 0.7

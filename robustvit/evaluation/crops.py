@@ -6,10 +6,10 @@ import torch
 from timm.data import create_transform
 from torch import Tensor
 
-from robustvit.data.decoding import open_image
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.threads import default_workers, map_ahead
 from robustvit.specs.model import FLOORED, Crop
+from robustvit.specs.pictures import open_image
 
 
 def read_cropped(images: ImageSet, rows: Sequence[int], size: int, crop: Crop | None) -> Tensor:

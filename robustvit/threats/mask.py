@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image
 
 from robustvit.specs.errors import InputError, first_line
+from robustvit.specs.pictures import image_header, upright_turn
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,7 +30,7 @@ class Mask:
         """From an array or a tensor, a picture or .npy file, or what `plain` gives."""
         try:
             values = _read(given)
-        except (OSError, ValueError, TypeError, KeyError, zlib.error, Image.DecompressionBombError) as error:
+        except (InputError, OSError, ValueError, TypeError, KeyError, zlib.error) as error:
             raise InputError(f"cannot read the mask: {first_line(error)}") from error
         if values.dtype.kind not in "biuf" or not 2 <= values.ndim <= 4 or not values.size:
             raise InputError(f"the mask must be numbers of shape (H, W), or one for each image, not {values.shape}")
@@ -86,9 +87,15 @@ def _read(given: Any) -> np.ndarray:
         return np.unpackbits(np.frombuffer(packed, np.uint8))[:size].reshape(given["shape"]).astype(bool)
     if not isinstance(given, str | Path):
         return np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
-    if (path := Path(given).expanduser()).suffix.lower() == ".npy":
-        return np.load(path)
-    with Image.open(path) as picture:
+    path = Path(given).expanduser()
+    return np.load(path) if path.suffix.lower() == ".npy" else _painted(path)
+
+
+def _painted(path: Path) -> np.ndarray:
+    with image_header(path) as file:
         # Drawing programs leave what was not painted transparent.
-        colours = picture.convert("RGBA")
-        return np.asarray(Image.alpha_composite(Image.new("RGBA", picture.size, "black"), colours).convert("L"))
+        grey = Image.alpha_composite(Image.new("RGBA", file.size, "black"), file.convert("RGBA")).convert("L")
+        turn = upright_turn(file)
+    if not grey.getbbox():
+        raise ValueError(f"{path} is all black or transparent: paint white where pixels may change")
+    return np.asarray(grey if turn is None else grey.transpose(turn))

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 from scipy.optimize import minimize
 
 from robustvit import L1, L2, Linf, Patch, Union
@@ -102,6 +102,27 @@ def test_a_mask_is_read_from_a_picture_in_any_mode(tmp_path, mode):
         picture.putalpha(Image.fromarray(LEFT.numpy()).convert("L"))
     picture.save(tmp_path / "mask.png")
     assert Linf(0.1, mask=tmp_path / "mask.png") == Linf(0.1, mask=LEFT) != Linf(0.1, mask=~LEFT)
+
+
+def test_a_mask_is_turned_upright_as_a_photo_is(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.fromarray(LEFT.flip(0, 1).numpy()).save(tmp_path / "mask.png", exif=exif)
+    assert Linf(0.1, mask=tmp_path / "mask.png") == Linf(0.1, mask=LEFT)
+
+
+def test_a_mask_painted_black_on_transparent_is_refused(tmp_path):
+    picture = Image.new("RGBA", (6, 5), "black")
+    picture.putalpha(Image.fromarray(LEFT.numpy()).convert("L"))
+    picture.save(tmp_path / "mask.png")
+    with pytest.raises(InputError, match="paint white"):
+        Linf(0.1, mask=tmp_path / "mask.png")
+
+
+def test_a_mask_is_not_handed_to_ghostscript(tmp_path):
+    Image.fromarray(LEFT.numpy()).convert("L").save(tmp_path / "mask.png", format="EPS")
+    with pytest.raises(InputError, match="is not an image"):
+        Linf(0.1, mask=tmp_path / "mask.png")
 
 
 @pytest.mark.parametrize(
