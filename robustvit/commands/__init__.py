@@ -1,6 +1,7 @@
 """The command line. Each verb is a module with `run(argv)`, imported only when it is asked for."""
 
 import argparse
+import io
 import logging
 import sys
 from importlib import import_module
@@ -47,6 +48,9 @@ def main(argv: list[str] | None = None) -> None:
     verb = parser.parse_args(words[:1] or ["--help"]).verb
 
     _show_messages()
+    if argv is None and isinstance(sys.stdout, io.TextIOWrapper):
+        # The locale's encoding may lack the letters of a class or a path.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         import_module(f"robustvit.commands.{verb}").run(words[1:])
     except (InputError, OSError) as error:

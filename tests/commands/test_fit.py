@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import re
 import shutil
 import subprocess
@@ -133,3 +134,10 @@ def test_top_level_help_imports_no_torch():
     assert all(verb in result.stdout for verb in VERBS)
     assert "robustvit.commands" in result.stderr
     assert "torch" not in result.stderr
+
+
+def test_a_printed_config_is_utf8_whatever_the_locale(tmp_path):
+    command = [sys.executable, "-m", "robustvit", *POCKET, f"--data.root={tmp_path / '写真'}", "--print_config"]
+    # What Windows gives to output that goes into a file.
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert f"root: {tmp_path / '写真'}\n" in printed.decode()
