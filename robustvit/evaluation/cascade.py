@@ -13,7 +13,7 @@ from robustvit.attacks.pgd import Model, cross_entropy
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
 from robustvit.evaluation.arena import NOISE_DEVIATIONS, Arena
-from robustvit.evaluation.findings import MASKING, challenge_survivors, inspect_gradients
+from robustvit.evaluation.findings import MASKING, UNSOUND_GRADIENTS, challenge_survivors, inspect_gradients
 from robustvit.evaluation.hopping import hop
 from robustvit.evaluation.suites import Cascade, Round, own_rounds
 from robustvit.models.reit import reit_mode
@@ -36,13 +36,10 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
     rounds = [*(plan.random_rounds if victim.random else plan.rounds), *own_rounds(arena.threat)]
     search = RivalSearch(arena, victim)
     for name, stage in groupby(rounds, lambda each: each.name):
-        broken = search.run_all(list(stage), name)
+        search.run_all(list(stage), name)
         yield name
-    is_rugged = broken > max(1, LATE_SHARE * len(arena.images)) or search.reach >= RUGGED_REACH
-    if is_rugged and not victim.random and arena.open.any():
-        victim.meter.stage("hops", arena.open)
-        if not hop(arena, search.nearest, "hops"):
-            arena.findings.add("not converged")
+    if search.calls_for_hops():
+        search.hop("hops")
         yield "hops"
     victim.meter.stage("checks", arena.open)
     arena.findings |= challenge_survivors(arena)
@@ -53,8 +50,12 @@ def run_cascade(arena: Arena, plan: Cascade) -> Iterator[str]:
         for name, call in SURROGATES.items():
             if victim.can_differentiate(call, arena.images):
                 search = RivalSearch(arena, victim.through(call))
-                repaired |= not inspect_gradients(search.model, arena)
+                sound = not inspect_gradients(search.model, arena)
                 search.run_all([each for each in rounds if each.noise == "drawn"], name)
+                # Hops are dear, so only the first sound gradients get them.
+                if sound and not repaired and arena.findings & UNSOUND_GRADIENTS and search.calls_for_hops():
+                    search.hop(name)
+                repaired |= sound
             yield name
         if not repaired:
             arena.findings.add("unrepaired")
@@ -76,14 +77,26 @@ class RivalSearch:
         self.nearest = self.clean.clone()
         # Multiplies each round's `within`. It grows on a rugged model, where short rounds predict long ones badly.
         self.reach = 1.0
+        self.broken_by_last_stage = 0
 
-    def run_all(self, rounds: list[Round], name: str) -> int:
-        """Run the rounds in turn, and count the images that they break."""
-        open_before = self.arena.open.sum()
+    def run_all(self, rounds: list[Round], name: str) -> None:
+        """Run the rounds in turn, and credit what they break to `name`."""
         self.arena.victim.meter.stage(name, self.arena.open)
-        for each in rounds:
-            self.run(each, name)
-        return int(open_before - self.arena.open.sum())
+        for _, stage in groupby(rounds, lambda each: each.name):
+            open_before = self.arena.open.sum()
+            for each in stage:
+                self.run(each, name)
+            self.broken_by_last_stage = int(open_before - self.arena.open.sum())
+
+    def calls_for_hops(self) -> bool:
+        arena = self.arena
+        is_rugged = self.broken_by_last_stage > max(1, LATE_SHARE * len(arena.images)) or self.reach >= RUGGED_REACH
+        return is_rugged and not arena.victim.random and bool(arena.open.any())
+
+    def hop(self, name: str) -> None:
+        self.arena.victim.meter.stage(name, self.arena.open)
+        if not hop(self.arena, self.model, self.nearest, name):
+            self.arena.findings.add("not converged")
 
     def run(self, plan: Round, name: str) -> None:
         """Attack each promising image, and offer the arena the best that comes of it."""

@@ -48,9 +48,8 @@ ADVICE = {
     "unrepaired": "No sound gradient could be found, so the robust accuracy rests on random search and is probably too "
     "high. If the model is a converted copy, evaluate its source, and try those examples on the copy.",
 }
-MASKING = {
-    "no gradient", "wrong gradient", "quantised", "one step", "huge eps", "black box", "transfer", "not converged"
-}  # fmt: skip
+UNSOUND_GRADIENTS = {"no gradient", "wrong gradient", "quantised"}
+MASKING = UNSOUND_GRADIENTS | {"one step", "huge eps", "black box", "transfer", "not converged"}
 # These bear on clean accuracy too.
 WITHOUT_ATTACKS = {"random", "one-sided", "batch", "adapts"}
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from robustvit.attacks.margin import climb, leads, targeted_margin
+from robustvit.attacks.pgd import Model
 from robustvit.attacks.square import jumped
 from robustvit.evaluation.arena import Arena
 
@@ -18,10 +19,11 @@ PATIENCE, MOST_HOPS = 60, 150
 LATE_SHARE, LATE_HOPS = 0.005, 30
 
 
-def hop(arena: Arena, nearest: Tensor, name: str) -> bool:
+def hop(arena: Arena, model: Model, nearest: Tensor, name: str) -> bool:
     """Attack the pairs of image and rival that are nearest to breaking. Returns whether that converged.
 
     Args:
+        model: The victim, or a surrogate of it.
         nearest: (N, classes), each rival's highest lead so far. It is kept up to date.
     """
     tries, broken = torch.ones_like(nearest), deque[int](maxlen=PATIENCE)
@@ -35,7 +37,7 @@ def hop(arena: Arena, nearest: Tensor, name: str) -> bool:
         index = promise.masked_fill(~arena.open, -torch.inf).topk(count).indices
         images, labels, threat = arena.images[index], arena.labels[index], arena.threat.of(index)
         found, logits = climb(
-            arena.victim,
+            model,
             images,
             labels,
             threat,
@@ -45,7 +47,7 @@ def hop(arena: Arena, nearest: Tensor, name: str) -> bool:
             loss=targeted_margin,
             target=torch.stack([labels, rivals[index]], 1),
             first_step=FIRST_STEP,
-            stop_early=True,
+            stop_early=model is arena.victim,
         )
         arena.offer(name, found, index)
         nearest[index] = nearest[index].maximum(leads(logits, labels))
