@@ -123,10 +123,10 @@ def opaque(image: Image.Image) -> Image.Image:
     """RGB, with what is transparent laid on white. White ink would vanish there, so it is laid on black."""
     if not image.has_transparency_data:
         return image.convert("RGB")
-    layer = image.convert("RGBA")
+    on_white = laid_on(image, "white")
+    return laid_on(image, "black") if np.asarray(on_white).min() == 255 else on_white
 
-    def laid_on(colour: str) -> Image.Image:
-        return Image.alpha_composite(Image.new("RGBA", layer.size, colour), layer).convert("RGB")
 
-    on_white = laid_on("white")
-    return laid_on("black") if np.asarray(on_white).min() == 255 else on_white
+def laid_on(image: Image.Image, colour: str) -> Image.Image:
+    """RGB, with `colour` showing through what is transparent."""
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA")).convert("RGB")

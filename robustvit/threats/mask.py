@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
 from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.pictures import image_header, upright_turn
+from robustvit.specs.pictures import image_header, laid_on, upright_turn
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -94,7 +93,7 @@ def _read(given: Any) -> np.ndarray:
 def _painted(path: Path) -> np.ndarray:
     with image_header(path) as file:
         # Drawing programs leave what was not painted transparent.
-        grey = Image.alpha_composite(Image.new("RGBA", file.size, "black"), file.convert("RGBA")).convert("L")
+        grey = laid_on(file, "black").convert("L")
         turn = upright_turn(file)
     if not grey.getbbox():
         raise ValueError(f"{path} is all black or transparent: paint white where pixels may change")

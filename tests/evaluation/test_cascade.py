@@ -103,6 +103,11 @@ def test_a_gradient_that_is_true_at_the_clean_image_alone_is_caught_by_one_step(
     assert report.robust_accuracy <= bare.robust_accuracy + 0.01
 
 
+@pytest.fixture(scope="module")
+def left_by_adaptive(digits):
+    return robustvit.evaluate(*digits, 0.15).robust_accuracy
+
+
 @pytest.fixture
 def slow_suite(tmp_path):
     rounds = "[{name: crawl, loss: margin, steps: 2, start: worst, first_step: 0.15}]"
@@ -112,20 +117,20 @@ def slow_suite(tmp_path):
 
 
 def test_an_attack_that_is_still_gaining_goes_on_hopping_and_says_if_that_did_not_end_it(
-    digits, slow_suite, monkeypatch
+    digits, slow_suite, left_by_adaptive, monkeypatch
 ):
     hopped = robustvit.evaluate(*digits, 0.15, slow_suite)
-    assert hopped.attacks["hops"] <= robustvit.evaluate(*digits, 0.15).robust_accuracy + 0.01 < hopped.attacks["crawl"]
+    assert hopped.attacks["hops"] <= left_by_adaptive + 0.01 < hopped.attacks["crawl"]
     assert ADVICE["not converged"] not in hopped.warnings
     monkeypatch.setattr("robustvit.evaluation.hopping.MOST_HOPS", 2)
     assert ADVICE["not converged"] in robustvit.evaluate(*digits, 0.15, slow_suite).warnings
 
 
 @pytest.mark.parametrize("hide", [torch.detach, lambda x: (x * 255).round() / 255, lambda x: torch.tensor(x.tolist())])
-def test_masked_gradients_do_not_spare_a_model_the_hops(digits, wrap, slow_suite, hide):
+def test_masked_gradients_do_not_spare_a_model_the_hops(digits, wrap, slow_suite, left_by_adaptive, hide):
     model, images, labels = digits
     masked = robustvit.evaluate(wrap(model, lambda model, x: model(hide(x))), images, labels, 0.15, slow_suite)
-    assert masked.robust_accuracy <= robustvit.evaluate(*digits, 0.15).robust_accuracy + 0.01
+    assert masked.robust_accuracy <= left_by_adaptive + 0.01
 
 
 @pytest.mark.parametrize("name", NOISY)
