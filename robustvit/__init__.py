@@ -12,6 +12,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Imported on first use, so that `robustvit --help` does not wait for torch.
 _HOMES = {
     **dict.fromkeys(["L1", "L2", "Linf", "Patch", "Union"], "robustvit.threats"),
+    "InputError": "robustvit.errors",
     "add_reit": "robustvit.models.reit",
     "certify": "robustvit.evaluation.certify",
     "evaluate": "robustvit.evaluation.api",
@@ -19,7 +20,7 @@ _HOMES = {
     "load": "robustvit.models.loading",
     "wrap": "robustvit.models.own",
 }
-__all__ = ["L1", "L2", "Linf", "Patch", "Union", "add_reit", "certify", "evaluate", "fit", "load", "wrap"]
+__all__ = ["L1", "L2", "InputError", "Linf", "Patch", "Union", "add_reit", "certify", "evaluate", "fit", "load", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,9 +14,9 @@ from torch.utils.data import TensorDataset
 
 import robustvit
 from robustvit.commands import main
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.results.store import read_report
-from robustvit.specs.errors import InputError
 from tests import tiny
 from tests.test_readme import CUT_DOWN, blocks
 

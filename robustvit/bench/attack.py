@@ -13,8 +13,8 @@ from robustvit.evaluation.choices import DataChoice
 from robustvit.evaluation.request import evaluate_into
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.results.store import read_rows
-from robustvit.specs.fraction import Fraction
 from robustvit.threats import KINDS, Norm, Patch
+from robustvit.threats.fraction import Fraction
 
 
 def run(

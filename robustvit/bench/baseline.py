@@ -13,9 +13,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from robustvit.bench.machine import default_device
-from robustvit.bench.turns import Clock
+from robustvit.bench.timing import Clock
 from robustvit.data.images import ImageSet
-from robustvit.specs.model import ModelSpec
+from robustvit.models.spec import ModelSpec
 
 EPS, STEP_SIZE, STEPS, BETA = 8 / 255, 2 / 255, 10, 6.0
 

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustvit.attacks.papers import AsModule
-from robustvit.attacks.randomness import seeded
+from robustvit.attacks.torchattacks import AsModule
 from robustvit.bench.attack import digits_run
 from robustvit.data.catalogue import open_test_set
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.api import evaluate
 from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
 from robustvit.evaluation.job import usual_side
-from robustvit.evaluation.loan import borrowed
-from robustvit.evaluation.meter import Meter
+from robustvit.evaluation.progress import Meter
 from robustvit.evaluation.victim import Victim, choose_device
-from robustvit.specs.errors import InputError, require_range
+from robustvit.models.state import borrowed
+from robustvit.seeding import seeded
 from robustvit.threats import Norm, Threat, named_threat
 
 Reference = Callable[[Victim, Tensor, Tensor, Threat], Tensor]

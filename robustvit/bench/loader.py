@@ -9,13 +9,13 @@ from torch import Tensor
 from robustvit.bench import baseline
 from robustvit.bench.images import CIFAR_TEST, CIFAR_TRAIN, RANDOM_PIXELS, CifarChoice, cifar10_root
 from robustvit.bench.machine import default_device
-from robustvit.bench.turns import Clock, Contestant, Turns, race
+from robustvit.bench.timing import Clock, Contestant, Turns, race
 from robustvit.bench.workload import Workload, training_turns, usual_batch_size
 from robustvit.data.catalogue import open_dataset
 from robustvit.data.loader import ImageLoader, has_dali
+from robustvit.data.spec import DataSpec
 from robustvit.data.threads import default_workers
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import require_range
+from robustvit.errors import require_range
 
 SIZE, BATCH_SIZE = 256, 128
 _EPOCH_IMAGES = {"train": CIFAR_TRAIN, "test": CIFAR_TEST, "pgd10": CIFAR_TRAIN}

@@ -8,10 +8,10 @@ import torch
 
 from robustvit.bench.images import RANDOM_PIXELS, CifarChoice, cifar10_root
 from robustvit.bench.machine import default_device
-from robustvit.bench.turns import Clock, Timing, Turns, race
+from robustvit.bench.timing import Clock, Timing, Turns, race
 from robustvit.bench.workload import ModelName, Workload, training_turns, usual_batch_size
 from robustvit.models.build import build
-from robustvit.specs.model import ModelSpec
+from robustvit.models.spec import ModelSpec
 
 INFERENCE_BATCH = 64
 # A forward pass is this much shorter than a training step, so each step of the turns runs this many.

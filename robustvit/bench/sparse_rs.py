@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from robustvit.attacks.pgd import Model
-from robustvit.attacks.randomness import new_seed
 from robustvit.config.user_code import import_users
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
+from robustvit.seeding import new_seed
 from robustvit.threats import Patch
 
 # The paper's, for an untargeted patch on one image.

@@ -7,7 +7,7 @@ import torch
 
 from robustvit.bench.images import RANDOM_PIXELS, CifarChoice, cifar10_root
 from robustvit.bench.machine import default_device, matrix_product_peak
-from robustvit.bench.turns import Contestant, Timing, race
+from robustvit.bench.timing import Contestant, Timing, race
 from robustvit.bench.workload import ModelName, Workload, training_turns, usual_batch_size
 
 _PAPERS_MODELS: list[ModelName] = ["deit_t", "vit_s", "swin_t", "mobilevit_xxs"]

@@ -11,14 +11,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from robustvit.bench import baseline
 from robustvit.bench.machine import default_device
-from robustvit.bench.turns import Clock, Turns
+from robustvit.bench.timing import Clock, Turns
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import open_dataset
 from robustvit.data.threads import default_workers
+from robustvit.errors import require_range
 from robustvit.models.build import build
-from robustvit.specs.errors import require_range
-from robustvit.specs.model import ModelSpec
+from robustvit.models.spec import ModelSpec
 from robustvit.training.config import FitConfig, read_config
 from robustvit.training.hardware import choose_precision
 from robustvit.training.run import fit

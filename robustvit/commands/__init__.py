@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from robustvit import __version__
-from robustvit.specs.errors import InputError, is_out_of_memory
+from robustvit.errors import InputError, is_out_of_memory
 
 VERBS = {
     "demo": "train a small ViT on the bundled digits three ways, and attack each",

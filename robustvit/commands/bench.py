@@ -8,8 +8,8 @@ from typing import Any
 
 from robustvit.bench import machine
 from robustvit.config.parser import call_with_flags
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import fresh_folder, write_text
+from robustvit.errors import InputError
+from robustvit.files import fresh_folder, write_text
 
 FORMAT = 1
 BENCHMARKS = {

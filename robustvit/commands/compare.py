@@ -6,6 +6,7 @@ from pathlib import Path
 from robustvit.config.parser import Parser
 from robustvit.reporting.formats import print_rows
 from robustvit.results.comparison import Difference, Result, differences, read_result, remarks
+from robustvit.text import printable
 
 SHOWN_IMAGES = 10
 
@@ -22,7 +23,7 @@ def run(argv: list[str]) -> None:
     found = differences(first, second)
 
     for name, result in {"First": first, "Second": second}.items():
-        print(_printable(f"{name:8}{result.folder}: {result.report.source['model']}, suite {result.report.suite}"))
+        print(printable(f"{name:8}{result.folder}: {result.report.source['model']}, suite {result.report.suite}"))
     header = ["Accuracy", "First", "Second", "Points", "95% interval", "Gained", "Lost", "Verdict"]
     caption = ", ".join(str(part) for part in (f"{len(first.rows):,} images", first.report.threat) if part)
     print_rows(caption, [header, *([figure.capitalize(), *_words(each)] for figure, each in found.items())])
@@ -31,10 +32,10 @@ def run(argv: list[str]) -> None:
         more = f", {len(rows)} shown (--all lists the rest)" * (len(rows) < len(each.gained + each.lost))
         print_rows(f"Changed sides, {figure}{more}", rows and [["Image", "Class", "Right only in the"], *rows])
     for remark in remarks(first, second):
-        print(_printable(f"Note: {remark}"))
+        print(printable(f"Note: {remark}"))
     for name, result in {"first": first, "second": second}.items():
         for warning in result.report.warnings:
-            print(_printable(f"Warning from the {name}: {warning}"))
+            print(printable(f"Warning from the {name}: {warning}"))
 
 
 def _words(each: Difference) -> list[str]:
@@ -55,9 +56,4 @@ def _changed_rows(first: Result, second: Result, change: Difference, most: int |
     names = dict(enumerate(named.report.class_names))
     for side, positions in {"first": change.lost, "second": change.gained}.items():
         for row in (named.rows[position] for position in positions[:most]):
-            yield [_printable(row.id), _printable(names.get(row.label, str(row.label))), side]
-
-
-def _printable(text: str) -> str:
-    """A file's name can hold what a terminal would obey, or what cannot be encoded."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+            yield [printable(row.id), printable(names.get(row.label, str(row.label))), side]

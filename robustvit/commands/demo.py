@@ -10,11 +10,11 @@ from robustvit.config.bundle import BUNDLE
 from robustvit.config.parser import call_with_flags
 from robustvit.config.settings import Settings
 from robustvit.evaluation.request import evaluate_into
+from robustvit.files import fresh_folder
 from robustvit.reporting.page import write_page
 from robustvit.results.pictures import EXAMPLES_PICTURE
 from robustvit.results.report import Report
-from robustvit.specs.files import fresh_folder
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 from robustvit.training.config import read_config
 from robustvit.training.folder import require_free
 from robustvit.training.run import fit

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Iterator
 
 from robustvit.config.parser import Special, call_with_flags
+from robustvit.evaluation.checks import ADVICE
 from robustvit.evaluation.cost import Estimated
-from robustvit.evaluation.findings import ADVICE
 from robustvit.evaluation.gate import BelowMinimum
 from robustvit.evaluation.request import evaluate_into
 from robustvit.reporting.figures import cautions, class_rows, figures, median_distance
 from robustvit.reporting.formats import print_rows
-from robustvit.results.lettering import valid_text
 from robustvit.results.report import Report, SavedExamples
+from robustvit.text import valid_text
 
 # A crash is 1, and bad input 2.
 BELOW_MINIMUM = 3

@@ -10,10 +10,12 @@ from rich.table import Table
 from rich.text import Text
 from torch import Tensor
 
-from robustvit.attacks.randomness import seeded
 from robustvit.config.parser import Special, call_with_flags
 from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.data.given import given_test_set
+from robustvit.data.spec import GIVEN, STAND_INS, DataSpec
+from robustvit.durations import spell_cost
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.choices import DataChoice, OpenedModel, OwnClass
 from robustvit.evaluation.victim import choose_device
 from robustvit.export.app import Entry, preview_server, write_app
@@ -27,15 +29,13 @@ from robustvit.export.library import require_expressible, write_for_library
 from robustvit.export.on_device import OnDevice, on_device_test
 from robustvit.export.runtime import runtime_files
 from robustvit.export.trial import Trial
+from robustvit.files import atomic_path
 from robustvit.models.attention_maps import has_attention_map, require_attention_map
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
 from robustvit.models.classifier import Classifier
-from robustvit.specs.budget import spell_cost
-from robustvit.specs.data import GIVEN, STAND_INS, DataSpec
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.files import atomic_path
-from robustvit.specs.fraction import Fraction
-from robustvit.specs.run_files import BEST, LAST
+from robustvit.results.run import BEST, LAST
+from robustvit.seeding import seeded
+from robustvit.threats.fraction import Fraction
 
 log = logging.getLogger(__name__)
 MOST_CALIBRATION_IMAGES, MOST_INT8_LOSS = 2000, 0.05

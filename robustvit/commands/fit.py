@@ -8,15 +8,15 @@ import yaml
 
 from robustvit.config.parser import Parser
 from robustvit.config.settings import Settings, split_flags
-from robustvit.reproduction.supplies import Supplies
-from robustvit.specs.budget import spell_cost
-from robustvit.specs.run_files import CONFIG
+from robustvit.durations import spell_cost
+from robustvit.reproduction.downloads import Downloads
+from robustvit.results.run import CONFIG
 from robustvit.training import folder
 from robustvit.training.config import OBJECTIVES, SECTIONS, SWITCHES, objective_class, read_config
 from robustvit.training.cost import rehearse, training_seconds
 from robustvit.training.hardware import allowed_seconds
 from robustvit.training.run import train
-from robustvit.training.setting_up import Setup, set_up
+from robustvit.training.setup import Setup, set_up
 
 log = logging.getLogger(__name__)
 # A run on fewer images ends as soon as its rehearsal would.
@@ -46,7 +46,7 @@ def run(argv: list[str]) -> None:
         return
 
     words = [f"--{key}={value}" for key, value in [*(("config", file) for file in files), *flags]]
-    Supplies.of_run(config, starts=resume is None).require(config.data.root, shlex.join(words))
+    Downloads.of_run(config, starts=resume is None).require(config.data.root, shlex.join(words))
     planned = set_up(config, out, resume)
     log.info(planned.data.dataset.note)
     if "--dry-run" in argv:

@@ -10,14 +10,14 @@ from torch.nn import functional as F
 
 from robustvit.config.parser import call_with_flags
 from robustvit.data.images import ATTENTION_SUFFIX
+from robustvit.errors import InputError
 from robustvit.evaluation.choices import OwnClass
 from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
+from robustvit.files import atomic_path
+from robustvit.imaging.decoding import image_header, open_image
 from robustvit.models.attention_maps import logits_and_attention_map, require_attention_map
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import atomic_path
-from robustvit.specs.pictures import image_header, open_image
 
 PICTURE_SIDE = 384
 

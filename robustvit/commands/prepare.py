@@ -8,13 +8,13 @@ from typing import Any, cast, get_args
 from robustvit.config.parser import Parser
 from robustvit.config.settings import Settings, split_flags
 from robustvit.data.known import known_set
+from robustvit.errors import InputError
 from robustvit.reporting.tables import ScaleName
+from robustvit.reproduction.downloads import Downloads
 from robustvit.reproduction.filters import filtered
 from robustvit.reproduction.layouts import read_layout, read_scale, table_names
 from robustvit.reproduction.own_tables import checked_plan
 from robustvit.reproduction.plan import Planner, in_order, jobs_of
-from robustvit.reproduction.supplies import Supplies
-from robustvit.specs.errors import InputError
 from robustvit.training.config import read_config
 
 _FILTERS = ("data.name", "model", "method")
@@ -44,7 +44,7 @@ def _for_run(flags: Flags, out: Path) -> dict[str, Any]:
     """Returns the flags that find what was packed."""
     files = [value for key, value in flags if key == "config"]
     config = read_config(Settings(files, [(key, value) for key, value in flags if key != "config"]))
-    supplies = Supplies.of_run(config)
+    supplies = Downloads.of_run(config)
     model = supplies.pack(config.data.root, out)
     if supplies.images and known_set(config.data.name).name != "folder":
         # A file of weights is found in the root.
@@ -64,7 +64,7 @@ def _for_tables(tables: list[str], flags: Flags, out: Path) -> dict[str, Any]:
     planner = Planner(read_scale(cast(ScaleName, scale)), out, str(out))
     whole = {name: checked_plan(planner, read_layout(name)) for name in table_names(tables)}
     chosen = filtered(whole, {f"--{key}": given.get(key) for key in _FILTERS})
-    Supplies.of_jobs(in_order(jobs_of(*chosen.values()))).pack(given.get("data.root"), out)
+    Downloads.of_jobs(in_order(jobs_of(*chosen.values()))).pack(given.get("data.root"), out)
     return {"data.root": out}
 
 

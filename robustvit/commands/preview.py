@@ -7,10 +7,10 @@ import numpy as np
 
 from robustvit.config.parser import call_with_flags
 from robustvit.data.catalogue import open_dataset
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError, require_range
 from robustvit.results.pictures import save_eps_picture
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 
 PHOTOS = 4
 USUAL_EPS = tuple(Fraction(f"{levels}/255") for levels in (2, 4, 8, 16))

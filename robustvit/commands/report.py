@@ -4,7 +4,7 @@ from pathlib import Path
 
 from robustvit.config.parser import Parser
 from robustvit.reporting.page import write_page
-from robustvit.results.lettering import valid_text
+from robustvit.text import valid_text
 
 
 def run(argv: list[str]) -> None:

@@ -9,10 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from robustvit.config.parser import Special, call_with_flags
+from robustvit.durations import read_span, spell_cost, spell_span, time_limit
+from robustvit.errors import InputError, require_range
 from robustvit.reporting.formats import print_table, write_table
 from robustvit.reporting.tables import ScaleName
 from robustvit.reproduction.collect import collect
 from robustvit.reproduction.cost import job_seconds
+from robustvit.reproduction.downloads import Downloads
 from robustvit.reproduction.filters import filtered
 from robustvit.reproduction.images import describe, images_needed, is_downloaded, require_images
 from robustvit.reproduction.jobs import Job, Training
@@ -20,11 +23,8 @@ from robustvit.reproduction.layouts import read_layout, read_scale, table_names
 from robustvit.reproduction.own_tables import checked_plan
 from robustvit.reproduction.plan import Planner, in_order, jobs_of, row_by_row
 from robustvit.reproduction.records import record
-from robustvit.reproduction.supplies import Supplies
 from robustvit.reproduction.tracking import log_tables
 from robustvit.reproduction.work import require_no_failures, sound_figures, work_through
-from robustvit.specs.budget import read_span, spell_cost, spell_span, time_limit
-from robustvit.specs.errors import InputError, require_range
 from robustvit.training.options import WandbConfig
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ def reproduce(
 
     words = [*names, f"--scale={scale}", *(f"{flag}={value}" for flag, value in filters.items() if value)]
     if not planner.stand_ins:
-        require_images(pending, data.root, partial(Supplies.of_jobs(pending).require, data.root, shlex.join(words)))
+        require_images(pending, data.root, partial(Downloads.of_jobs(pending).require, data.root, shlex.join(words)))
     # At smoke scale the rehearsals would outlast the jobs.
     if pending and (scale != "smoke" or budget):
         seconds = job_seconds(pending)

@@ -5,11 +5,11 @@ from pathlib import Path
 from robustvit.config.bundle import find_file
 from robustvit.config.parser import Parser
 from robustvit.config.settings import split_flags
+from robustvit.errors import InputError
 from robustvit.reporting.formats import print_table, write_table
 from robustvit.reproduction.searches import read_search
 from robustvit.reproduction.sweeps import plan_trials, sweep_table
 from robustvit.reproduction.work import require_no_failures, work_through
-from robustvit.specs.errors import InputError
 
 
 def run(argv: list[str]) -> None:

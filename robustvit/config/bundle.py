@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries configs/ and experiments/ inside the package. In a checkout they lie beside it.

@@ -7,7 +7,7 @@ import yaml
 
 from robustvit.config.bundle import find_file
 from robustvit.config.scalars import Loader, plain
-from robustvit.specs.errors import InputError, first_line
+from robustvit.errors import InputError, first_line
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000

@@ -6,7 +6,7 @@ from dataclasses import is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 
 _NAMES = {NoneType: "null", str: "text", Fraction: "a number such as 0.03 or 8/255"}
 

@@ -9,8 +9,8 @@ from jsonargparse import ArgumentParser
 from jsonargparse.typing import register_type
 
 from robustvit.config.hints import argument_hints, in_words
-from robustvit.specs.errors import InputError
-from robustvit.specs.fraction import Fraction
+from robustvit.errors import InputError
+from robustvit.threats.fraction import Fraction
 
 register_type(Fraction, serializer=float, deserializer=Fraction)
 Special = dict[str, dict[str, Any]]

@@ -15,9 +15,9 @@ from robustvit.config.files import parse_yaml, read_with_includes
 from robustvit.config.hints import alternatives, argument_hints, in_words
 from robustvit.config.parser import Parser, blamed_key
 from robustvit.config.scalars import BLANK, VerbatimLoader, plain
-from robustvit.specs.errors import InputError
-from robustvit.specs.fraction import Fraction
+from robustvit.errors import InputError
 from robustvit.threats import named_threat
+from robustvit.threats.fraction import Fraction
 
 T = TypeVar("T")
 COMMAND_LINE = "the command line"

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from robustvit.specs.errors import InputError, first_line
+from robustvit.errors import InputError, first_line
 
 
 def import_users(dotted_name: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from robustvit.data.archives import read_members
 from robustvit.data.images import FileImages, image_files
-from robustvit.specs.errors import InputError, first_line
+from robustvit.errors import InputError, first_line
 
 WNID = re.compile(r"n\d{8}")
 DEVKIT_FILES = ("meta.mat", "ILSVRC2012_validation_ground_truth.txt")

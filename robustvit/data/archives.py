@@ -12,8 +12,8 @@ from pathlib import Path
 import pooch
 from filelock import FileLock
 
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.files import PARTIAL
+from robustvit.errors import InputError, first_line
+from robustvit.files import PARTIAL
 
 log = logging.getLogger(__name__)
 LARGEST_MEMBER = 2**30

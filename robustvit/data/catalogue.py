@@ -13,11 +13,11 @@ from robustvit.data.images import FileImages, ImageSet, Source
 from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
 from robustvit.data.layouts import LAYOUT, distinct_texts, listed
 from robustvit.data.sources import find_source
+from robustvit.data.spec import DataSpec
 from robustvit.data.splits import hold_out, record_split, recorded_copies, topped_up, unseen_images
 from robustvit.data.whole_photos import seen_whole
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.names import as_text
+from robustvit.errors import InputError
+from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.pictures import opaque
+from robustvit.errors import InputError, first_line
+from robustvit.imaging.decoding import opaque
 
 # Resizing and undoing a normalisation leave pixels this little outside [0, 1].
 PIXEL_SLACK = 1e-4

@@ -16,7 +16,7 @@ from robustvit.data.archives import read_members
 from robustvit.data.images import ArrayImages, Source
 from robustvit.data.known import KnownSet
 from robustvit.data.threads import scan
-from robustvit.specs.errors import InputError, first_line
+from robustvit.errors import InputError, first_line
 
 Batch = tuple[np.ndarray, np.ndarray]  # Pixels (N, 32, 32, 3) and labels.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from robustvit.data.images import ArrayImages, ImageSet, class_folders, read_class_folders, subfolders
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
-from robustvit.specs.errors import InputError, first_line
+from robustvit.errors import InputError, first_line
 
 # The 15 corruptions that count, with AlexNet's error, by which ImageNet-C alone is normalised.
 ALEXNET_ERRORS = {

@@ -14,8 +14,8 @@ from robustvit.data.images import IMAGE_SUFFIX
 from robustvit.data.known import squash
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import LABEL_COLUMNS
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.names import as_text
+from robustvit.errors import InputError, first_line
+from robustvit.text import as_text
 
 LARGEST_TABLE = 2**28
 # The start of a table tells its delimiter and its column of images.

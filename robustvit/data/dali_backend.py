@@ -17,8 +17,8 @@ from robustvit.data.batches import Share
 from robustvit.data.images import ArrayImages, FileImages, ImageSet
 from robustvit.data.threads import map_ahead
 from robustvit.data.views import Views
-from robustvit.specs.forks import guard_forks
-from robustvit.specs.pictures import image_header, open_image, upright_turn
+from robustvit.forks import guard_forks
+from robustvit.imaging.decoding import image_header, open_image, upright_turn
 
 BATCHES_READ_AHEAD = 3
 # The last bytes of a whole file.

@@ -9,8 +9,8 @@ from robustvit.data.catalogue import Splits
 from robustvit.data.extra import MixedLoader, open_extra
 from robustvit.data.images import ImageSet
 from robustvit.data.loader import ImageLoader, choose_backend
+from robustvit.data.spec import DataSpec
 from robustvit.data.threads import default_workers
-from robustvit.specs.data import DataSpec
 
 
 class ImageDataModule(LightningDataModule):

@@ -19,7 +19,7 @@ from robustvit.data.batches import Share
 from robustvit.data.images import ArrayImages
 from robustvit.data.loader import ImageLoader
 from robustvit.data.torch_backend import TorchBackend
-from robustvit.specs.errors import InputError, first_line
+from robustvit.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
 # Read and sent to the device together, so that few steps wait for a copy.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from robustvit.data.images import IMAGE_SUFFIX
 from robustvit.data.listings import role_in
-from robustvit.specs.names import as_text
+from robustvit.text import as_text
 
 
 class FileNames:

@@ -17,7 +17,7 @@ from robustvit.data.images import (
 from robustvit.data.known import KnownSet
 from robustvit.data.layouts import LAYOUT, Role, distinct_texts, doubts, find_parts, role_of
 from robustvit.data.splits import copies_warning
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 TRAIN_FOLDERS = ("train", "training")
 VAL_FOLDERS = ("val", "valid", "validation")

@@ -8,9 +8,9 @@ from torch.utils.data import DataLoader
 from robustvit.data.catalogue import Splits, TestSet, held_out, open_validation
 from robustvit.data.given_images import GivenImages, given_images
 from robustvit.data.given_sources import TensorSource
+from robustvit.data.spec import GIVEN, DataSpec
 from robustvit.data.splits import topped_up
-from robustvit.specs.data import GIVEN, DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 
 def open_given(data: Any, validation: Any, spec: DataSpec) -> Splits:

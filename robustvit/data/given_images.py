@@ -17,10 +17,10 @@ from robustvit.data import checks
 from robustvit.data.batches import Share
 from robustvit.data.given_sources import DatasetSource, TensorSource, Workers, generators_kept, seed_generators
 from robustvit.data.images import ImageSet, Indices
+from robustvit.data.spec import DataSpec
 from robustvit.data.views import Views, resized
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.names import as_text
+from robustvit.errors import InputError
+from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
 # A sampler that goes through its set more often than this is taken to have no end.

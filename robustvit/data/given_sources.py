@@ -15,8 +15,8 @@ from torchvision import datasets
 from tqdm import tqdm
 
 from robustvit.data import checks
-from robustvit.specs.errors import InputError
-from robustvit.specs.forks import guard_forks
+from robustvit.errors import InputError
+from robustvit.forks import guard_forks
 
 FIRST_BATCH = 32
 # Classes whose items' labels are their `targets`, unless a subclass or a target_transform steps in.

@@ -27,9 +27,9 @@ from robustvit.data.images import image_files
 from robustvit.data.known import squash
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import LABEL_COLUMNS, ListedImages, Listing, role_in
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.names import as_text
-from robustvit.specs.pictures import FORMATS
+from robustvit.errors import InputError, first_line
+from robustvit.imaging.decoding import FORMATS
+from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
 

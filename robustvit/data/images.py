@@ -15,9 +15,9 @@ from torch import Tensor
 
 from robustvit.data.threads import default_workers, map_ahead, scan
 from robustvit.data.views import Views, to_float
-from robustvit.specs.errors import InputError
-from robustvit.specs.names import as_text
-from robustvit.specs.pictures import image_header, open_image
+from robustvit.errors import InputError
+from robustvit.imaging.decoding import image_header, open_image
+from robustvit.text import as_text
 
 Indices = Sequence[int] | np.ndarray
 

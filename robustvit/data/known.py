@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from robustvit.specs.data import GIVEN
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import GIVEN
+from robustvit.errors import InputError
 
 PHOTO_SIZE = 224
 

@@ -11,7 +11,7 @@ from robustvit.data.file_names import FileNames
 from robustvit.data.images import image_files
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import ListedImages, Listing, role_in
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 _TABLE = re.compile(r"\.[ct]sv$", re.IGNORECASE)
 # Kaggle's lists the test images with made-up labels.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from robustvit.data.images import IMAGE_SUFFIX, class_folders, image_files
-from robustvit.specs.errors import InputError
-from robustvit.specs.names import as_text
+from robustvit.errors import InputError
+from robustvit.text import as_text
 
 # The version of the rules. Version 1 knows a split only by the few names that the published sets use.
 LAYOUT = 2

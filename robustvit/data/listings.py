@@ -10,7 +10,7 @@ import numpy as np
 from robustvit.data.images import FileImages, ImageSet, Source
 from robustvit.data.layouts import ROLES, role_of
 from robustvit.data.splits import copies_warning
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 # The names of a column of classes, best first, without their case and punctuation.
 LABEL_COLUMNS = ("label", "labels", "finelabel", "labelname", "class", "classname", "category", "target", "classid")

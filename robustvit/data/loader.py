@@ -15,7 +15,7 @@ from robustvit.data.threads import default_workers
 from robustvit.data.torch_backend import TorchBackend, is_resident
 from robustvit.data.views import Views
 from robustvit.data.whole_photos import WholePhotos
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 
 class Backend(Protocol):

@@ -9,7 +9,7 @@ from robustvit.data.images import Source
 from robustvit.data.known import KnownSet
 from robustvit.data.label_tables import find_tables
 from robustvit.data.layouts import role_of
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 
 def find_own(root: Path, known: KnownSet, layout: int) -> Source | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from robustvit.data.corruptions import published_folder
 from robustvit.data.known import known_set
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 FOLDER_NAMES = {
     "ImageNet-R": ("imagenet-r",),

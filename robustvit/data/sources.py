@@ -14,9 +14,9 @@ from robustvit.data.images import ArrayImages, Source
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
 from robustvit.data.layouts import LAYOUT
 from robustvit.data.own import find_own
+from robustvit.data.spec import GIVEN, DataSpec
 from robustvit.data.splits import hold_out
-from robustvit.specs.data import GIVEN, DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 DEEPEST_SET = 4
 STAND_IN_COUNTS = {"train": 80, "test": 20}

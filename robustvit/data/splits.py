@@ -14,8 +14,8 @@ import numpy as np
 from robustvit.data.images import FileImages, ImageSet, ranks_in_class
 from robustvit.data.layouts import distinct_texts, listed
 from robustvit.data.threads import scan
-from robustvit.specs.errors import InputError, require_format
-from robustvit.specs.names import as_text
+from robustvit.errors import InputError, require_format
+from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
 Images = TypeVar("Images", bound=ImageSet)

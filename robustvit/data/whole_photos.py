@@ -8,7 +8,7 @@ from PIL import Image
 
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.views import Views
-from robustvit.specs.pictures import open_image
+from robustvit.imaging.decoding import open_image
 
 # Training crops keep at least this share of the photo's area.
 LEAST_AREA = 0.7

@@ -12,6 +12,8 @@ from torch import nn
 from robustvit.data.catalogue import TestSet, open_test_set
 from robustvit.data.given import given_test_set
 from robustvit.data.known import KNOWN_SETS
+from robustvit.data.spec import GIVEN, DataSpec
+from robustvit.errors import InputError
 from robustvit.evaluation.choices import DataChoice, OpenedModel
 from robustvit.evaluation.identity import checkpoint_around, weights_hash
 from robustvit.evaluation.image_sets import ImageSets
@@ -19,11 +21,9 @@ from robustvit.evaluation.job import examined, usual_side
 from robustvit.evaluation.measure import Protocol
 from robustvit.evaluation.suites import read_suite
 from robustvit.evaluation.victim import choose_device
+from robustvit.files import file_hash
 from robustvit.results.adversarial import png_folder
 from robustvit.results.report import Report
-from robustvit.specs.data import GIVEN, DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import file_hash
 from robustvit.threats import Threat, named_threat
 
 # Of a data set's worst examples, at most this many numbers (1 GiB) are kept in memory.

@@ -13,18 +13,20 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from robustvit.attacks.randomness import seeded
+from robustvit.durations import spell_cost
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.choices import OpenedModel
 from robustvit.evaluation.crops import read_cropped
 from robustvit.evaluation.identity import ImageHashes, behaviour, hash_images, in_terms_of
 from robustvit.evaluation.image_sets import ImageSets, match_classes
 from robustvit.evaluation.job import library_versions
-from robustvit.evaluation.loan import Loan, borrowed
 from robustvit.evaluation.measure import CHUNK_VALUES
-from robustvit.evaluation.meter import Meter
+from robustvit.evaluation.progress import Meter
 from robustvit.evaluation.smoothing import RISK, Smoothing, certify_images
 from robustvit.evaluation.victim import RANDOMNESS_IMAGES, Victim
-from robustvit.models.pace import pass_seconds
+from robustvit.files import exclusive
+from robustvit.models.state import Loan, borrowed
+from robustvit.models.timing import pass_seconds
 from robustvit.results.certificate import (
     Certificate,
     CertificateStore,
@@ -35,9 +37,7 @@ from robustvit.results.certificate import (
 )
 from robustvit.results.chance import FEWEST_IMAGES
 from robustvit.results.report import Source
-from robustvit.specs.budget import spell_cost
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.files import exclusive
+from robustvit.seeding import seeded
 
 log = logging.getLogger(__name__)
 # A kill loses at most one chunk, so a chunk has no more than these images, and about these draws.

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from robustvit.data.catalogue import open_test_set
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.api import device_for, identified, open_images, spelt_argument
 from robustvit.evaluation.certification import Settings, prepared
 from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel, open_model
@@ -17,11 +18,10 @@ from robustvit.evaluation.job import usual_side
 from robustvit.evaluation.request import changed_flags
 from robustvit.evaluation.smoothing import Smoothing
 from robustvit.evaluation.victim import choose_device
+from robustvit.files import fresh_folder
 from robustvit.results.certificate import Certificate
 from robustvit.results.command import command_line
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.files import fresh_folder
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 
 log = logging.getLogger(__name__)
 

@@ -7,19 +7,19 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
-from robustvit.attacks.randomness import seeded
 from robustvit.data.known import known_set
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError, first_fault
 from robustvit.evaluation.identity import weights_hash
+from robustvit.files import file_hash
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, own_checkpoint, read_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.models.loading import is_onnx, load
 from robustvit.models.own import made_by
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.reit import graft, has_reit, set_reit_mode
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, first_fault
-from robustvit.specs.files import file_hash
-from robustvit.specs.model import Crop, ReitSpec, is_unnamed
+from robustvit.models.spec import Crop, ReitSpec, is_unnamed
+from robustvit.seeding import seeded
 from robustvit.threats import Threat, named_threat
 
 

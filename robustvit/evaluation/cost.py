@@ -4,11 +4,11 @@ from torch import Tensor
 
 from robustvit.attacks.margin import margin
 from robustvit.attacks.pgd import ascend
-from robustvit.attacks.randomness import seeded
 from robustvit.evaluation.measure import Protocol
 from robustvit.evaluation.suites import Cascade, Round, Suite
 from robustvit.evaluation.victim import Victim
-from robustvit.models.pace import clock, pass_seconds
+from robustvit.models.timing import clock, pass_seconds
+from robustvit.seeding import seeded
 
 # Of the images, for a model that has not been probed.
 USUAL_STANDING = 0.4

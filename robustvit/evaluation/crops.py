@@ -8,8 +8,8 @@ from torch import Tensor
 
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.threads import default_workers, map_ahead
-from robustvit.specs.model import FLOORED, Crop
-from robustvit.specs.pictures import open_image
+from robustvit.imaging.decoding import open_image
+from robustvit.models.spec import FLOORED, Crop
 
 
 def read_cropped(images: ImageSet, rows: Sequence[int], size: int, crop: Crop | None) -> Tensor:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from robustvit.attacks.margin import clearly_wrong, leads
-from robustvit.attacks.nearest import clearance, linearised, pulled_in, shrink
+from robustvit.attacks.min_norm import clearance, linearised, pulled_in, shrink
 from robustvit.attacks.pgd import Model
 from robustvit.attacks.square import square_search
-from robustvit.evaluation.arena import Arena
 from robustvit.evaluation.cascade import SURROGATES
-from robustvit.evaluation.findings import MASKING, challenge_survivors, inspect_gradients, inspect_outputs
+from robustvit.evaluation.checks import MASKING, challenge_survivors, inspect_gradients, inspect_outputs
+from robustvit.evaluation.judge import Judge
 from robustvit.evaluation.suites import Distance, Shrinking
 from robustvit.threats import Ball
 
@@ -31,12 +31,12 @@ class Nearest:
         distances: 0 for an image that is wrong when clean, and infinite for one with no example.
     """
 
-    def __init__(self, arena: Arena) -> None:
-        assert isinstance(arena.threat, Ball)
-        self.victim, self.images, self.labels, self.ball = arena.victim, arena.images, arena.labels, arena.threat
-        self.examples, self.predictions = arena.images.clone(), arena.clean_predictions.to(arena.labels, copy=True)
-        self.distances = torch.zeros_like(arena.clean).masked_fill(arena.clean > 0, inf)
-        self.found_by: list[str | None] = [None] * len(arena.images)
+    def __init__(self, judge: Judge) -> None:
+        assert isinstance(judge.threat, Ball)
+        self.victim, self.images, self.labels, self.ball = judge.victim, judge.images, judge.labels, judge.threat
+        self.examples, self.predictions = judge.images.clone(), judge.clean_predictions.to(judge.labels, copy=True)
+        self.distances = torch.zeros_like(judge.clean).masked_fill(judge.clean > 0, inf)
+        self.found_by: list[str | None] = [None] * len(judge.images)
 
     def offer(self, attack: str, candidates: Tensor, index: Tensor) -> None:
         """Keep those of the candidates, for the images at `index`, that are misclassified and nearer than any yet."""
@@ -63,33 +63,33 @@ class Nearest:
         return self.distances[self.distances > 0].clamp_max(widest).quantile(quantile).item()
 
 
-def find_distances(arena: Arena, plan: Distance) -> Nearest:
-    """Search, check for masked gradients, and search on if they are. The arena gets the findings."""
-    nearest, victim = Nearest(arena), arena.victim
-    arena.findings |= inspect_outputs(arena) | inspect_gradients(victim, arena)
+def find_distances(judge: Judge, plan: Distance) -> Nearest:
+    """Search, check for masked gradients, and search on if they are. The judge gets the findings."""
+    nearest, victim = Nearest(judge), judge.victim
+    judge.findings |= inspect_outputs(judge) | inspect_gradients(victim, judge)
     if not nearest.distances.any():
         return nearest
-    search = _Search(nearest, arena.clean_logits, plan)
+    search = _Search(nearest, judge.clean_logits, plan)
     search.run(victim)
 
     # The usual checks need an eps. At the median, half of the images are held to be robust, some only just.
-    check = Arena(victim, arena.images, arena.labels, replace(arena.threat, eps=nearest.eps_at(0.5)), 1)
-    everything = torch.arange(len(arena.images), device=arena.images.device)
+    check = Judge(victim, judge.images, judge.labels, replace(judge.threat, eps=nearest.eps_at(0.5)), 1)
+    everything = torch.arange(len(judge.images), device=judge.images.device)
     check.offer("nearest", nearest.examples, everything)
     check.open &= nearest.distances > check.threat.eps
     standing = check.open.clone()
-    arena.findings |= challenge_survivors(check)
+    judge.findings |= challenge_survivors(check)
     search.pull_in("black-box", lambda index: check.worst[index], standing & ~check.open)
 
-    if arena.findings & MASKING:
-        arena.findings.add("escalated")
+    if judge.findings & MASKING:
+        judge.findings.add("escalated")
         repaired = False
         for name, call in SURROGATES.items():
-            if victim.can_differentiate(call, arena.images):
-                repaired |= not inspect_gradients(victim.through(call), arena)
+            if victim.can_differentiate(call, judge.images):
+                repaired |= not inspect_gradients(victim.through(call), judge)
                 search.run(_with_gradients_of(victim.through(call), victim), name)
         if not repaired:
-            arena.findings.add("unrepaired")
+            judge.findings.add("unrepaired")
         search.at_random(max(1, plan.queries // len(SEARCHED_QUANTILES) // (10 if repaired else 1)))
     return nearest
 

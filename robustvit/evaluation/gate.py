@@ -3,9 +3,9 @@
 import logging
 from contextlib import suppress
 
+from robustvit.errors import InputError
 from robustvit.evaluation.suites import Suite
 from robustvit.results.report import Report
-from robustvit.specs.errors import InputError
 
 log = logging.getLogger(__name__)
 

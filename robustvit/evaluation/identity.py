@@ -17,11 +17,11 @@ from robustvit.data.given_images import GivenImages
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.threads import scan
 from robustvit.data.views import Views
+from robustvit.errors import InputError
 from robustvit.evaluation.image_sets import NamedSet
 from robustvit.evaluation.victim import Victim
 from robustvit.models.checkpoint import Checkpoint, read_checkpoint
-from robustvit.specs.errors import InputError
-from robustvit.specs.run_files import BEST, CONFIG, LAST
+from robustvit.results.run import BEST, CONFIG, LAST
 
 # A request that robustvit 0.1.0 stored has none of these keys, and is recognised by the others.
 LATER_KEYS = ("pixels", "crop", "outputs", "batch_size")

@@ -15,10 +15,10 @@ from robustvit.data.catalogue import TestSet
 from robustvit.data.given_images import GivenImages
 from robustvit.data.images import FileImages, ImageSet, read_class_folders
 from robustvit.data.known import KNOWN_SETS, known_set, squash
+from robustvit.data.spec import STAND_INS, DataSpec
+from robustvit.errors import InputError
 from robustvit.results.report import CorruptionSummary, ShiftSummary
-from robustvit.specs.data import STAND_INS, DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.names import as_text
+from robustvit.text import as_text
 
 
 def is_shifted_folder(folder: Path) -> bool:

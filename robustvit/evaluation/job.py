@@ -16,30 +16,30 @@ import torch
 from torch import Tensor, nn
 
 import robustvit
-from robustvit.attacks.randomness import seeded
 from robustvit.data.catalogue import TestSet
 from robustvit.data.checks import PIXEL_SLACK
 from robustvit.data.images import FileImages
+from robustvit.durations import spell_cost
 from robustvit.evaluation.choices import OpenedModel
 from robustvit.evaluation.cost import evaluation_seconds, protocol_passes
 from robustvit.evaluation.crops import read_cropped
 from robustvit.evaluation.identity import ImageHashes, behaviour, hash_images, in_terms_of
 from robustvit.evaluation.image_sets import Classes, ImageSets, NamedSet, match_classes
-from robustvit.evaluation.loan import Loan, borrowed
 from robustvit.evaluation.measure import Protocol, chunks, measure
-from robustvit.evaluation.meter import Meter
+from robustvit.evaluation.progress import Meter
 from robustvit.evaluation.saving import make_pngs, require_savable, unsaved
 from robustvit.evaluation.victim import Victim
 from robustvit.models.attention_maps import attention_map, has_attention_map
 from robustvit.models.classifier import Classifier
+from robustvit.models.spec import Crop
+from robustvit.models.state import Loan, borrowed
 from robustvit.results.adversarial import PngFolder, claimed_pngs
 from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report, Source
 from robustvit.results.rows import Part, Row
 from robustvit.results.store import Store, claimed, read_report, read_rows
-from robustvit.results.summing import summarise
-from robustvit.specs.budget import spell_cost
-from robustvit.specs.model import Crop
+from robustvit.results.summary import summarise
+from robustvit.seeding import seeded
 
 log = logging.getLogger(__name__)
 PICTURED_IMAGES = 8

@@ -9,25 +9,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustvit.attacks.randomness import new_seed, seeded
-from robustvit.evaluation.arena import Arena
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.cascade import run_cascade
-from robustvit.evaluation.distance import find_distances
-from robustvit.evaluation.findings import (
+from robustvit.evaluation.checks import (
     ADVICE,
     WITHOUT_ATTACKS,
     challenge_flat_outputs,
     inspect_gradients,
     inspect_outputs,
 )
+from robustvit.evaluation.distance import find_distances
+from robustvit.evaluation.judge import Judge
 from robustvit.evaluation.single_attacks import Single
 from robustvit.evaluation.suites import Cascade, Distance, Suite
 from robustvit.evaluation.victim import Victim
 from robustvit.results.distances import LEAST
 from robustvit.results.rows import Part, Row
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.fraction import Fraction
+from robustvit.seeding import new_seed, seeded
 from robustvit.threats import Threat
+from robustvit.threats.fraction import Fraction
 
 # A chunk is large, so that its survivors fill batches, and bounded, so that memory does not grow with the set.
 CHUNK_IMAGES, CHUNK_VALUES = 1000, 2**25
@@ -103,25 +103,25 @@ def measure(
     eps = protocol.threat.eps
     curve: dict[str, Tensor] = {}
     findings: set[str] = set()
-    smaller: Arena | None = None
+    smaller: Judge | None = None
     with seeded(int(np.random.SeedSequence([protocol.seed, number]).generate_state(1)[0])):
         # The main eps goes first and starts from nothing, so that its attacks are the same with a curve as without.
-        main = Arena(victim, images, labels, protocol.threat, protocol.suite.draws)
+        main = Judge(victim, images, labels, protocol.threat, protocol.suite.draws)
         if protocol.suite.distance:
             rows, examples = _least_changes(main, protocol.suite.distance, ids)
             return Part(rows, victim.passes - passes, _advice(main.findings)), examples
         columns = _run_attacks(main, protocol)
         for each in sorted({*protocol.curve, eps}):
             threat = replace(protocol.threat, eps=each)
-            arena = main if each == eps else Arena(victim, images, labels, threat, protocol.suite.draws)
+            judge = main if each == eps else Judge(victim, images, labels, threat, protocol.suite.draws)
             if smaller is not None:
                 # Only where the image still stands: one that is broken keeps the example made for its own eps.
-                index = arena.open.nonzero().squeeze(1)
-                arena.offer("smaller eps", smaller.worst[index], index)
-            if arena is not main:
-                _run_attacks(arena, protocol)
-            curve[str(Fraction(each))], smaller = arena.robust(), arena
-            findings |= arena.findings
+                index = judge.open.nonzero().squeeze(1)
+                judge.offer("smaller eps", smaller.worst[index], index)
+            if judge is not main:
+                _run_attacks(judge, protocol)
+            curve[str(Fraction(each))], smaller = judge.robust(), judge
+            findings |= judge.findings
         rows = _rows(main, columns, ids)
 
     if not protocol.suite.attacks:
@@ -137,75 +137,75 @@ def _advice(findings: set[str]) -> list[str]:
     return [text for key, text in ADVICE.items() if key in findings]
 
 
-def _least_changes(arena: Arena, plan: Distance, ids: Sequence[str]) -> tuple[list[Row], Tensor]:
+def _least_changes(judge: Judge, plan: Distance, ids: Sequence[str]) -> tuple[list[Row], Tensor]:
     """Each row's example is the nearest one, within eps or not."""
-    nearest = find_distances(arena, plan)
-    robust, sizes = (nearest.distances > arena.threat.eps).double(), nearest.distances.nan_to_num(posinf=0)
-    figures = (each.tolist() for each in (arena.labels, arena.clean, robust, nearest.predictions, sizes))
+    nearest = find_distances(judge, plan)
+    robust, sizes = (nearest.distances > judge.threat.eps).double(), nearest.distances.nan_to_num(posinf=0)
+    figures = (each.tolist() for each in (judge.labels, judge.clean, robust, nearest.predictions, sizes))
     rows = [Row(*values) for values in zip(ids, *figures, nearest.found_by, strict=True)]
-    for row, prediction, least in zip(rows, arena.clean_predictions.tolist(), nearest.distances.tolist(), strict=True):
+    for row, prediction, least in zip(rows, judge.clean_predictions.tolist(), nearest.distances.tolist(), strict=True):
         row.clean_prediction, row.distances[LEAST] = prediction, None if np.isinf(least) else least
     return rows, nearest.examples
 
 
-def _run_attacks(arena: Arena, protocol: Protocol) -> _Columns:
+def _run_attacks(judge: Judge, protocol: Protocol) -> _Columns:
     columns, suite = _Columns(), protocol.suite
     if not suite.attacks:
-        arena.findings |= inspect_outputs(arena) & WITHOUT_ATTACKS
+        judge.findings |= inspect_outputs(judge) & WITHOUT_ATTACKS
         return columns
-    arena.findings |= inspect_outputs(arena) | inspect_gradients(arena.victim, arena)
+    judge.findings |= inspect_outputs(judge) | inspect_gradients(judge.victim, judge)
     # The papers judge by a single draw, here too.
-    covered = arena.predictions()[0] == arena.labels if suite.correct_only else torch.ones_like(arena.open)
+    covered = judge.predictions()[0] == judge.labels if suite.correct_only else torch.ones_like(judge.open)
 
-    for part in (parts := arena.threat.parts()):
+    for part in (parts := judge.threat.parts()):
         columns.prefix = f"{part.budget}: " if len(parts) > 1 else ""
-        with arena.within(part):
+        with judge.within(part):
             for attack, _ in product(suite.attacks, range(protocol.repeats)):
                 if isinstance(attack, Cascade):
-                    for stage in run_cascade(arena, attack):
-                        columns.add(stage, arena.robust().where(covered, torch.nan))
+                    for stage in run_cascade(judge, attack):
+                        columns.add(stage, judge.robust().where(covered, torch.nan))
                 elif isinstance(attack, Single):
-                    _run_alone(arena, attack, covered, columns)
+                    _run_alone(judge, attack, covered, columns)
             if suite.rests_on_cross_entropy:
-                arena.findings |= challenge_flat_outputs(arena)
+                judge.findings |= challenge_flat_outputs(judge)
     return columns
 
 
-def _run_alone(arena: Arena, attack: Single, covered: Tensor, columns: _Columns) -> None:
+def _run_alone(judge: Judge, attack: Single, covered: Tensor, columns: _Columns) -> None:
     """Score an attack by itself, and then let its examples compete for the worst case."""
-    victim, threat = arena.victim, arena.threat
+    victim, threat = judge.victim, judge.threat
     name, unbounded = attack.title(victim), attack.unbounded
-    victim.meter.stage(name, arena.open)
+    victim.meter.stage(name, judge.open)
     if victim.random and not attack.averages_draws:
-        arena.findings.add("lucky")
+        judge.findings.add("lucky")
 
     index = covered.nonzero().squeeze(1)
-    correct = torch.full_like(arena.clean, torch.nan)
+    correct = torch.full_like(judge.clean, torch.nan)
     distance = correct.clone()
     if len(index):
-        images, labels = arena.images[index], arena.labels[index]
+        images, labels = judge.images[index], judge.labels[index]
         with seeded(new_seed()):
             examples = attack.examples(victim, images, labels, threat.of(index)) if threat.eps or unbounded else images
-        examples = torch.where(examples.isnan(), images, examples) if unbounded else arena.admit(examples, index)
-        draws = 1 if attack.scored_once else arena.draws
+        examples = torch.where(examples.isnan(), images, examples) if unbounded else judge.admit(examples, index)
+        draws = 1 if attack.scored_once else judge.draws
         correct[index] = (victim.draw(examples, draws).argmax(2) == labels).double().mean(0)
         distance[index] = threat.measure(examples - images).flatten().double()
         inside = (distance[index] <= threat.eps) | (not unbounded)
-        arena.offer(name, examples[inside], index[inside])
+        judge.offer(name, examples[inside], index[inside])
 
     columns.add(name, correct)
     if unbounded:
-        columns.add(f"{name} within eps", arena.clean.where(distance > threat.eps, correct))
+        columns.add(f"{name} within eps", judge.clean.where(distance > threat.eps, correct))
         columns.distances[columns.prefix + name] = distance.where(
-            (correct == 0) & (distance > 0) & (arena.clean > 0), torch.nan
+            (correct == 0) & (distance > 0) & (judge.clean > 0), torch.nan
         )
 
 
-def _rows(arena: Arena, columns: _Columns, ids: Sequence[str]) -> list[Row]:
-    distances = arena.threat.measure(arena.worst - arena.images).flatten()
-    figures = (arena.labels, arena.clean, arena.robust(), arena.predictions().cpu().mode(0).values, distances)
-    rows = [Row(*values) for values in zip(ids, *(each.tolist() for each in figures), arena.found_by, strict=True)]
-    for row, prediction in zip(rows, arena.clean_predictions.tolist(), strict=True):
+def _rows(judge: Judge, columns: _Columns, ids: Sequence[str]) -> list[Row]:
+    distances = judge.threat.measure(judge.worst - judge.images).flatten()
+    figures = (judge.labels, judge.clean, judge.robust(), judge.predictions().cpu().mode(0).values, distances)
+    rows = [Row(*values) for values in zip(ids, *(each.tolist() for each in figures), judge.found_by, strict=True)]
+    for row, prediction in zip(rows, judge.clean_predictions.tolist(), strict=True):
         row.clean_prediction = prediction
     for name, repeats in columns.correct.items():
         for row, values in zip(rows, torch.stack(repeats, 1).tolist(), strict=True):

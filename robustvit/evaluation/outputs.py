@@ -5,8 +5,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from robustvit.errors import InputError
 from robustvit.models.classifier import logits_in
-from robustvit.specs.errors import InputError
 
 # Stands for the -inf of a masked class, which would turn margins and their gradients into NaN.
 LOWEST_LOGIT = -1e30

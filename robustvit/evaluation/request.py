@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robustvit.data.catalogue import open_test_set
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
 from robustvit.evaluation.cost import Estimated
 from robustvit.evaluation.gate import read_minimum, require_minimum
@@ -15,14 +16,13 @@ from robustvit.evaluation.job import examined, usual_side
 from robustvit.evaluation.measure import Protocol
 from robustvit.evaluation.suites import read_suite
 from robustvit.evaluation.victim import choose_device
+from robustvit.files import fresh_folder
 from robustvit.results.adversarial import png_folder
 from robustvit.results.command import command_line
 from robustvit.results.report import Report
 from robustvit.results.store import Store, read_request
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.files import fresh_folder
-from robustvit.specs.fraction import Fraction
 from robustvit.threats import Norm
+from robustvit.threats.fraction import Fraction
 
 log = logging.getLogger(__name__)
 # Fewer are done about as soon as they are probed.

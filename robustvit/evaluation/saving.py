@@ -9,13 +9,13 @@ from PIL import Image
 from torch import Tensor
 
 from robustvit.attacks.margin import clearly_wrong
-from robustvit.attacks.randomness import seeded
 from robustvit.attacks.rounding import eight_bit_examples
+from robustvit.errors import InputError
 from robustvit.evaluation.measure import Protocol
 from robustvit.evaluation.victim import Victim
 from robustvit.results.adversarial import Entry, PngFolder, file_name
 from robustvit.results.rows import Row
-from robustvit.specs.errors import InputError
+from robustvit.seeding import seeded
 
 
 def require_savable(protocol: Protocol, channels: int) -> None:

@@ -8,13 +8,13 @@ import torch
 from pydantic import BaseModel, Field
 from torch import Tensor
 
-from robustvit.attacks.papers import SQUARE_QUERIES, UNBOUNDED, PaperAttack, paper_attack
+from robustvit.attacks.autoattack import autoattack, qualifier
 from robustvit.attacks.pgd import Model, pgd
 from robustvit.attacks.randomness import with_own_noise
-from robustvit.attacks.reference import autoattack, qualifier
+from robustvit.attacks.torchattacks import SQUARE_QUERIES, UNBOUNDED, PaperAttack, paper_attack
 from robustvit.config.user_code import require_users
+from robustvit.errors import InputError
 from robustvit.evaluation.victim import Victim
-from robustvit.specs.errors import InputError
 from robustvit.threats import L1, L2, Linf, Threat
 
 Count = Annotated[int, Field(ge=1, le=100_000, strict=True)]

@@ -9,9 +9,9 @@ from scipy.special import betaincinv, ndtri
 from torch import Tensor
 
 from robustvit.attacks import smoothed
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.victim import Victim
 from robustvit.results.certificate import CertifiedImage
-from robustvit.specs.errors import InputError, require_range
 from robustvit.threats import L2
 
 RISK = 0.001

@@ -7,10 +7,10 @@ from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
+from robustvit.errors import InputError, first_fault, require_format
 from robustvit.evaluation.single_attacks import Attack, Count, Own, Paper, Pgd, Reference
-from robustvit.specs.errors import InputError, first_fault, require_format
-from robustvit.specs.fraction import Fraction
 from robustvit.threats import L1, L2, Linf, Threat
+from robustvit.threats.fraction import Fraction
 from robustvit.threats.threat import KINDS
 
 FORMAT = 1

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from robustvit.attacks.pgd import Model
 from robustvit.attacks.surrogates import Call, directly
-from robustvit.evaluation.loan import Loan
-from robustvit.evaluation.meter import Meter
+from robustvit.durations import require_time
+from robustvit.errors import InputError
+from robustvit.evaluation.batching import Runner
 from robustvit.evaluation.outputs import Squash, find_squash, require_finite, unsquashed
-from robustvit.evaluation.runner import Runner
-from robustvit.specs.budget import require_time
-from robustvit.specs.errors import InputError
+from robustvit.evaluation.progress import Meter
+from robustvit.models.state import Loan
 
 # Enough calls to notice a defence that tosses one coin for each batch.
 RANDOMNESS_CALLS = 12

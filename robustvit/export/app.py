@@ -18,10 +18,10 @@ from robustvit.export.formats import Exported
 from robustvit.export.framing import Framing, as_picture
 from robustvit.export.labels import readable
 from robustvit.export.on_device import OnDevice
+from robustvit.files import atomic_folder
 from robustvit.models.checkpoint import Header
 from robustvit.models.onnx_model import FORMAT
-from robustvit.specs.files import atomic_folder
-from robustvit.specs.model import short_name
+from robustvit.models.spec import short_name
 from robustvit.threats import Threat
 
 STATIC = Path(__file__).with_name("static")

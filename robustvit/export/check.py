@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from robustvit.errors import InputError
 from robustvit.export.formats import Exported
 from robustvit.export.graph import Graph
 from robustvit.export.trial import FileAttack, Trial
-from robustvit.specs.errors import InputError
 
 ATTACK_STEPS = 10
 # Of a logit, or of the largest logit where that is over 1.

@@ -4,12 +4,12 @@ from copy import deepcopy
 
 import torch
 
-from robustvit.attacks.randomness import seeded
 from robustvit.export.check import ATTACK_STEPS, TIMED_CALLS
 from robustvit.export.on_device import ATTACKS
 from robustvit.export.trial import BATCH_SIZE, DRAWS, Trial
 from robustvit.models.classifier import Classifier
-from robustvit.models.pace import images_to_time, pass_operations, pass_seconds
+from robustvit.models.timing import images_to_time, pass_operations, pass_seconds
+from robustvit.seeding import seeded
 
 # Tracing and converting are Python's work, and grow with the number of layers. These are DeiT-T's.
 SECONDS_A_LAYER = {"onnx": 0.1, "app": 0.1, "pt2": 0.04, "library": 0.0}

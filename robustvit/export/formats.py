@@ -16,10 +16,10 @@ from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor
 
 from robustvit import __version__
+from robustvit.errors import InputError, first_line
 from robustvit.export.graph import Graph
 from robustvit.models.onnx_model import FORMAT, open_session
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.model import WHOLE
+from robustvit.models.spec import WHOLE
 
 # Pinned, so that a newer torch cannot outgrow the app's runtime.
 OPSET = 20

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from robustvit.data.catalogue import LARGEST_SMALL_SIDE, small_side
 from robustvit.data.known import known_set
+from robustvit.data.spec import GIVEN
 from robustvit.data.views import CENTRE_FRACTION, Views, resized
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import Header
-from robustvit.specs.data import GIVEN
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import Shape
+from robustvit.models.spec import Shape
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from robustvit.models import resa
 from robustvit.models.attention_maps import logits_and_attention_map
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import noise_width, tokens_chosen_by
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 
 
 class Graph(nn.Module):

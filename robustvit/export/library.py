@@ -4,15 +4,15 @@ from pathlib import Path
 
 import torch
 
+from robustvit.errors import InputError
 from robustvit.export.check import require_same_logits
 from robustvit.export.framing import Framing
 from robustvit.export.trial import Trial
+from robustvit.files import atomic_folder, atomic_path
 from robustvit.models.classifier import Classifier
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.sources import source_of
 from robustvit.models.sources.base import FolderSource
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import atomic_folder, atomic_path
 
 
 @torch.no_grad()

@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 
 from robustvit.data.archives import cache_folder, read_members
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import atomic_path
+from robustvit.errors import InputError
+from robustvit.files import atomic_path
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from tqdm import tqdm
 from robustvit.attacks.pgd import ascend
 from robustvit.data.catalogue import TestSet
 from robustvit.data.images import ImageSet
+from robustvit.errors import InputError
 from robustvit.export.graph import Graph
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import is_unnamed
+from robustvit.models.spec import is_unnamed
 from robustvit.threats import Threat
 
 BATCH_SIZE = 16

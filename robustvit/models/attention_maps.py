@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from robustvit.errors import InputError
 from robustvit.models import attention
 from robustvit.models.classifier import Classifier
 from robustvit.models.families import family
-from robustvit.specs.errors import InputError
 
 
 def has_attention_map(model: nn.Module) -> bool:

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from robustvit.errors import InputError, first_line, require_range
 from robustvit.models.classifier import Classifier
 from robustvit.models.conv_stem import add_conv_stem
 from robustvit.models.own import adopt, made_by
 from robustvit.models.reit import graft
 from robustvit.models.sources import source_of
-from robustvit.specs.errors import InputError, first_line, require_range
-from robustvit.specs.model import ChannelOrder, ModelSpec, ReitSpec
+from robustvit.models.spec import ChannelOrder, ModelSpec, ReitSpec
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from robustvit import __version__
+from robustvit.data.spec import LATER_KEYS, DataSpec
+from robustvit.errors import InputError, first_line, require_format
+from robustvit.files import atomic_path
 from robustvit.models.build import build
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import graft
+from robustvit.models.spec import OWN, WHOLE, ModelSpec
 from robustvit.models.weight_files import load_exactly
-from robustvit.specs.data import LATER_KEYS, DataSpec
-from robustvit.specs.errors import InputError, first_line, require_format
-from robustvit.specs.files import atomic_path
-from robustvit.specs.model import OWN, WHOLE, ModelSpec
-from robustvit.specs.run_files import BEST, LAST
+from robustvit.results.run import BEST, LAST
 from robustvit.threats import Threat, named_threat
 
 # 2 holds models from beyond timm's own list, and data's later keys. All else is still written as 1, which 0.1.0 reads.

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ModelSpec
+from robustvit.errors import InputError
+from robustvit.models.spec import ModelSpec
 
 
 class Classifier(nn.Module):

@@ -5,8 +5,8 @@ from typing import Any
 from timm.layers import LayerNorm2d
 from torch import nn
 
+from robustvit.errors import InputError
 from robustvit.models.families import family
-from robustvit.specs.errors import InputError
 
 
 def add_conv_stem(vit: Any) -> None:

@@ -6,10 +6,10 @@ import timm
 import torch
 from torch import nn
 
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.sources import SOURCES
-from robustvit.specs.errors import InputError
 
 
 def load(checkpoint: Path | str, *, model: nn.Module | None = None, weights: Path | str | None = None) -> nn.Module:

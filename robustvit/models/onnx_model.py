@@ -15,11 +15,11 @@ from onnx import helper, inliner, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from robustvit.errors import InputError, first_line, require_format
+from robustvit.forks import guard_forks
 from robustvit.models.classifier import Classifier
 from robustvit.models.onnx_operators import OPERATORS
-from robustvit.specs.errors import InputError, first_line, require_format
-from robustvit.specs.forks import guard_forks
-from robustvit.specs.model import OWN, WHOLE, ModelSpec
+from robustvit.models.spec import OWN, WHOLE, ModelSpec
 
 log = logging.getLogger(__name__)
 # Of robustvit's own exports.

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.config.user_code import import_users
+from robustvit.errors import InputError, first_line
 from robustvit.models.classifier import Classifier
 from robustvit.models.sources import source_of
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.model import OWN, ModelSpec, Shape, is_unnamed, unnamed_classes
+from robustvit.models.spec import OWN, ModelSpec, Shape, is_unnamed, unnamed_classes
 
 log = logging.getLogger(__name__)
 PerChannel = float | Sequence[float] | Tensor

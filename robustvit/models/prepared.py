@@ -8,11 +8,11 @@ from pathlib import Path
 from huggingface_hub import file_exists, hf_hub_download
 from safetensors.torch import save_file
 
+from robustvit.files import atomic_folder, atomic_path
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.sources import source_of
 from robustvit.models.sources.base import HUB_WEIGHTS, FolderSource, folder_in, reading
 from robustvit.models.sources.timm_models import timm_defaults
-from robustvit.specs.files import atomic_folder, atomic_path
 
 log = logging.getLogger(__name__)
 

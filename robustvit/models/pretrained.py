@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from robustvit.errors import InputError, first_line
 from robustvit.models.build import build, published_spec
 from robustvit.models.checkpoint import own_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.models.sources import source_of
+from robustvit.models.spec import is_unnamed, unnamed_classes
 from robustvit.models.weight_files import Weights, load_exactly, read_weights, some_keys
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.model import is_unnamed, unnamed_classes
 
 # The weights that timm resamples, without a word, for another size of image, patch or window.
 _RESAMPLED = ("pos_embed", "position_bias_table", "patch_embed.proj.weight")

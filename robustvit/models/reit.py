@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
+from robustvit.errors import InputError
 from robustvit.models import attention, resa
 from robustvit.models.classifier import Classifier
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 
 # auto: plain tokens in training mode and II-ReSA in eval mode. off: no random term at all.
 Mode = Literal["auto", "plain", "off"]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 
 
 class Similarity(NamedTuple):

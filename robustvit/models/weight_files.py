@@ -12,7 +12,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from robustvit.data.spec import STAND_INS
 from robustvit.reporting.runs import data_title
 from robustvit.reporting.tables import Chart, Measured
 from robustvit.reporting.weights import Checkpoints, Weights
 from robustvit.results.certificate import Certificate, read_certificate
 from robustvit.results.command import with_flags
-from robustvit.specs.data import STAND_INS
 
 PROVEN, ATTACKED = "Proven: at least this", "Attacked: at most this"
 

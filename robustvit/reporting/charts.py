@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from robustvit.reporting.tables import Chart
-from robustvit.results.lettering import drawable, fonts_for
+from robustvit.results.fonts import drawable, fonts_for
 
 
 class Look(NamedTuple):

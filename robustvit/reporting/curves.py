@@ -4,8 +4,8 @@ import csv
 from math import isfinite
 from pathlib import Path
 
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.run_files import METRICS, metric_rows
+from robustvit.errors import InputError, first_line
+from robustvit.results.run import METRICS, metric_rows
 
 Curves = dict[str, list[tuple[int, float]]]
 

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from robustvit.data.spec import STAND_INS
+from robustvit.models.spec import ReitSpec
 from robustvit.reporting.figures import EVERY_DRAW, figures
 from robustvit.reporting.runs import StoredRun, data_title, scale_of
 from robustvit.reporting.suites import StoredSuite, suite_of
@@ -11,10 +13,8 @@ from robustvit.reporting.tables import Measured
 from robustvit.reporting.weights import Checkpoints, Weights
 from robustvit.results.command import spelt, with_flags
 from robustvit.results.report import Report
+from robustvit.results.run import BEST
 from robustvit.results.store import read_report, read_request
-from robustvit.specs.data import STAND_INS
-from robustvit.specs.model import ReitSpec
-from robustvit.specs.run_files import BEST
 
 SUITE = "suite.yaml"
 # What need not be said of a ReiT that no run accounts for.

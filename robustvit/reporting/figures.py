@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 from robustvit.reporting.tables import Measured
 from robustvit.results.report import ClassFigures, CorruptionSummary, Report, ShiftSummary
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 
 CLEAN, ROBUST, EVERY_DRAW, MAJORITY = "clean", "robust", "every draw", "majority"
 SHOWN_CLASSES, SHOWN_ANSWERS = 10, 3

@@ -12,9 +12,9 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
+from robustvit.files import atomic_path, write_text
 from robustvit.reporting.charts import chart_png
 from robustvit.reporting.tables import SUFFIX, Cell, Table, TableRow, Unit, table_json
-from robustvit.specs.files import atomic_path, write_text
 
 _NUMBER: dict[Unit, str] = {"percent": ".2f", "number": ".4f", "count": ",.0f"}
 _LATEX = {character: "\\" + character for character in "#$%&_{}"} | {

@@ -13,7 +13,7 @@ from robustvit.reporting.runs import StoredRun
 from robustvit.reporting.seeds import merged_seeds
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
 from robustvit.results.pictures import eps_axis
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 
 T = TypeVar("T", StoredRun, StoredEvaluation)
 Item = TypeVar("Item")

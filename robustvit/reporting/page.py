@@ -18,6 +18,8 @@ from tqdm import tqdm
 
 from robustvit import __version__
 from robustvit.config.bundle import RECORDED, SHIPPED
+from robustvit.errors import InputError
+from robustvit.files import write_text
 from robustvit.reporting.certificates import facts
 from robustvit.reporting.charts import chart_svg, choose_looks
 from robustvit.reporting.evaluations import StoredEvaluation
@@ -26,10 +28,8 @@ from robustvit.reporting.formats import worded_blocks
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
 from robustvit.reporting.survey import Survey, survey
 from robustvit.reporting.tables import Chart
-from robustvit.results.lettering import valid_text
 from robustvit.results.pictures import EXAMPLES_PICTURE
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import write_text
+from robustvit.text import valid_text
 
 log = logging.getLogger(__name__)
 PAGE = "report.html"

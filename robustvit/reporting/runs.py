@@ -10,12 +10,12 @@ from typing import Any, get_args
 
 from robustvit.config.files import read_yaml
 from robustvit.data.known import known_set
+from robustvit.data.spec import GIVEN, DataSpec
+from robustvit.errors import InputError
+from robustvit.models.spec import OWN, short_name
 from robustvit.reporting.curves import Curves, read_curves
 from robustvit.reporting.tables import ScaleName
-from robustvit.specs.data import GIVEN, DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import OWN, short_name
-from robustvit.specs.run_files import CONFIG, METRICS
+from robustvit.results.run import CONFIG, METRICS
 from robustvit.threats import Threat, named_threat
 
 GIVEN_TITLE = "images given from Python"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from robustvit.errors import InputError
 from robustvit.reporting.certificates import StoredCertificate, read_stored_certificate
 from robustvit.reporting.evaluations import StoredEvaluation, read_evaluation
 from robustvit.reporting.names import name_evaluations, name_runs, source_paths
@@ -15,9 +16,8 @@ from robustvit.reporting.runs import StoredRun, read_run
 from robustvit.reporting.tables import SUFFIX, Cell, Table, read_table, reading_order
 from robustvit.reporting.weights import Checkpoints
 from robustvit.results.certificate import CERTIFICATE, CERTIFY_REQUEST
+from robustvit.results.run import METRICS
 from robustvit.results.store import REPORT, REQUEST, read_request
-from robustvit.specs.errors import InputError
-from robustvit.specs.run_files import METRICS
 
 _WITHDRAWN = (
     "Some cells, and any charts, are left out: the results behind them are now damaged, unfinished or of former "

@@ -7,10 +7,10 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from robustvit.errors import InputError, decoding
+from robustvit.files import read_json
 from robustvit.results.report import Interval
-from robustvit.results.summing import wilson_interval
-from robustvit.specs.errors import InputError, decoding
-from robustvit.specs.files import read_json
+from robustvit.results.summary import wilson_interval
 
 FORMAT = 1
 SUFFIX = ".table.json"

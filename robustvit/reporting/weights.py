@@ -8,11 +8,11 @@ from typing import Literal
 
 from tqdm import tqdm
 
+from robustvit.files import file_hash
+from robustvit.models.spec import OWN
 from robustvit.reporting.runs import StoredRun
 from robustvit.results.report import Source
-from robustvit.specs.files import file_hash
-from robustvit.specs.model import OWN
-from robustvit.specs.run_files import CONFIG
+from robustvit.results.run import CONFIG
 
 
 @dataclass(frozen=True)

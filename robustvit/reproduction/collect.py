@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from robustvit.config.bundle import RECORDED, SHIPPED
+from robustvit.data.spec import STAND_INS
+from robustvit.errors import InputError
 from robustvit.reporting.curves import read_curves
 from robustvit.reporting.seeds import mean_of
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
@@ -18,9 +20,7 @@ from robustvit.reproduction.plan import PlannedCell, PlannedRows, Planner, jobs_
 from robustvit.reproduction.records import read_machine
 from robustvit.reproduction.work import sound_figures
 from robustvit.results.seeds import mean_and_interval, paired_difference
-from robustvit.results.summing import wilson_interval
-from robustvit.specs.data import STAND_INS
-from robustvit.specs.errors import InputError
+from robustvit.results.summary import wilson_interval
 
 _KEY = "Accuracies and errors are in per cent, with a 95% interval in brackets."
 

@@ -9,21 +9,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import Splits, open_dataset
 from robustvit.data.images import ArrayImages
 from robustvit.data.known import PHOTO_SIZE, known_set
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 from robustvit.evaluation.cost import expected_passes
 from robustvit.evaluation.suites import Suite
 from robustvit.models.build import build
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.models.pace import pass_operations
+from robustvit.models.spec import ModelSpec
+from robustvit.models.timing import pass_operations
 from robustvit.reproduction.jobs import EvaluationJob, Job, Training
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ModelSpec
-from robustvit.specs.run_files import LAST
+from robustvit.results.run import LAST
+from robustvit.seeding import seeded
 from robustvit.strategies import Objective
 from robustvit.training.config import FitConfig, read_config
 from robustvit.training.cost import Pace, rehearse, training_seconds

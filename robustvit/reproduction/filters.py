@@ -1,8 +1,8 @@
 """Picking a table's rows by their labels."""
 
 from robustvit.data.known import squash
+from robustvit.errors import InputError
 from robustvit.reproduction.plan import PlannedRows
-from robustvit.specs.errors import InputError
 
 
 def filtered(tables: dict[str, PlannedRows], filters: dict[str, str | None]) -> dict[str, PlannedRows]:

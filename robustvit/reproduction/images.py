@@ -8,9 +8,9 @@ from robustvit.data.corruptions import find_corruptions
 from robustvit.data.known import known_set
 from robustvit.data.shift import FOLDER_NAMES, find_shifted
 from robustvit.data.sources import find_source
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 from robustvit.reproduction.jobs import Images, Job
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
 
 
 def images_needed(jobs: Iterable[Job]) -> Counter[Images]:

@@ -13,8 +13,10 @@ import torch
 import yaml
 
 from robustvit.config.settings import Settings
+from robustvit.errors import InputError, decoding
 from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.request import evaluate_into
+from robustvit.files import read_json, write_json, write_text
 from robustvit.models.build import build, published_spec
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.prepared import prepared_weights
@@ -24,11 +26,9 @@ from robustvit.reporting.figures import by_key
 from robustvit.reporting.runs import validation_threat
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.stand_ins import shifted_stand_ins
+from robustvit.results.run import BEST, CONFIG, LAST, METRICS
 from robustvit.results.store import REPORT, Store, read_report, read_rows
-from robustvit.specs.errors import InputError, decoding
-from robustvit.specs.files import read_json, write_json, write_text
-from robustvit.specs.fraction import Fraction
-from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS
+from robustvit.threats.fraction import Fraction
 from robustvit.training.config import read_config
 from robustvit.training.folder import require_resumable
 from robustvit.training.run import fit

@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_with_includes
+from robustvit.errors import InputError, first_fault, require_format
 from robustvit.reporting.tables import ScaleName, Unit, reading_order
-from robustvit.specs.errors import InputError, first_fault, require_format
 
 FORMAT = 1
 CONFIGS = BUNDLE / "configs"

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from robustvit.bench import loader, machine
 from robustvit.bench.images import CIFAR_TEST, CifarChoice
+from robustvit.errors import decoding
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.jobs import FINISHED, Figures, Job
-from robustvit.specs.errors import decoding
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from robustvit.attacks.randomness import seeded
 from robustvit.data.catalogue import open_test_set
+from robustvit.errors import decoding
 from robustvit.evaluation.victim import choose_device
 from robustvit.export.graph import Graph
 from robustvit.export.trial import Trial
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.jobs import FINISHED, Figures, Job, Training
-from robustvit.specs.errors import decoding
-from robustvit.specs.run_files import BEST
+from robustvit.results.run import BEST
+from robustvit.seeding import seeded
 
 # Only images that all models get right count, and barely trained ones agree on few.
 FEWEST_SAMPLES = 100

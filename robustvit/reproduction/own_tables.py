@@ -6,11 +6,11 @@ from typing import get_args
 
 from robustvit.config.settings import Settings
 from robustvit.data.known import known_set
+from robustvit.errors import InputError
 from robustvit.reporting.tables import ScaleName
 from robustvit.reproduction.jobs import Training
 from robustvit.reproduction.layouts import Layout, Scale
 from robustvit.reproduction.plan import PlannedRows, Planner, in_order, jobs_of
-from robustvit.specs.errors import InputError
 from robustvit.training.config import read_config
 
 MOST_CELLS = 5000

@@ -12,17 +12,17 @@ from typing import Any, cast
 from robustvit.config.files import read_yaml
 from robustvit.config.settings import CLASS_KEY, THREAT_KEYS, Settings
 from robustvit.data.known import known_set
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError, require_range
 from robustvit.evaluation.suites import read_suite
 from robustvit.models.build import ModelConfig
+from robustvit.models.spec import short_name
 from robustvit.reproduction.jobs import EvaluationJob, Images, Job, ParameterCount, Training, fingerprint
 from robustvit.reproduction.layouts import CONFIGS, Column, Labels, Layout, Rule, Scale, is_file
 from robustvit.reproduction.loader_timing import LoaderTiming
 from robustvit.reproduction.on_device import OnDeviceTest
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.fraction import Fraction
-from robustvit.specs.model import short_name
 from robustvit.threats import named_threat
+from robustvit.threats.fraction import Fraction
 
 
 @dataclass(frozen=True)

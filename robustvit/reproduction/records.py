@@ -8,13 +8,13 @@ from typing import Any
 import yaml
 
 from robustvit.bench import machine
+from robustvit.errors import InputError
+from robustvit.files import read_json, write_json, write_text
 from robustvit.reporting.evaluations import SUITE
 from robustvit.reproduction.jobs import FINISHED, Job
 from robustvit.results.command import with_flags
+from robustvit.results.run import BEST, CONFIG, METRICS
 from robustvit.results.store import REPORT, REQUEST, ROWS
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import read_json, write_json, write_text
-from robustvit.specs.run_files import BEST, CONFIG, METRICS
 
 FORMAT = 1
 MACHINE = "machine.json"

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, Positi
 
 from robustvit.config.files import read_yaml
 from robustvit.config.settings import split_flags
-from robustvit.specs.errors import InputError, first_fault
+from robustvit.errors import InputError, first_fault
 
 MOST_TRIALS = 1000
 Distribution = Literal[

@@ -7,14 +7,14 @@ from typing import Any
 
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import open_dataset
+from robustvit.data.spec import LATER_KEYS, STAND_INS, DataSpec
+from robustvit.errors import InputError
 from robustvit.reporting.seeds import mean_of
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, Unit
 from robustvit.reproduction.jobs import Figures, Training, fingerprint
 from robustvit.reproduction.searches import Metric, Search
 from robustvit.reproduction.work import sound_figures
-from robustvit.specs.data import LATER_KEYS, STAND_INS, DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 from robustvit.training.config import read_config
 
 Trials = list[tuple[dict[str, Any], Training]]

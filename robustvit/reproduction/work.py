@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from robustvit.durations import OutOfTime, require_time
+from robustvit.errors import FormatError, InputError, first_line
 from robustvit.reproduction.jobs import Figures, Job, fingerprint
 from robustvit.reproduction.records import note_machine
-from robustvit.specs.budget import OutOfTime, require_time
-from robustvit.specs.errors import FormatError, InputError, first_line
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LOOKS = 1.0

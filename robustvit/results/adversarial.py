@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from robustvit.errors import InputError, decoding
+from robustvit.files import atomic_path, exclusive, read_json, write_json
 from robustvit.results.report import SavedExamples
-from robustvit.specs.errors import InputError, decoding
-from robustvit.specs.files import atomic_path, exclusive, read_json, write_json
 
 FORMAT = 1
 INDEX = "index.json"

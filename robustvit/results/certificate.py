@@ -8,10 +8,10 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field, TypeAdapter
 
+from robustvit.errors import decoding
+from robustvit.files import read_json, write_text
 from robustvit.results.chunks import ChunkStore
 from robustvit.results.report import Count, Share, Source
-from robustvit.specs.errors import decoding
-from robustvit.specs.files import read_json, write_text
 
 FORMAT = 1
 CERTIFICATE, IMAGES, CERTIFY_REQUEST = "certificate.json", "certified.jsonl", "certify.json"

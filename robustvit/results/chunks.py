@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from robustvit.specs.errors import InputError, decoding
-from robustvit.specs.files import read_json, write_json
+from robustvit.errors import InputError, decoding
+from robustvit.files import read_json, write_json
 
 FORMAT = 1
 PartT = TypeVar("PartT")

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from robustvit.errors import InputError
 from robustvit.results.report import Interval, Report
 from robustvit.results.rows import Row
 from robustvit.results.seeds import paired_difference
 from robustvit.results.store import REPORT, REQUEST, ROWS, read_report, read_request, read_rows
-from robustvit.specs.errors import InputError
 from robustvit.threats import Threat
 
 

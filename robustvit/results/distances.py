@@ -7,7 +7,7 @@ from statistics import median_high
 
 from robustvit.results.report import Report
 from robustvit.results.rows import Row
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 
 # The key of the least change among a row's `distances`.
 LEAST = "least change"

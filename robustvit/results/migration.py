@@ -4,7 +4,7 @@ from typing import Any
 
 from robustvit.results.command import command_line
 from robustvit.results.report import Report
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 
 
 def former_command(report: Report) -> str:

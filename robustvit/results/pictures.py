@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from robustvit.results.lettering import drawable, fonts_for
+from robustvit.files import atomic_path
+from robustvit.results.fonts import drawable, fonts_for
 from robustvit.results.report import Report
-from robustvit.results.summing import wilson_interval
-from robustvit.specs.files import atomic_path
-from robustvit.specs.fraction import Fraction
+from robustvit.results.summary import wilson_interval
+from robustvit.threats.fraction import Fraction
 
 FORMAT = 1
 EXAMPLES, EXAMPLES_PICTURE, CURVE_PICTURE = "examples.npz", "examples.png", "curve.png"

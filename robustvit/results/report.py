@@ -118,6 +118,10 @@ class Report:
             was found. `robustvit.evaluate` gives an (N,) tensor. The folder holds them in its rows.
         command: The command line or the Python call that made it, without its `out`.
         saved_adversarial: What `save_adversarial` left in its folder, which alone stores it.
+        inconclusive: Why no sound attack could be made, with what was tried and what the user can do.
+        assumptions: What was taken for granted about the model and the images, as neither said it.
+        sampling: Whether all images were scored, or a sample with each class's share, or with equal shares.
+        left_out: Images that were not scored, as the model was trained on them or on their copies.
     """
 
     suite: str
@@ -147,6 +151,15 @@ class Report:
     saved_adversarial: SavedExamples | None = field(default=None, repr=False, compare=False)
     least_change: LeastChange | None = None
     distances: Any = field(default=None, repr=False, compare=False)
+    inconclusive: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    sampling: Literal["all", "stratified", "balanced"] = "all"
+    left_out: int = 0
+
+    @property
+    def conclusive(self) -> bool:
+        """False where no sound attack could be made. There is then no robust accuracy, curve or median distance."""
+        return not self.inconclusive
 
     @property
     def repeats(self) -> int:

@@ -33,8 +33,13 @@ class Row:
 
 @dataclass
 class Part:
-    """One chunk of an evaluation: the unit that is saved, and that a resumed run does not repeat."""
+    """One chunk of an evaluation: the unit that is saved, and that a resumed run does not repeat.
+
+    Attributes:
+        inconclusive: Why no sound attack could be made, with what was tried and what the user can do.
+    """
 
     rows: list[Row]
     passes: int
     warnings: list[str]
+    inconclusive: list[str] = field(default_factory=list)

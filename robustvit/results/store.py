@@ -10,16 +10,16 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from robustvit.errors import InputError, decoding
+from robustvit.files import atomic_path, exclusive, read_json
 from robustvit.results.chunks import FORMAT, ChunkStore
 from robustvit.results.distances import least_changes
 from robustvit.results.migration import former_command
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
-from robustvit.results.summing import add_classes
-from robustvit.specs.errors import InputError, decoding
-from robustvit.specs.files import atomic_path, exclusive, read_json
-from robustvit.specs.fraction import Fraction
+from robustvit.results.summary import add_classes
 from robustvit.threats import named_threat
+from robustvit.threats.fraction import Fraction
 
 # Of report.json and its rows.
 REPORT_FORMAT = 2

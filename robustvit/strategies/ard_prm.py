@@ -8,9 +8,9 @@ from lightning import Trainer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from robustvit.errors import InputError, require_range
 from robustvit.models.attention import attention_layers
 from robustvit.models.classifier import Classifier
-from robustvit.specs.errors import InputError, require_range
 from robustvit.strategies.modifier import Modifier, require_attack, run_fraction
 from robustvit.strategies.objective import Objective
 

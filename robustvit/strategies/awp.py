@@ -8,8 +8,8 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
+from robustvit.errors import require_range
 from robustvit.models.classifier import Classifier
-from robustvit.specs.errors import require_range
 from robustvit.strategies.modifier import Modifier, run_fraction
 
 

@@ -6,7 +6,7 @@ from lightning import LightningModule, Trainer
 from torch.nn.utils import clip_grad_norm_
 from torch.optim import Optimizer
 
-from robustvit.specs.errors import require_range
+from robustvit.errors import require_range
 from robustvit.strategies.modifier import Modifier
 
 

@@ -7,7 +7,7 @@ import torch
 from lightning import Trainer
 from torch import Tensor
 
-from robustvit.specs.errors import require_range
+from robustvit.errors import require_range
 from robustvit.strategies.modifier import Modifier, has_stepped
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from lightning import Trainer
 
+from robustvit.errors import require_range
 from robustvit.models.classifier import Classifier
-from robustvit.specs.errors import require_range
 from robustvit.strategies.modifier import Modifier, require_attack, run_fraction
 from robustvit.strategies.objective import Objective
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from robustvit.attacks.pgd import Model
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from robustvit.strategies.objective import Objective
 
 

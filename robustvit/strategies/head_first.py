@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm.auto import tqdm
 
+from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
 from robustvit.models.shortcuts import as_under_attack
-from robustvit.specs.errors import InputError, require_range
 from robustvit.strategies.modifier import Modifier
 from robustvit.strategies.objective import Objective
 

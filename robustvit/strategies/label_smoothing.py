@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from robustvit.specs.errors import require_range
+from robustvit.errors import require_range
 from robustvit.strategies.modifier import Modifier
 
 

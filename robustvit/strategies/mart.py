@@ -8,7 +8,7 @@ from torch import Tensor
 from robustvit.attacks.divergence import kl_from
 from robustvit.attacks.margin import leads
 from robustvit.attacks.pgd import Model
-from robustvit.specs.errors import require_range
+from robustvit.errors import require_range
 from robustvit.strategies.pgd import PGD
 
 

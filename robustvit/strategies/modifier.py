@@ -5,9 +5,9 @@ from collections.abc import Callable
 from lightning import Callback, Trainer
 from torch import Tensor
 
+from robustvit.errors import InputError
 from robustvit.models.classifier import Classifier
 from robustvit.results.chance import FEWEST_IMAGES
-from robustvit.specs.errors import InputError
 from robustvit.strategies.objective import Objective
 
 

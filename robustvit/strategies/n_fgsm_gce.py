@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from robustvit.attacks.pgd import Model
-from robustvit.specs.errors import require_range
+from robustvit.errors import require_range
 from robustvit.strategies.n_fgsm import NFGSM
 
 

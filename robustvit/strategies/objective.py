@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit.attacks.pgd import Model, ascend
+from robustvit.errors import require_range
 from robustvit.models.shortcuts import as_under_attack
-from robustvit.specs.errors import require_range
 from robustvit.threats import Norm, Threat, named_threat
 
 

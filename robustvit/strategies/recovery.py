@@ -6,8 +6,8 @@ from typing import Any
 
 from lightning import Trainer
 
+from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
-from robustvit.specs.errors import InputError, require_range
 from robustvit.strategies.eps_warmup import stair_share
 from robustvit.strategies.modifier import Modifier, gives_one_answer, require_attack, run_fraction
 from robustvit.strategies.objective import Objective

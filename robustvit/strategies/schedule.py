@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from robustvit.specs.errors import require_range
+from robustvit.errors import require_range
 
 
 @dataclass(frozen=True)

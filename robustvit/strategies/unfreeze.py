@@ -7,8 +7,8 @@ from lightning import Trainer
 from timm.models import group_parameters
 from torch import nn
 
+from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
-from robustvit.specs.errors import InputError, require_range
 from robustvit.strategies.modifier import Modifier
 from robustvit.strategies.objective import Objective
 

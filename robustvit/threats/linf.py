@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from robustvit.threats.ball import Ball, vector_norm
 
 if TYPE_CHECKING:

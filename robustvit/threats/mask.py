@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.pictures import image_header, laid_on, upright_turn
+from robustvit.errors import InputError, first_line
+from robustvit.imaging.decoding import image_header, laid_on, upright_turn
 
 if TYPE_CHECKING:
     from torch import Tensor

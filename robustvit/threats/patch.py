@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from robustvit.threats.threat import Threat
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.fraction import Fraction
+from robustvit.errors import InputError, require_range
+from robustvit.threats.fraction import Fraction
 
 if TYPE_CHECKING:
     from torch import Tensor

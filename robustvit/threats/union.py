@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Self
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from robustvit.threats.threat import Threat, named_threat
 
 if TYPE_CHECKING:

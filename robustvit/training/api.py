@@ -10,18 +10,18 @@ from typing import Any
 from lightning import Callback
 from torch import nn
 
-from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import CLASS_KEY, THREAT_KEYS, Settings
 from robustvit.data.given import loader_batch_size
 from robustvit.data.known import KNOWN_SETS
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
-from robustvit.specs.errors import InputError
+from robustvit.seeding import seeded
 from robustvit.strategies import Objective
 from robustvit.threats import Threat
 from robustvit.training.config import FROM_PYTHON, OBJECTIVES, SWITCHES, FitConfig, plain_fields, read_config
 from robustvit.training.folder import resume_point
 from robustvit.training.run import train
-from robustvit.training.setting_up import set_up
+from robustvit.training.setup import set_up
 
 Flags = Iterator[tuple[str, Any]]
 _ORIGIN = "robustvit.fit"

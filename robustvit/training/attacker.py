@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 import torch
 from torch import Tensor, nn
 
+from robustvit.errors import first_line
 from robustvit.models.classifier import Classifier
-from robustvit.models.pace import pass_operations
 from robustvit.models.shortcuts import frozen_twin
-from robustvit.specs.errors import first_line
+from robustvit.models.timing import pass_operations
 from robustvit.strategies import Objective
 from robustvit.training.compiling import Compiler
 

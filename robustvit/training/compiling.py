@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch._functorch import config as autograd_config
 
+from robustvit.errors import first_line
 from robustvit.models import cpu_forms
-from robustvit.specs.errors import first_line
 
 log = logging.getLogger(__name__)
 # Of what a block would save for its backward pass. Much less, and matrix products would be computed twice.

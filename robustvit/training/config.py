@@ -11,10 +11,10 @@ from lightning import Callback
 from robustvit import strategies
 from robustvit.config.settings import CLASS_KEY, THREAT_KEYS, Settings
 from robustvit.config.user_code import require_users
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError, require_format
 from robustvit.models.build import ModelConfig
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError, require_format
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from robustvit.strategies import Modifier, Objective
 from robustvit.strategies.schedule import Schedule
 from robustvit.threats import Threat, named_threat

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 
-from robustvit.attacks.randomness import seeded
 from robustvit.config.settings import Settings
 from robustvit.data.catalogue import Splits
 from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.whole_photos import WholePhotos
-from robustvit.models.pace import clock, images_to_time, pass_operations, pass_seconds
+from robustvit.models.timing import clock, images_to_time, pass_operations, pass_seconds
+from robustvit.seeding import seeded
 from robustvit.training.attacker import worth_compiling
 from robustvit.training.config import FitConfig, read_config
 from robustvit.training.hardware import build_trainer

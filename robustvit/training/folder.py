@@ -13,11 +13,11 @@ from typing import Any
 import yaml
 
 from robustvit.config.settings import CLASS_KEY, COMMAND_LINE, Settings
+from robustvit.data.spec import LATER_KEYS
+from robustvit.errors import InputError
+from robustvit.files import PARTIAL, exclusive, write_text
 from robustvit.models.checkpoint import Checkpoint, Header, find_checkpoint
-from robustvit.specs.data import LATER_KEYS
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import PARTIAL, exclusive, write_text
-from robustvit.specs.run_files import BEST, CONFIG, LAST, METRICS, metric_rows
+from robustvit.results.run import BEST, CONFIG, LAST, METRICS, metric_rows
 from robustvit.training.config import FROM_PYTHON, OBJECTIVES
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from timm.layers import convert_sync_batchnorm
 from torch import nn
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from robustvit.strategies.unfreeze import Unfreeze
 from robustvit.training.config import FitConfig
 from robustvit.training.options import TrainerConfig

@@ -11,9 +11,9 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.files import write_text
-from robustvit.specs.run_files import metric_rows
+from robustvit.errors import InputError, first_line
+from robustvit.files import write_text
+from robustvit.results.run import metric_rows
 from robustvit.training.options import WandbConfig
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ import torch
 from lightning import Callback
 from torch import nn
 
-from robustvit.specs.budget import read_span
-from robustvit.specs.errors import require_range
+from robustvit.durations import read_span
+from robustvit.errors import require_range
 from robustvit.threats import Norm
 from robustvit.training.muon import Muon
 

@@ -11,9 +11,9 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import LambdaCallback, Timer
 from lightning.pytorch.loggers import Logger
 
-from robustvit.specs.budget import OutOfTime, require_time, seconds_left
-from robustvit.specs.files import fresh_folder
-from robustvit.specs.run_files import METRICS
+from robustvit.durations import OutOfTime, require_time, seconds_left
+from robustvit.files import fresh_folder
+from robustvit.results.run import METRICS
 from robustvit.training import folder
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import allowed_seconds
@@ -21,7 +21,7 @@ from robustvit.training.loggers import MetricsCsv, start_wandb, wandb_mode
 from robustvit.training.loop import run_loop, without_needless_advice
 from robustvit.training.progress import CollapseWarning, OneAnswerWarning, Progress
 from robustvit.training.saving import CheckpointWriter, Saving
-from robustvit.training.setting_up import Setup, set_up
+from robustvit.training.setup import Setup, set_up
 
 log = logging.getLogger(__name__)
 

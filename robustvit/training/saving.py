@@ -13,10 +13,10 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from robustvit.durations import OutOfTime
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import Header, write_checkpoint
-from robustvit.specs.budget import OutOfTime
-from robustvit.specs.errors import InputError
-from robustvit.specs.run_files import BEST, LAST
+from robustvit.results.run import BEST, LAST
 from robustvit.strategies.modifier import gives_one_answer
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from typing import Any
 
 from robustvit.data.catalogue import Splits
 from robustvit.data.whole_photos import WholePhotos, seen_whole
+from robustvit.durations import spell_span
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import Checkpoint
-from robustvit.specs.budget import spell_span
-from robustvit.specs.errors import InputError
 from robustvit.training.config import FROM_PYTHON, FitConfig
 from robustvit.training.cost import rehearse, training_seconds
 

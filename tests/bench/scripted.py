@@ -1,6 +1,6 @@
 """A race without processes or clocks."""
 
-from robustvit.bench.turns import Timing
+from robustvit.bench.timing import Timing
 
 
 class CountingClock:

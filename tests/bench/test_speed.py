@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from robustvit.bench.baseline import torchvision_loader
-from robustvit.bench.turns import Turns, race
+from robustvit.bench.timing import Turns, race
 from robustvit.bench.workload import Workload
 from robustvit.commands import main
 from robustvit.data.images import ArrayImages
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from tests.bench.scripted import scripted_race
 
 

@@ -14,14 +14,14 @@ import robustvit
 from robustvit.bench import attack
 from robustvit.commands import main
 from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 from robustvit.evaluation import job, measure
 from robustvit.models.build import build
 from robustvit.models.checkpoint import Header, write_checkpoint
+from robustvit.models.spec import ModelSpec, ReitSpec
 from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import claimed, read_report, read_rows
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ModelSpec, ReitSpec
 from robustvit.threats import named_threat
 
 TINY = {"img_size": 8, "patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2}

@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
+from robustvit.errors import InputError
 from robustvit.evaluation import job, measure
 from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel
 from robustvit.evaluation.request import evaluate_into
 from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import read_rows
-from robustvit.specs.errors import InputError
 
 # Published with a crop of 0.95 and a bicubic filter.
 NAME, SIZE = "test_efficientnet.r160_in1k", 160

@@ -10,11 +10,11 @@ from PIL import Image
 
 from robustvit.commands import main
 from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.spec import DataSpec
 from robustvit.export.framing import Framing
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
 from robustvit.models.loading import load
-from robustvit.specs.data import DataSpec
 from robustvit.threats import named_threat
 
 

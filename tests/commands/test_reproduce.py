@@ -26,7 +26,7 @@ SMALL = ["reit-table3", "--scale=smoke", "--wandb.mode=disabled"]
 def _offline_and_without_pictures():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("robustvit.data.sources.download", lambda *_: pytest.fail("a download was started"))
-        patch.setattr("robustvit.reproduction.supplies._answers", lambda _: True)
+        patch.setattr("robustvit.reproduction.downloads._answers", lambda _: True)
         # They take longer than the jobs do, and the evaluator's tests cover them.
         patch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
         patch.setattr("robustvit.bench.loader.race", scripted_race)

@@ -6,7 +6,7 @@ import yaml
 from robustvit import L2
 from robustvit.config.files import read_yaml
 from robustvit.config.settings import Settings, split_flags
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from robustvit.training.config import read_config
 
 

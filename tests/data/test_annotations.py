@@ -5,8 +5,8 @@ import pytest
 from scipy.io import savemat
 
 from robustvit.data.catalogue import open_dataset, open_test_set
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 # Tench, kit fox and toilet tissue: ImageNet's classes 0, 278 and 999.
 WNIDS = {

@@ -14,8 +14,8 @@ import pytest
 from robustvit.data import known
 from robustvit.data.archives import cache_folder, download
 from robustvit.data.catalogue import open_dataset
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 from robustvit.data.catalogue import open_dataset, open_test_set
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 
 def test_the_digits_are_scikit_learns_in_three_separate_parts():

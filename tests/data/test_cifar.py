@@ -11,8 +11,8 @@ from pyarrow import parquet
 
 from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.data.known import known_set
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 32, 32, 3), dtype=np.uint8)
 LABELS = np.array([9, 3, 0] * 4)

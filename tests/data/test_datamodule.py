@@ -3,7 +3,7 @@ from lightning import LightningModule, Trainer
 
 from robustvit.data.catalogue import open_dataset
 from robustvit.data.datamodule import ImageDataModule
-from robustvit.specs.data import DataSpec
+from robustvit.data.spec import DataSpec
 
 
 class Recorder(LightningModule):

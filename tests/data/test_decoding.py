@@ -10,8 +10,8 @@ from PIL import Image, ImageOps
 from robustvit.data.catalogue import open_dataset
 from robustvit.data.images import open_image, read_class_folders
 from robustvit.data.loader import ImageLoader
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 RAMP = np.arange(256).reshape(16, 16)
 COLOURS = np.dstack([RAMP, RAMP.T, 255 - RAMP])

@@ -5,7 +5,7 @@ import torch
 from robustvit.data.extra import MixedLoader, open_extra
 from robustvit.data.images import ArrayImages
 from robustvit.data.loader import ImageLoader
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 # Each image is filled with 100 plus its label.
 LABELS = np.arange(50) % 10

@@ -14,8 +14,8 @@ from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.given import given_test_set, loader_batch_size, open_given
 from robustvit.data.loader import ImageLoader
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 SPEC = DataSpec("given", batch_size=8, augment=False)
 IMAGES = torch.rand(40, 2, 5, 7, generator=torch.Generator().manual_seed(0))

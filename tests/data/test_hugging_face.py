@@ -9,8 +9,8 @@ from pyarrow import ipc, parquet
 
 from robustvit.data.archives import cache_folder
 from robustvit.data.catalogue import open_dataset, open_test_set
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
 NAMES = ("zebra", "ant", "unused")

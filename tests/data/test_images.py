@@ -5,7 +5,7 @@ from PIL import Image
 from torchvision import transforms
 
 from robustvit.data.images import ArrayImages, open_image, read_class_folders
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 
 def test_a_sample_is_balanced_seeded_and_a_prefix_of_any_larger_one():

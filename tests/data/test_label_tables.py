@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from robustvit.data.catalogue import open_dataset, open_test_set
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 CLASSES = ("café", "dog, small")
 ROWS = [(f"{number:03d}", CLASSES[number % 3 > 0]) for number in range(12)]

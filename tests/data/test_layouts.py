@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from robustvit.data.catalogue import open_dataset, open_test_set
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 
 @pytest.fixture

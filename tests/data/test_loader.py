@@ -15,8 +15,8 @@ from robustvit.data import torch_backend
 from robustvit.data.catalogue import open_test_set
 from robustvit.data.images import ArrayImages, FileImages, read_class_folders
 from robustvit.data.loader import ImageLoader, choose_backend
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 

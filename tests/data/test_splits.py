@@ -9,9 +9,9 @@ from PIL import Image
 
 from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.data.images import ArrayImages
+from robustvit.data.spec import DataSpec
 from robustvit.data.splits import hold_out
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 
 def test_each_class_gives_its_share_and_keeps_an_image():

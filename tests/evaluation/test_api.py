@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 import robustvit
+from robustvit.errors import InputError
 from robustvit.evaluation import measure
-from robustvit.evaluation.findings import ADVICE
-from robustvit.specs.errors import InputError
+from robustvit.evaluation.checks import ADVICE
 
 EPS = 0.12
 

@@ -8,7 +8,7 @@ from torch import nn
 
 import robustvit
 from robustvit.attacks.pgd import pgd
-from robustvit.evaluation.findings import ADVICE
+from robustvit.evaluation.checks import ADVICE
 from robustvit.threats import named_threat
 
 EPS = 32 / 255
@@ -122,7 +122,7 @@ def test_an_attack_that_is_still_gaining_goes_on_hopping_and_says_if_that_did_no
     hopped = robustvit.evaluate(*digits, 0.15, slow_suite)
     assert hopped.attacks["hops"] <= left_by_adaptive + 0.01 < hopped.attacks["crawl"]
     assert ADVICE["not converged"] not in hopped.warnings
-    monkeypatch.setattr("robustvit.evaluation.hopping.MOST_HOPS", 2)
+    monkeypatch.setattr("robustvit.evaluation.restarts.MOST_HOPS", 2)
     assert ADVICE["not converged"] in robustvit.evaluate(*digits, 0.15, slow_suite).warnings
 
 

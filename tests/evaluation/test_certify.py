@@ -10,12 +10,12 @@ from torch import nn
 
 import robustvit
 from robustvit.commands import main
+from robustvit.errors import InputError
 from robustvit.evaluation import certification, smoothing
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
 from robustvit.results.certificate import read_certificate, read_certified_images
-from robustvit.specs.errors import InputError
 from robustvit.strategies import Gaussian
 from tests import tiny
 

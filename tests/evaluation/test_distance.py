@@ -13,13 +13,13 @@ import robustvit
 from robustvit import L2, Linf, Patch, Union
 from robustvit.bench.distance import compare
 from robustvit.config.bundle import BUNDLE
-from robustvit.evaluation.findings import ADVICE
+from robustvit.errors import InputError
+from robustvit.evaluation.checks import ADVICE
 from robustvit.reporting.figures import figures
 from robustvit.reporting.page import write_page
 from robustvit.results.store import read_report, read_rows
-from robustvit.specs.errors import InputError
-from robustvit.specs.fraction import Fraction
 from robustvit.threats import named_threat
+from robustvit.threats.fraction import Fraction
 from tests.evaluation.test_linear import linear_case
 from tests.evaluation.test_linear_threats import rivals
 

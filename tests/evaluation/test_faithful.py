@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import robustvit
+from robustvit.errors import InputError
 from robustvit.evaluation.victim import choose_device
-from robustvit.specs.errors import InputError
 
 EPS = 0.12
 
@@ -155,7 +155,7 @@ def test_the_callers_fp32_precision_is_set_aside_and_restored(few, evaluate, bar
 
 @pytest.mark.parametrize("newer", [False, True])
 def test_a_gpus_convolutions_lose_tf32_and_get_it_back(request, newer):
-    from robustvit.evaluation.loan import full_precision
+    from robustvit.models.state import full_precision
 
     if newer:
         request.getfixturevalue("newer_precision_settings")

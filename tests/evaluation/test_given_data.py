@@ -13,10 +13,10 @@ from torch.utils.data import DataLoader, Dataset
 import robustvit
 from robustvit import L2, Linf
 from robustvit.commands import main
+from robustvit.errors import InputError
 from robustvit.evaluation import job, measure
 from robustvit.reporting.survey import survey
 from robustvit.results.store import read_report, read_rows
-from robustvit.specs.errors import InputError
 from tests import tiny
 
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "<nine>"]

@@ -12,10 +12,10 @@ from torch import nn
 from robustvit.data.corruptions import ALEXNET_ERRORS, CORRUPTIONS
 from robustvit.data.known import known_set
 from robustvit.data.shift import shifted_classes
+from robustvit.errors import InputError
 from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.request import evaluate_into
 from robustvit.results.store import read_report, read_rows
-from robustvit.specs.errors import InputError
 
 WNIDS = ImageNetInfo().label_names()
 

@@ -9,8 +9,8 @@ from scipy.optimize import linprog
 
 import robustvit
 from robustvit import L1, L2, Linf, Patch, Union
+from robustvit.errors import InputError
 from robustvit.results.store import read_report
-from robustvit.specs.errors import InputError
 from tests.evaluation.test_linear import exactly_robust, linear_case
 
 

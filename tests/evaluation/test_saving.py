@@ -12,9 +12,9 @@ from torch import nn
 import robustvit
 from robustvit import L1, L2, Linf, Patch, Union
 from robustvit.attacks.rounding import eight_bit_examples
+from robustvit.errors import InputError
 from robustvit.evaluation import measure
-from robustvit.evaluation.meter import Meter
-from robustvit.specs.errors import InputError
+from robustvit.evaluation.progress import Meter
 
 MASK = np.arange(64).reshape(8, 8) < 32
 

@@ -1,8 +1,8 @@
 import pytest
 
 from robustvit.config.bundle import BUNDLE
+from robustvit.errors import InputError
 from robustvit.evaluation.suites import read_suite
-from robustvit.specs.errors import InputError
 
 PGD = "{name: P, method: pgd, steps: 3}"
 

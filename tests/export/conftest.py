@@ -11,13 +11,13 @@ from torch.nn import functional as F
 
 from robustvit.commands import export, main
 from robustvit.data.catalogue import open_dataset
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 from robustvit.export import runtime
 from robustvit.export.app import write_app
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.checkpoint import Header, write_checkpoint
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from robustvit.threats import named_threat
 
 STAND_IN_RUNTIME = b"""

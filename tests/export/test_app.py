@@ -14,11 +14,11 @@ from torchvision.transforms.functional import to_tensor
 
 from robustvit.commands import main
 from robustvit.data.images import open_image
+from robustvit.data.spec import DataSpec
 from robustvit.export.app import Entry
 from robustvit.export.framing import Framing, as_picture
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.data import DataSpec
 from tests.export.phone import NAMES, expect, top_three, visiting
 
 

@@ -14,11 +14,11 @@ from PIL import Image
 from robustvit.commands import export, main
 from robustvit.data.catalogue import open_test_set
 from robustvit.data.images import FileImages
+from robustvit.data.spec import DataSpec
 from robustvit.evaluation.choices import ModelChoice
 from robustvit.evaluation.request import evaluate_into
 from robustvit.export.framing import Framing, as_picture
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.data import DataSpec
 from robustvit.threats import named_threat
 from tests import tiny
 

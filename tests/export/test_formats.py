@@ -10,13 +10,13 @@ import torch
 from torch.testing import assert_close
 
 import robustvit
+from robustvit.errors import InputError
 from robustvit.export import formats
 from robustvit.export.graph import Graph
 from robustvit.export.int8 import calibrate, quantise
 from robustvit.models import reit
 from robustvit.models.attention_maps import attention_map
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from tests import tiny
 
 

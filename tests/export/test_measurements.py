@@ -8,14 +8,14 @@ import torch
 import torchattacks
 
 from robustvit.data.catalogue import open_test_set
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 from robustvit.export.check import check
 from robustvit.export.formats import Exported
 from robustvit.export.graph import Graph
 from robustvit.export.on_device import on_device_test, top_three_overlap
 from robustvit.export.trial import FileAttack, Trial
 from robustvit.models.reit import add_reit
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
 from robustvit.threats import named_threat
 
 EPS = 24 / 255

@@ -1,7 +1,7 @@
 import pytest
 
+from robustvit.errors import InputError
 from robustvit.export import runtime
-from robustvit.specs.errors import InputError
 
 FILE = f"onnxruntime-web-{runtime.VERSION}.tgz"
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from robustvit.errors import InputError
 from robustvit.models.build import ModelConfig, build, published_spec
-from robustvit.specs.errors import InputError
 from tests import tiny
 
 CLASSES = ("a", "b")

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import robustvit
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.errors import InputError
 from robustvit.threats import named_threat
 from tests import tiny
 

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from robustvit.models import shortcuts
 from robustvit.models.cpu_forms import RationalGelu, use_cpu_forms
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from tests import tiny
 from tests.models.test_shortcuts import logits_and_gradients
 

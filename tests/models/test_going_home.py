@@ -13,13 +13,13 @@ from PIL import Image
 import robustvit
 from robustvit.commands import main
 from robustvit.data.images import FileImages
+from robustvit.data.spec import DataSpec
 from robustvit.evaluation.crops import read_cropped
 from robustvit.export.framing import Framing
 from robustvit.models.build import ModelConfig
 from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
 from robustvit.models.own import adopt
-from robustvit.specs.data import DataSpec
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from robustvit.threats import Linf
 from tests import tiny
 from tests.models.test_own import SHAPE, net, saved

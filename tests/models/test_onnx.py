@@ -12,9 +12,9 @@ from torch import nn
 
 import robustvit
 from robustvit.commands import main
+from robustvit.errors import FormatError, InputError
 from robustvit.models.onnx_model import GraphCopy, open_session
 from robustvit.results.store import read_report
-from robustvit.specs.errors import FormatError, InputError
 from tests import tiny
 
 

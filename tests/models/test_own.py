@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 import robustvit
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
 from robustvit.models.own import adopt
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
 from tests import tiny
 
 SHAPE = (1, 6, 9)

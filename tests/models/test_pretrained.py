@@ -5,9 +5,9 @@ from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
+from robustvit.errors import InputError
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.pretrained import load_pretrained, named_classifier
-from robustvit.specs.errors import InputError
 from tests import tiny
 
 VIT = ("vit_tiny_patch16_224", {"depth": 1})

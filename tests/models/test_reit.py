@@ -8,10 +8,10 @@ from timm.layers import Attention
 from timm.models.swin_transformer import WindowAttention
 
 import robustvit
+from robustvit.errors import InputError
 from robustvit.models import attention, resa
 from robustvit.models.reit import reit_mode
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from tests import tiny
 
 

@@ -5,7 +5,7 @@ import timm
 import torch
 
 from robustvit.models import shortcuts
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from tests import tiny
 
 

@@ -14,13 +14,13 @@ from PIL import Image
 
 import robustvit
 from robustvit.data.images import read_class_folders
+from robustvit.errors import InputError
 from robustvit.evaluation.crops import read_cropped
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.own import adopt
 from robustvit.models.pretrained import load_pretrained
 from robustvit.models.sources import hf_models, source_of
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import ModelSpec
+from robustvit.models.spec import ModelSpec
 from tests.models.test_own import saved
 
 PIXELS = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)

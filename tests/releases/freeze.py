@@ -71,7 +71,7 @@ command: [robustvit, fit, --config=tiny.yaml, "${args}"]
 METHODS = ["Objective.perturb", "Objective.loss", "Objective.cross_entropy", "Objective.ascend"]
 ATTRIBUTES = {
     "robustvit.results.report.Report": [field.name for field in fields(Report)],
-    "robustvit.specs.threat.ThreatModel": ["norm", "eps", "resolution"],
+    "robustvit.threats.Threat": ["norm", "eps", "resolution"],
     "robustvit.strategies.PGD": ["eps", "norm", "steps", "step_size", "stride", "threat", "attack_steps"],
 }
 

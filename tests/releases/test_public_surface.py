@@ -19,6 +19,8 @@ from tests.releases import surface
 from tests.releases.inputs import probe_images
 
 RECORDED = json.loads(Path(__file__).with_name("aa533b8").joinpath("surface.json").read_bytes())
+# Users met these objects, but no page showed where their classes lived.
+MOVED = {"robustvit.specs.threat.ThreatModel": "robustvit.threats.Threat"}
 
 
 def blocks(page, *languages):
@@ -41,7 +43,7 @@ def test_every_call_that_was_valid_still_is(name):
 
 @pytest.mark.parametrize("name", RECORDED["attributes"])
 def test_objects_keep_their_attributes(name):
-    assert surface.attributes(name) >= set(RECORDED["attributes"][name])
+    assert surface.attributes(MOVED.get(name, name)) >= set(RECORDED["attributes"][name])
 
 
 @pytest.mark.parametrize("command", RECORDED["flags"])

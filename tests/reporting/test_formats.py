@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
+from robustvit.errors import InputError
 from robustvit.reporting.formats import latex, markdown, print_table, spreadsheet, worded_blocks, write_table
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, read_table
-from robustvit.specs.errors import InputError
 
 NAMES = ["<script>", "=1+1", "a_b%", "[red]x[/red]", "*a*|_b_", r"\input{x} $^~#&", "[x](y)", "@SUM(1)", "-2"]
 WEAK, STRONG = "L-inf 2/255 at 32 px", "L-inf 8/255 at 32 px"

@@ -9,6 +9,7 @@ import pytest
 
 from robustvit.commands import main
 from robustvit.config.bundle import BUNDLE
+from robustvit.errors import InputError
 from robustvit.evaluation.request import evaluate_into
 from robustvit.reporting.formats import write_table
 from robustvit.reporting.overview import accuracy_tables, eps_charts
@@ -16,8 +17,7 @@ from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
 from robustvit.reporting.tables import Cell, Measured, Table, TableRow
 from robustvit.results.store import read_report
-from robustvit.specs.errors import InputError
-from robustvit.specs.fraction import Fraction
+from robustvit.threats.fraction import Fraction
 from tests import tiny
 
 ODD = "<script>alert(1) '$(x) a_b%"

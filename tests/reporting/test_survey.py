@@ -8,12 +8,12 @@ import pytest
 import yaml
 
 from robustvit.config.bundle import BUNDLE
+from robustvit.data.spec import STAND_INS
 from robustvit.reporting.figures import figures
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
 from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, table_json
-from robustvit.specs.data import STAND_INS
 from tests.reporting import stored
 
 

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from robustvit.commands import main
 from robustvit.config.settings import Settings
+from robustvit.durations import read_span, spell_span
+from robustvit.errors import InputError
 from robustvit.evaluation.image_sets import match_classes
 from robustvit.reporting.tables import read_table
 from robustvit.reproduction import cost
 from robustvit.reproduction.jobs import Training
 from robustvit.reproduction.layouts import read_layout, read_scale
 from robustvit.reproduction.plan import Planner, jobs_of, row_by_row
-from robustvit.specs.budget import read_span, spell_span
-from robustvit.specs.errors import InputError
 from robustvit.training.cost import Pace
 from tests import tiny
 from tests.reproduction.sections import parsed_once

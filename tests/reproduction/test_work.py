@@ -3,11 +3,11 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from robustvit.errors import InputError
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction import work
 from robustvit.reproduction.jobs import FINISHED, Job, Training
 from robustvit.reproduction.work import work_through
-from robustvit.specs.errors import InputError
 from tests import tiny
 
 

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from robustvit.errors import InputError
 from robustvit.results.rows import Part, Row
 from robustvit.results.store import claimed, read_report, read_rows
-from robustvit.results.summing import summarise, wilson_interval
-from robustvit.specs.errors import InputError
+from robustvit.results.summary import summarise, wilson_interval
 from robustvit.threats import named_threat
 from tests.reporting import stored
 

@@ -8,10 +8,10 @@ from lightning import Callback
 from sklearn.linear_model import LogisticRegression
 
 from robustvit.attacks.pgd import cross_entropy, input_gradient
+from robustvit.errors import InputError
 from robustvit.models.attention import attention_layers
 from robustvit.models.reit import RandomTerm
 from robustvit.models.shortcuts import frozen_twin
-from robustvit.specs.errors import InputError
 from robustvit.strategies import PGD, BatchStatistics
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.strategies.head_first import logistic_regression

@@ -9,9 +9,9 @@ from lightning.pytorch.callbacks import EMAWeightAveraging
 from torch.nn import functional as F
 
 import robustvit
+from robustvit.errors import InputError
 from robustvit.models.build import ModelConfig, build
 from robustvit.models.pretrained import load_pretrained
-from robustvit.specs.errors import InputError
 from robustvit.strategies import APGD, MART, NFGSM, NFGSMGCE
 from tests import tiny
 

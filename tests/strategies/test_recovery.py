@@ -4,8 +4,8 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.errors import InputError
 from robustvit.training.validation import ValidationScores
 from tests import tiny
 

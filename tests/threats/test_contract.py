@@ -12,8 +12,7 @@ from PIL import ExifTags, Image
 from scipy.optimize import minimize
 
 from robustvit import L1, L2, Linf, Patch, Union
-from robustvit.specs.errors import InputError
-from robustvit.specs.threat import ThreatModel
+from robustvit.errors import InputError
 from robustvit.threats import named_threat
 
 SHAPE = (4, 3, 5, 6)
@@ -143,10 +142,6 @@ def test_a_mask_is_not_handed_to_ghostscript(tmp_path):
 def test_what_does_not_fit_is_refused(make, cause):
     with pytest.raises(InputError, match=cause):
         make()
-
-
-def test_the_released_spelling_gives_the_same_threat():
-    assert ThreatModel("l2", 0.5, 32) == L2(0.5, resolution=32)
 
 
 def test_threats_of_one_eps_and_two_norms_differ():

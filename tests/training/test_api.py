@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import robustvit
 from robustvit import L1, L2, Linf, Patch, Union
 from robustvit.commands import main
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.errors import InputError
 from robustvit.strategies import FGSM, PGD, TRADES, Clip, Ema, EpsWarmup, Unfreeze
 from tests import tiny
 

@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector
 import robustvit
 from robustvit.attacks.divergence import kl_from
 from robustvit.attacks.pgd import cross_entropy, input_gradient
-from robustvit.specs.model import ReitSpec
+from robustvit.models.spec import ReitSpec
 from robustvit.strategies import APGD, FGSM, MART, NFGSM, PGD, TRADES, Objective, SMARTPlus
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.training.attacker import Attacker

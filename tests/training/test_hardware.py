@@ -4,7 +4,7 @@ import pytest
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 from robustvit.training.hardware import build_trainer
 from robustvit.training.module import lightning_module
 from tests import tiny

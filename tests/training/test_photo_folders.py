@@ -10,7 +10,7 @@ from PIL import Image
 from robustvit.evaluation.request import evaluate_into
 from robustvit.export.framing import Framing
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.training import setting_up
+from robustvit.training import setup
 from tests import tiny
 
 
@@ -26,7 +26,7 @@ def save_parts(root, parts, classes=("cat", "dog")):
 def test_a_run_of_0_1_0_goes_on_with_its_own_split_and_classes(tmp_path, monkeypatch):
     settings = save_parts(tmp_path / "pets", ["train", "eval"], ["cafe\u0301", "tea"])
     with monkeypatch.context() as earlier:
-        earlier.setattr(setting_up, "LAYOUT", 1)
+        earlier.setattr(setup, "LAYOUT", 1)
         last = tiny.train(tmp_path / "run", trainer__max_epochs=1, **settings) / "last.ckpt"
     stored = torch.load(last, weights_only=True)
     del stored["robustvit"]["layout"], stored["robustvit"]["native_size"]

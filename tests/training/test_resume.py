@@ -12,8 +12,8 @@ from lightning.pytorch.callbacks import Timer
 from PIL import Image
 
 from robustvit.commands import main
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.errors import InputError
 from tests import tiny
 from tests.training.test_run import stop_after
 

@@ -10,8 +10,8 @@ from lightning import Callback
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn import functional as F
 
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.errors import InputError
 from robustvit.strategies import head_first
 from robustvit.training.folder import resume_point
 from robustvit.training.hardware import choose_precision

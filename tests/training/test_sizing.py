@@ -6,11 +6,11 @@ from PIL import Image
 
 import robustvit
 from robustvit.commands import main
+from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.specs.errors import InputError
 from robustvit.training import sizing
 from robustvit.training.cost import Pace
-from robustvit.training.setting_up import set_up
+from robustvit.training.setup import set_up
 from tests import tiny
 
 RECIPE = ["fit", "--config=experiments/photos.yaml", "--model.pretrained=false", "--wandb.mode=disabled"]

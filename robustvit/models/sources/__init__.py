@@ -1,10 +1,10 @@
 """The libraries that models come from, by the prefix of a model's name."""
 
+from robustvit.errors import InputError
 from robustvit.models.sources.base import Source
 from robustvit.models.sources.hf_models import Transformers
 from robustvit.models.sources.timm_models import Timm
 from robustvit.models.sources.torchvision_models import Torchvision
-from robustvit.specs.errors import InputError
 
 SOURCES: dict[str, Source] = {
     "hf-hub:": Timm(),

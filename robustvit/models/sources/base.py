@@ -11,11 +11,11 @@ from huggingface_hub import constants, try_to_load_from_cache
 from timm.data import ImageNetInfo
 from torch import nn
 
+from robustvit.errors import InputError, first_line
 from robustvit.models.classifier import Classifier
+from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights
-from robustvit.specs.errors import InputError, first_line
-from robustvit.specs.model import ModelSpec
-from robustvit.specs.names import as_text
+from robustvit.text import as_text
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig

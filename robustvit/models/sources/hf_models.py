@@ -13,11 +13,11 @@ from PIL import Image
 from timm.data import ImageNetInfo
 from torch import nn
 
+from robustvit.errors import InputError
 from robustvit.models.classifier import Classifier
 from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
+from robustvit.models.spec import FLOORED, WHOLE, Crop, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights, some_keys
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import FLOORED, WHOLE, Crop, ModelSpec, unnamed_classes
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig

@@ -11,11 +11,11 @@ from timm.models import PretrainedCfg, load_model_config_from_hf
 from timm.models._hub import load_model_config_from_path, save_for_hf
 from torch import Tensor, nn
 
+from robustvit.errors import InputError
 from robustvit.models.classifier import Classifier
 from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
+from robustvit.models.spec import WHOLE, Crop, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import WHOLE, Crop, ModelSpec, unnamed_classes
 
 if TYPE_CHECKING:
     from robustvit.models.build import ModelConfig

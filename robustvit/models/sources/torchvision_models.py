@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torchvision import models
 
+from robustvit.errors import InputError
 from robustvit.models.sources.base import Source, as_class_names
+from robustvit.models.spec import Crop, ModelSpec
 from robustvit.models.weight_files import Weights
-from robustvit.specs.errors import InputError
-from robustvit.specs.model import Crop, ModelSpec
 
 # Through these, a spec read from a checkpoint could make torchvision reach the network.
 _LOADING_ARGUMENTS = {"weights", "pretrained"}

@@ -14,6 +14,7 @@ from robustvit.data.catalogue import Splits, open_dataset
 from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.given import open_given
 from robustvit.data.layouts import LAYOUT
+from robustvit.errors import InputError, first_line
 from robustvit.models.checkpoint import Header, read_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.models.own import adopt
@@ -21,7 +22,6 @@ from robustvit.models.prepared import prepared_weights
 from robustvit.models.pretrained import load_pretrained
 from robustvit.models.reit import graft
 from robustvit.models.shortcuts import frozen_twin
-from robustvit.specs.errors import InputError, first_line
 from robustvit.strategies.objective import hooks
 from robustvit.training import folder
 from robustvit.training.config import FitConfig

@@ -19,19 +19,19 @@ from robustvit.data.corruptions import find_corruptions
 from robustvit.data.known import known_set
 from robustvit.data.shift import find_shifted
 from robustvit.data.sources import find_source
+from robustvit.data.spec import DataSpec
+from robustvit.errors import InputError
+from robustvit.files import PARTIAL, exclusive
 from robustvit.models.build import ModelConfig
 from robustvit.models.prepared import prepare_weights, weights_address
 from robustvit.reproduction.jobs import EvaluationJob, Images, Job, Training
-from robustvit.specs.data import DataSpec
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import PARTIAL, exclusive
 from robustvit.training.config import FitConfig
 
 PATIENCE_SECONDS = 4
 
 
 @dataclass(frozen=True)
-class Supplies:
+class Downloads:
     """Published weights by their models' names, and sets of images."""
 
     weights: frozenset[str]

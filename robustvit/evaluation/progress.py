@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from tqdm import tqdm
 
-from robustvit.specs.budget import spell_span
+from robustvit.durations import spell_span
 
 
 class Meter(tqdm):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
-from robustvit.specs.errors import InputError, require_range
-from robustvit.specs.names import as_text
+from robustvit.errors import InputError, require_range
+from robustvit.text import as_text
 
 ChannelOrder = Literal["rgb", "bgr"]
 ReitVariant = Literal["paper", "authors"]

@@ -2,7 +2,7 @@
 
 import math
 
-from robustvit.specs.errors import InputError
+from robustvit.errors import InputError
 
 
 class Fraction(float):

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from robustvit.specs.errors import InputError
-from robustvit.specs.files import atomic_folder, atomic_path, fresh_folder, write_text
-from robustvit.specs.fraction import Fraction
+from robustvit.errors import InputError
+from robustvit.files import atomic_folder, atomic_path, fresh_folder, write_text
+from robustvit.threats.fraction import Fraction
 
 
 @settings(derandomize=True, database=None)

@@ -4,9 +4,9 @@ import sys
 
 from torch import Tensor
 
-from robustvit.attacks.papers import AsModule
 from robustvit.attacks.pgd import Model
-from robustvit.attacks.randomness import new_seed
+from robustvit.attacks.torchattacks import AsModule
+from robustvit.seeding import new_seed
 from robustvit.threats import Threat
 
 

@@ -1,4 +1,4 @@
-"""Users' names in pictures and pages, whatever they hold."""
+"""Fonts that can draw users' names, whatever letters they hold."""
 
 import re
 import unicodedata
@@ -6,18 +6,9 @@ from functools import cache
 
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 
-from robustvit.specs.names import as_text
+from robustvit.text import as_text, valid_text
 
 _USUAL_FONT = "sans-serif"
-
-
-def valid_text(text: str) -> str:
-    r"""A file's name need not be UTF-8, and Python keeps its other bytes as surrogates, which nothing can write.
-
-    >>> valid_text("caf\udce9") == "caf\N{REPLACEMENT CHARACTER}"
-    True
-    """
-    return re.sub("[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def drawable(text: str) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from robustvit.specs.errors import InputError, is_out_of_memory, require_range
+from robustvit.errors import InputError, is_out_of_memory, require_range
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.attacks.pgd import Model
-from robustvit.attacks.randomness import new_seed
+from robustvit.seeding import new_seed
 from robustvit.threats import Threat
 
 PaperAttack = Literal["fgsm", "mifgsm", "pgd", "deepfool", "cw", "autoattack"]

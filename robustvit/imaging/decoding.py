@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from robustvit.specs.errors import InputError, first_line
+from robustvit.errors import InputError, first_line
 
 # Named, because some of Pillow's other formats hand the file to an outside program.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from robustvit.attacks.margin import clearly_wrong, margin
-from robustvit.attacks.randomness import new_seed, seeded
 from robustvit.evaluation.victim import Victim
+from robustvit.seeding import new_seed, seeded
 from robustvit.threats import Threat
 
 # A random model's margin is taken to stay within this many standard deviations of its mean.
 NOISE_DEVIATIONS = 3
 
 
-class Arena:
+class Judge:
     """Some images, and the worst example found so far for each.
 
     For a random model, examples are chosen on one set of draws and scored on another that no choice depends on.

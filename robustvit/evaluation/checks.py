@@ -11,7 +11,7 @@ from robustvit.attacks.quantised import is_quantised
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
 from robustvit.attacks.surrogates import inner_network
-from robustvit.evaluation.arena import Arena
+from robustvit.evaluation.judge import Judge
 from robustvit.threats import Threat
 
 ADVICE = {
@@ -67,9 +67,9 @@ HONEST_SLOPE = (0.05, 4.0)
 CLEAR_WIN = 0.02
 
 
-def inspect_outputs(arena: Arena) -> set[str]:
+def inspect_outputs(judge: Judge) -> set[str]:
     """What the model and its clean logits show."""
-    victim, logits = arena.victim, arena.clean_logits
+    victim, logits = judge.victim, judge.clean_logits
     top_two = logits.topk(2).values
     signs = {
         "random": victim.random,
@@ -85,17 +85,17 @@ def inspect_outputs(arena: Arena) -> set[str]:
     return {name for name, seen in signs.items() if seen}
 
 
-def inspect_gradients(model: Model, arena: Arena) -> set[str]:
+def inspect_gradients(model: Model, judge: Judge) -> set[str]:
     """Whether `model`, the victim or a surrogate of it, has gradients that agree with its outputs."""
-    count = min(PROBE_IMAGES, arena.victim.batch_size)
-    images, labels = arena.images[:count], arena.clean_logits[:count].argmax(1)
+    count = min(PROBE_IMAGES, judge.victim.batch_size)
+    images, labels = judge.images[:count], judge.clean_logits[:count].argmax(1)
     model = with_fixed_noise(model)
     gradient = input_gradient(model, images, labels, margin)
     if _share(~gradient.isfinite().flatten(1).all(1) | ~gradient.flatten(1).any(1)) > 0.1:
         return {"no gradient"}
 
     before = margin(model(images), labels)
-    if arena.victim.random and not torch.allclose(before, margin(model(images), labels)):
+    if judge.victim.random and not torch.allclose(before, margin(model(images), labels)):
         return set()  # Noise from a generator of the model's own would drown the change.
     moved = (images + gradient.sign() / 255).clamp(0, 1)
     predicted = (gradient * (moved - images)).flatten(1).sum(1)
@@ -103,39 +103,39 @@ def inspect_gradients(model: Model, arena: Arena) -> set[str]:
     return {"wrong gradient"} if slope < HONEST_SLOPE[0] or slope > HONEST_SLOPE[1] else set()
 
 
-def challenge_flat_outputs(arena: Arena) -> set[str]:
+def challenge_flat_outputs(judge: Judge) -> set[str]:
     """Where the logits are too flat for cross-entropy, attack the survivors' margins, which have no scale."""
-    low, high = arena.clean_logits.aminmax(dim=1)
-    index, victim = arena.open.nonzero().squeeze(1), arena.victim
+    low, high = judge.clean_logits.aminmax(dim=1)
+    index, victim = judge.open.nonzero().squeeze(1), judge.victim
     if not len(index) or (high - low).max() > FLAT_RANGE:
         return set()
-    images, labels = arena.images[index], arena.labels[index]
+    images, labels = judge.images[index], judge.labels[index]
     found, _ = climb(
-        victim, images, labels, arena.threat.of(index), start=images, steps=10, batch_size=victim.batch_size
+        victim, images, labels, judge.threat.of(index), start=images, steps=10, batch_size=victim.batch_size
     )
-    arena.offer("margin", found, index)
-    return set() if arena.open[index].all() else {"flat"}
+    judge.offer("margin", found, index)
+    return set() if judge.open[index].all() else {"flat"}
 
 
-def challenge_survivors(arena: Arena) -> set[str]:
+def challenge_survivors(judge: Judge) -> set[str]:
     """Try, on a few survivors, what cannot work if the gradient attacks did their job."""
-    survivors = (arena.open & (arena.margins < 0)).nonzero().squeeze(1)
+    survivors = (judge.open & (judge.margins < 0)).nonzero().squeeze(1)
     # Spread from the nearest to breaking to the furthest, since masking hides how near an image is.
-    ranked = survivors[arena.margins[survivors].argsort(descending=True)]
+    ranked = survivors[judge.margins[survivors].argsort(descending=True)]
     index = ranked[:: max(1, len(ranked) // SEARCH_IMAGES)][:SEARCH_IMAGES]
-    batches = index.split(arena.victim.batch_size) if len(index) else ()
-    counts = sum((_challenge(arena, batch) for batch in batches), Counter[str]())
+    batches = index.split(judge.victim.batch_size) if len(index) else ()
+    counts = sum((_challenge(judge, batch) for batch in batches), Counter[str]())
     signs = {name for name, count in counts.items() if count >= TELLING_COUNTS[name]}
-    if not arena.threat.is_connected:
+    if not judge.threat.is_connected:
         return signs - {"black box"}
     # One image is proof enough, if the search has broken it.
-    return signs if arena.open[index].all() else signs | {"black box"}
+    return signs if judge.open[index].all() else signs | {"black box"}
 
 
-def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
+def _challenge(judge: Judge, index: Tensor) -> Counter[str]:
     """On how many of these images each sign shows."""
-    images, labels, threat = arena.images[index], arena.labels[index], arena.threat.of(index)
-    model = with_fixed_noise(arena.victim)
+    images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
+    model = with_fixed_noise(judge.victim)
 
     def reached(examples: Tensor) -> Tensor:
         return margin(model(examples), labels)
@@ -156,10 +156,10 @@ def _challenge(arena: Arena, index: Tensor) -> Counter[str]:
     counts = Counter[str]()
     counts["one step"] = wins(plain_steps(1, threat.eps), plain_steps(10, threat.eps / 4))
     counts["huge eps"] = int((climbed(model, threat.widest(images), first_step=0.5) <= 0).sum())
-    counts["black box"] = wins(reached(searched), torch.maximum(reached(arena.worst[index]), direct))
-    if arena.victim.can_differentiate(inner_network, images):
-        counts["transfer"] = wins(climbed(arena.victim.through(inner_network)), direct)
-    arena.offer("black-box", searched, index)
+    counts["black box"] = wins(reached(searched), torch.maximum(reached(judge.worst[index]), direct))
+    if judge.victim.can_differentiate(inner_network, images):
+        counts["transfer"] = wins(climbed(judge.victim.through(inner_network)), direct)
+    judge.offer("black-box", searched, index)
     return counts
 
 

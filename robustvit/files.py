@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from robustvit.specs.errors import InputError, require_format
+from robustvit.errors import InputError, require_format
 
 # How the name of a scratch folder starts. A kill can leave one behind.
 PARTIAL = ".partial-"

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robustvit.attacks.randomness import seeded
 from robustvit.attacks.surrogates import Call, directly
-from robustvit.evaluation.loan import Loan
+from robustvit.errors import InputError, first_line
 from robustvit.evaluation.outputs import LOWEST_LOGIT, as_logits, require_finite
-from robustvit.specs.errors import InputError, first_line
+from robustvit.models.state import Loan
+from robustvit.seeding import seeded
 
 TRIAL_IMAGES = 4
 # Tried, with the user's own batch size, on a model that takes batches of one size alone.

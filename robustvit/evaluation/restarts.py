@@ -8,7 +8,7 @@ from torch import Tensor
 from robustvit.attacks.margin import climb, leads, targeted_margin
 from robustvit.attacks.pgd import Model
 from robustvit.attacks.square import jumped
-from robustvit.evaluation.arena import Arena
+from robustvit.evaluation.judge import Judge
 
 STEPS, FIRST_STEP, AREAS = 7, 1.0, (0.1, 0.25)
 # Each hop takes this share of the standing images, and no fewer than fill a small batch.
@@ -19,7 +19,7 @@ PATIENCE, MOST_HOPS = 60, 150
 LATE_SHARE, LATE_HOPS = 0.005, 30
 
 
-def hop(arena: Arena, model: Model, nearest: Tensor, name: str) -> bool:
+def hop(judge: Judge, model: Model, nearest: Tensor, name: str) -> bool:
     """Attack the pairs of image and rival that are nearest to breaking. Returns whether that converged.
 
     Args:
@@ -28,34 +28,34 @@ def hop(arena: Arena, model: Model, nearest: Tensor, name: str) -> bool:
     """
     tries, broken = torch.ones_like(nearest), deque[int](maxlen=PATIENCE)
     for number in range(MOST_HOPS):
-        standing = int(arena.open.sum())
+        standing = int(judge.open.sum())
         if not standing or (len(broken) == PATIENCE and not any(broken)):
             return True
         # A pair that has been tried often must be that much nearer to be tried again.
-        promise, rivals = (nearest.clamp_max(0).sub(_typical(arena)) * tries.sqrt()).max(1)
+        promise, rivals = (nearest.clamp_max(0).sub(_typical(judge)) * tries.sqrt()).max(1)
         count = min(standing, max(FEWEST, int(SHARE * standing)))
-        index = promise.masked_fill(~arena.open, -torch.inf).topk(count).indices
-        images, labels, threat = arena.images[index], arena.labels[index], arena.threat.of(index)
+        index = promise.masked_fill(~judge.open, -torch.inf).topk(count).indices
+        images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
         found, logits = climb(
             model,
             images,
             labels,
             threat,
-            start=jumped(arena.worst_within(index), images, threat, AREAS[number % len(AREAS)]),
+            start=jumped(judge.worst_within(index), images, threat, AREAS[number % len(AREAS)]),
             steps=STEPS,
-            batch_size=arena.victim.batch_size,
+            batch_size=judge.victim.batch_size,
             loss=targeted_margin,
             target=torch.stack([labels, rivals[index]], 1),
             first_step=FIRST_STEP,
-            stop_early=model is arena.victim,
+            stop_early=model is judge.victim,
         )
-        arena.offer(name, found, index)
+        judge.offer(name, found, index)
         nearest[index] = nearest[index].maximum(leads(logits, labels))
         tries[index, rivals[index]] += 1
-        broken.append(standing - int(arena.open.sum()))
-    return sum(list(broken)[-LATE_HOPS:]) <= max(1, LATE_SHARE * len(arena.images))
+        broken.append(standing - int(judge.open.sum()))
+    return sum(list(broken)[-LATE_HOPS:]) <= max(1, LATE_SHARE * len(judge.images))
 
 
-def _typical(arena: Arena) -> Tensor:
+def _typical(judge: Judge) -> Tensor:
     """A small distance on the model's own scale, so that a pair at a hair's breadth does not take every hop."""
-    return 0.05 * arena.margins[arena.open].abs().median()
+    return 0.05 * judge.margins[judge.open].abs().median()

@@ -38,7 +38,7 @@ def callers_fork_spares(garbage):
 def dali_pipeline():
     from robustvit.data.catalogue import open_dataset
     from robustvit.data.loader import ImageLoader
-    from robustvit.specs.data import DataSpec
+    from robustvit.data.spec import DataSpec
 
     loader = ImageLoader(open_dataset(DataSpec(train_images=20)).train, 10, 8, backend="dali")
     assert len(list(loader)) == 2
@@ -66,7 +66,7 @@ def given_workers():
 
 
 def collector_turned_off():
-    from robustvit.specs.forks import guard_forks
+    from robustvit.forks import guard_forks
 
     guard_forks()
     gc.disable()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from robustvit.specs.errors import InputError, require_range
+from robustvit.errors import InputError, require_range
 
 # The `name` of data that a caller of `robustvit.fit` gave as objects, and that no command can find again.
 GIVEN = "given"
