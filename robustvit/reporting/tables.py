@@ -84,7 +84,10 @@ class Chart:
 
 @dataclass(frozen=True)
 class Table:
-    """`labels` head the columns that name a row. Rows with different first labels are never set side by side."""
+    """`labels` head the columns that name a row. Rows with different first labels are never set side by side.
+
+    `command` makes the table again, when it is run in the folder `cwd`. Tables of earlier releases have neither.
+    """
 
     name: str
     title: str
@@ -94,6 +97,8 @@ class Table:
     rows: list[TableRow]
     notes: list[str] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
+    command: str = ""
+    cwd: str | None = None
     format: Literal[1] = 1
 
     @property
