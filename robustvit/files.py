@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -15,15 +16,47 @@ from filelock import FileLock, Timeout
 
 from robustvit.errors import InputError, require_format
 
-# How the name of a scratch folder starts. A kill can leave one behind.
+# How the name of a scratch folder starts.
 PARTIAL = ".partial-"
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a hidden folder in `parent`. If a kill leaves it behind, the next write to `parent` removes it."""
+    _remove_abandoned(parent)
+    folder = parent / f"{PARTIAL}{secrets.token_hex(8)}"
+    # The lock would otherwise create a missing parent.
+    parent.stat()
+    with _held(folder):
+        folder.mkdir(mode=0o700)
+        yield folder
+
+
+@contextmanager
+def _held(scratch: Path) -> Iterator[None]:
+    """Lock a scratch folder, which shows that its writer lives, and remove it afterwards."""
+    lock = scratch.with_name(f"{scratch.name}.lock")
+    with FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            with suppress(OSError):
+                lock.unlink()
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for scratch in parent.glob(f"{PARTIAL}*/"):
+        # It may be another writer's, or another user's.
+        with suppress(Timeout, OSError), _held(scratch):
+            pass
 
 
 @contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a scratch path. What is written there replaces `target` in one step, or not at all."""
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as folder:
-        scratch = Path(folder, target.name)
+    with scratch_folder(target.parent) as folder:
+        scratch = folder / target.name
         try:
             yield scratch
             with scratch.open("rb+") as written:
@@ -34,17 +67,17 @@ def atomic_path(target: Path) -> Iterator[Path]:
             if isinstance(cause, OSError) and cause.errno and cause.filename is None:
                 raise OSError(cause.errno, cause.strerror, str(target)) from error
             raise
-        _share_as_usual([scratch], Path(folder))
+        _share_as_usual([scratch], folder)
         scratch.replace(target)
 
 
 @contextmanager
 def atomic_folder(target: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes `target` once it is complete."""
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=target.parent) as folder:
-        (scratch := Path(folder, target.name)).mkdir()
+    with scratch_folder(target.parent) as folder:
+        (scratch := folder / target.name).mkdir()
         yield scratch
-        _share_as_usual(filter(Path.is_file, scratch.rglob("*")), Path(folder))
+        _share_as_usual(filter(Path.is_file, scratch.rglob("*")), folder)
         scratch.rename(target)
 
 
@@ -88,6 +121,7 @@ def file_hash(path: Path) -> str:
 def exclusive(folder: Path, job: str) -> AbstractContextManager[object]:
     """Create `folder`, and keep other jobs of this kind out of it. The lock dies with the process."""
     folder.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(folder)
     try:
         return FileLock(folder / f".{job}.lock").acquire(timeout=0)
     except Timeout:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from robustvit.errors import InputError
-from robustvit.files import atomic_folder, atomic_path, fresh_folder, write_text
+from robustvit.files import atomic_folder, atomic_path, exclusive, fresh_folder, write_text
 from robustvit.threats.fraction import Fraction
 
 
@@ -53,3 +53,16 @@ def test_who_may_read_saved_weights_is_up_to_the_umask(tmp_path, umask, mode):
 def test_fresh_folders_made_in_one_second_differ(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert len({fresh_folder("run") for _ in range(5)}) == 5
+
+
+@pytest.mark.parametrize(
+    "rerun", [lambda folder: write_text(folder / "other", ""), lambda folder: exclusive(folder, "job")]
+)
+def test_scratch_that_a_kill_left_goes_with_the_next_write_and_a_living_writers_stays(tmp_path, rerun):
+    with atomic_path(tmp_path / "target") as scratch:
+        scratch.write_text("under way")
+        (tmp_path / ".partial-killed").mkdir()
+        (tmp_path / ".partial-killed" / "half").touch()
+        rerun(tmp_path)
+    assert (tmp_path / "target").read_text() == "under way"
+    assert list(tmp_path.glob(".partial-*")) == []

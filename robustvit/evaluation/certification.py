@@ -24,7 +24,6 @@ from robustvit.evaluation.measure import CHUNK_VALUES
 from robustvit.evaluation.progress import Meter
 from robustvit.evaluation.smoothing import RISK, Smoothing, certify_images
 from robustvit.evaluation.victim import RANDOMNESS_IMAGES, Victim
-from robustvit.files import exclusive
 from robustvit.models.state import Loan, borrowed
 from robustvit.models.timing import pass_seconds
 from robustvit.results.certificate import (
@@ -115,9 +114,8 @@ class Certifier:
 
     def into(self, folder: Path) -> Certificate:
         """Write the results to `folder`, going on from whatever this same request has left there."""
-        with exclusive(folder, "certification"):
-            store = CertificateStore(folder)
-            store.begin(self._request(store))
+        store = CertificateStore(folder)
+        with store.claimed(self._request(store)):
             sigma, count = self.settings.smoothing.sigma, f"{len(self.images):,}"
             log.info("Certifying %s images at sigma %g, into %s", count, sigma, folder)
             if store.finished:

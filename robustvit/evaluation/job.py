@@ -37,7 +37,7 @@ from robustvit.results.adversarial import PngFolder, claimed_pngs
 from robustvit.results.pictures import Examples, save_curve, save_examples
 from robustvit.results.report import Report, Source
 from robustvit.results.rows import Part, Row
-from robustvit.results.store import Store, claimed, read_report, read_rows
+from robustvit.results.store import Store, read_report, read_rows
 from robustvit.results.summary import summarise
 from robustvit.seeding import seeded
 
@@ -131,10 +131,10 @@ class Evaluation:
         request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
         request |= {"pixels": hashes.content, "crop": crop} | behaviour(self.victim)
 
-        earlier = Store(folder).request
+        earlier = Store(folder).request if Store(folder).started else {}
         with (
             claimed_pngs(self._png_folder, earlier or request) as self._pngs,
-            claimed(folder, in_terms_of(earlier, request)) as store,
+            Store(folder).claimed(in_terms_of(earlier, request)) as store,
         ):
             against = f" against {protocol.threat}" if protocol.suite.attacks else ""
             log.info("Suite %s on %s images%s, into %s", protocol.suite.name, f"{hashes.count:,}", against, folder)

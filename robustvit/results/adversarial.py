@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from robustvit.errors import InputError, decoding
-from robustvit.files import atomic_path, exclusive, read_json, write_json
+from robustvit.files import exclusive, read_json, scratch_folder, write_json
 from robustvit.results.report import SavedExamples
 
 FORMAT = 1
@@ -62,11 +62,12 @@ class PngFolder:
         self.entries = {each.position: each for each in entries if each.file is None or (folder / each.file).exists()}
 
     def add(self, made: list[tuple[Entry, bytes]]) -> None:
-        for entry, png in made:
-            if entry.file:
-                with atomic_path(self.folder / entry.file) as scratch:
-                    scratch.write_bytes(png)
-            self.entries[entry.position] = entry
+        with scratch_folder(self.folder) as scratch:
+            for entry, png in made:
+                if entry.file:
+                    (scratch / entry.file).write_bytes(png)
+                    (scratch / entry.file).replace(self.folder / entry.file)
+                self.entries[entry.position] = entry
         images = [asdict(self.entries[position]) for position in sorted(self.entries)]
         write_json(self.folder / INDEX, FORMAT, {"evaluation": self._evaluation, "images": images}, indent=1)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -10,10 +10,11 @@ from pydantic import Field, TypeAdapter
 
 from robustvit.errors import decoding
 from robustvit.files import read_json, write_text
+from robustvit.migrations import evaluation as migrate
 from robustvit.results.chunks import ChunkStore
-from robustvit.results.report import Count, Share, Source
+from robustvit.results.report import Count, Sampling, Share, Source
 
-FORMAT = 1
+FORMAT = 2
 CERTIFICATE, IMAGES, CERTIFY_REQUEST = "certificate.json", "certified.jsonl", "certify.json"
 Length = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -43,6 +44,7 @@ class CertifiedImage:
 class CertifiedPart:
     images: list[CertifiedImage]
     passes: int
+    inconclusive: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -56,9 +58,11 @@ class Certificate:
         abstained: The share of images on which no class was shown to win more than half of the draws.
         mean_radius: Over all images, with 0 where there is no proof.
         proven: By radius, the share of images that are right and proven to stay so.
-        attacked: By radius, the share that no attack was shown to break. Empty if there was none.
+        attacked: By radius, the share that no attack was shown to break. Empty if no sound one was made.
         source: Empty unless the certificate was written to a folder.
         radii: (N,), each image's proven radius. The folder holds them in its rows.
+        inconclusive: Why `attacked` is withheld. The proofs hold all the same.
+        assumptions, sampling, left_out, positions: As in a `Report`.
     """
 
     sigma: Length
@@ -78,15 +82,20 @@ class Certificate:
     versions: dict[str, str] = field(default_factory=dict)
     command: str = field(default="", compare=False)
     radii: Any = field(default=None, repr=False, compare=False)
+    inconclusive: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    sampling: Sampling = "all"
+    left_out: int = 0
+    positions: Any = field(default=None, repr=False, compare=False)
 
 
 _CERTIFICATE, _IMAGE = TypeAdapter(Certificate), TypeAdapter(CertifiedImage)
 
 
 def read_certificate(folder: Path) -> Certificate:
-    plain = read_json(folder / CERTIFICATE, FORMAT)
+    plain = read_json(folder / CERTIFICATE, FORMAT, 1)
     with decoding(folder / CERTIFICATE):
-        certificate = _CERTIFICATE.validate_python(plain)
+        certificate = _CERTIFICATE.validate_python(migrate.certificate(plain) if plain["format"] == 1 else plain)
         if not certificate.source or (
             certificate.attacked and certificate.attacked.keys() != certificate.proven.keys()
         ):
@@ -104,11 +113,11 @@ def read_certified_images(folder: Path) -> list[CertifiedImage]:
 
 
 class CertificateStore(ChunkStore[CertifiedPart]):
-    job, request_file, result_file, parts_folder = "a certification", CERTIFY_REQUEST, CERTIFICATE, "certifying"
+    job, request_file, result_file, parts_folder = "certification", CERTIFY_REQUEST, CERTIFICATE, "certifying"
     part_type = TypeAdapter(CertifiedPart)
 
     def finish(self, certificate: Certificate, images: Sequence[CertifiedImage]) -> None:
         write_text(self.folder / IMAGES, "".join(json.dumps(vars(image)) + "\n" for image in images))
-        plain = asdict(replace(certificate, radii=None))
-        del plain["radii"]
-        self.close(FORMAT, plain)
+        self.close(
+            FORMAT, {key: value for key, value in vars(certificate).items() if key not in ("radii", "positions")}
+        )

@@ -3,17 +3,20 @@
 import json
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import TypeAdapter
 
 from robustvit.errors import InputError, decoding
-from robustvit.files import read_json, write_json
+from robustvit.files import exclusive, read_json, write_json
+from robustvit.migrations import evaluation as migrate
 
-FORMAT = 1
+# Of the request and the chunks.
+FORMAT = 2
 PartT = TypeVar("PartT")
 
 
@@ -39,21 +42,30 @@ class ChunkStore(Generic[PartT]):
 
     @property
     def request(self) -> dict[str, Any]:
-        """Empty until some work is done."""
-        path = self.folder / self.request_file
-        return read_json(path, FORMAT) if self.started and path.exists() else {}
+        """What was asked for. Empty if nothing was."""
+        if not (path := self.folder / self.request_file).exists():
+            return {}
+        plain = read_json(path, FORMAT, 1)
+        return migrate.request(plain) if plain["format"] == 1 else plain
 
     def require_same(self, request: dict[str, Any]) -> None:
-        earlier, request = self.request, json.loads(json.dumps(request))
-        changed = [key for key in request if key not in earlier or earlier[key] != request[key]]
-        if self.started and changed:
-            raise InputError(f"{self.folder} holds {self.job} that differs in {changed[0]}: give another --out")
-
-    def begin(self, request: dict[str, Any]) -> None:
-        """A folder that holds another request's results is refused."""
-        self.require_same(request)
+        """Refuse a folder with results of another request. An earlier release's is known by the keys that it has."""
         if not self.started:
-            write_json(self.folder / self.request_file, FORMAT, request, indent=2)
+            return
+        if not (earlier := self.request):
+            raise InputError(f"{self.folder} holds results without their {self.request_file}: give another --out")
+        for key, value in json.loads(json.dumps(request)).items():
+            if earlier.get(key, value) != value:
+                raise InputError(f"{self.folder} holds another {self.job}, which differs in {key}: give another --out")
+
+    @contextmanager
+    def claimed(self, request: dict[str, Any]) -> Iterator[Self]:
+        """Hold the folder for the job that `request` describes."""
+        with exclusive(self.folder, self.job):
+            self.require_same(request)
+            if not self.started:
+                write_json(self.folder / self.request_file, FORMAT, request, indent=2)
+            yield self
 
     def has_part(self, number: int) -> bool:
         return self._part_path(number).exists()
@@ -63,9 +75,9 @@ class ChunkStore(Generic[PartT]):
         write_json(self._part_path(number), FORMAT, asdict(part))
 
     def part(self, number: int) -> PartT:
-        plain = read_json(self._part_path(number), FORMAT)
+        plain = read_json(self._part_path(number), FORMAT, 1)
         with decoding(self._part_path(number)):
-            return self.part_type.validate_python(plain)
+            return self.part_type.validate_python(migrate.part(plain) if plain["format"] == 1 else plain)
 
     def parts(self) -> Iterator[PartT]:
         return map(self.part, takewhile(self.has_part, count()))

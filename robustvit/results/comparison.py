@@ -51,11 +51,11 @@ def read_result(path: Path) -> Result:
 
 
 def differences(first: Result, second: Result) -> dict[str, Difference]:
-    """Under `clean`, and under `robust` if they were attacked. Results that cannot be paired are refused."""
+    """Under `clean`, and under `robust` if both have that figure. Results that cannot be paired are refused."""
     if faults := [fault for fault in (_other_images(first, second), _other_threats(first, second)) if fault]:
         raise InputError(f"{first.folder} and {second.folder} " + ". They also ".join(faults))
-    found = {}
-    for figure in ("clean", "robust") if first.report.threat else ("clean",):
+    found, has_robust = {}, all(each.report.robust_accuracy is not None for each in (first, second))
+    for figure in ("clean", "robust") if has_robust else ("clean",):
         before, after = (np.array([getattr(row, figure) for row in each.rows]) for each in (first, second))
         # A random model is on the side of most of its draws.
         change = (after > 0.5).astype(int) - (before > 0.5)
@@ -81,6 +81,9 @@ def remarks(first: Result, second: Result) -> list[str]:
         found.append("The photos were cropped differently for the two models.")
     if one.source["weights_sha256"] == other.source["weights_sha256"]:
         found.append("Both are of the same weights.")
+    for result in (first, second):
+        if not result.report.conclusive:
+            found.append(f"{result.folder} is inconclusive, so only clean accuracy is compared.")
     if not one.threat:
         found.append("Nothing was attacked, so only the clean test images are compared.")
     return found

@@ -15,6 +15,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Interval = tuple[float, float]
 # A class's name, or its index where the classes have no names.
 ClassKey = str | int
+Sampling = Literal["all", "stratified", "balanced"]
 
 
 class AttackDetails(TypedDict):
@@ -94,6 +95,8 @@ class Source(TypedDict):
     resolution: Count | None
     batch_size: Count
     device: str
+    # Where the command ran, which its relative paths start from.
+    working_directory: NotRequired[str]
 
 
 @dataclass
@@ -101,7 +104,7 @@ class Report:
     """Accuracies are fractions in [0, 1], and intervals are Wilson's at 95%.
 
     Attributes:
-        robust_accuracy: On each image's worst example within eps. None for corruptions and shift.
+        robust_accuracy: On each image's worst example within eps. None for corruptions and shift, and if inconclusive.
         every_draw_accuracy: The share of those examples that a random model gets right on every draw.
         attacks: Accuracy under each attack. For the adaptive suite, after each of its stages.
         curve: Robust accuracy at each eps, on request or from suite distance.
@@ -112,7 +115,7 @@ class Report:
         adversarial: The worst example of each image. Only `robustvit.evaluate` fills it, and it is never stored.
         class_names: One for each of the model's outputs. Empty if neither it nor the data names them.
         per_class: The figures of each class that has images.
-        majority_accuracy: What always giving the commonest answer keeps, under any attack.
+        majority_accuracy: What always predicting the majority class keeps, under any attack.
         least_change: What suite distance found.
         distances: From that suite, each image's least change: 0 if it is wrong when clean, and infinite if no example
             was found. `robustvit.evaluate` gives an (N,) tensor. The folder holds them in its rows.
@@ -122,6 +125,8 @@ class Report:
         assumptions: What was taken for granted about the model and the images, as neither said it.
         sampling: Whether all images were scored, or a sample with each class's share, or with equal shares.
         left_out: Images that were not scored, as the model was trained on them or on their copies.
+        upper_bound: For an inconclusive result, what the attacks left standing. The truth may be far lower.
+        positions: (N,), where each scored image lies in the data from Python. It is never stored.
     """
 
     suite: str
@@ -153,8 +158,10 @@ class Report:
     distances: Any = field(default=None, repr=False, compare=False)
     inconclusive: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
-    sampling: Literal["all", "stratified", "balanced"] = "all"
+    sampling: Sampling = "all"
     left_out: int = 0
+    upper_bound: Share | None = None
+    positions: Any = field(default=None, repr=False, compare=False)
 
     @property
     def conclusive(self) -> bool:

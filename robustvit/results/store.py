@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,19 +9,20 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from robustvit.errors import InputError, decoding
-from robustvit.files import atomic_path, exclusive, read_json
-from robustvit.results.chunks import FORMAT, ChunkStore
+from robustvit.files import atomic_path, read_json
+from robustvit.migrations import evaluation as migrate
+from robustvit.results.chunks import ChunkStore
 from robustvit.results.distances import least_changes
-from robustvit.results.migration import former_command
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
-from robustvit.results.summary import add_classes
+from robustvit.results.summary import add_classes, withhold
 from robustvit.threats import named_threat
 from robustvit.threats.fraction import Fraction
 
 # Of report.json and its rows.
-REPORT_FORMAT = 2
+REPORT_FORMAT = 3
 REPORT, ROWS, REQUEST = "report.json", "images.jsonl", "request.json"
+_NOT_STORED = ("adversarial", "saved_adversarial", "distances", "positions")
 _REPORT, _ROW = TypeAdapter(Report), TypeAdapter(Row)
 
 
@@ -33,9 +32,12 @@ def read_report(folder: Path, per_class: bool = True) -> Report:
     Args:
         per_class: Whether to read the rows for the classes' figures, where the report is too old to hold them.
     """
-    plain = read_json(folder / REPORT, REPORT_FORMAT, 1)
+    plain = read_json(folder / REPORT, REPORT_FORMAT, 2, 1)
     with decoding(folder / REPORT):
-        report = _REPORT.validate_python(plain | {"threat": plain["threat"] and named_threat(**plain["threat"])})
+        if plain["format"] < REPORT_FORMAT:
+            plain = migrate.report(plain)
+        threat = named_threat(**plain["threat"]) if plain["threat"] else None
+        report = _REPORT.validate_python(plain | {"threat": threat})
         _require_whole(report)
         if not report.class_names:
             # JSON has made text of the indices.
@@ -44,17 +46,22 @@ def read_report(folder: Path, per_class: bool = True) -> Report:
                 figures["broken_into"] = {int(label): images for label, images in figures["broken_into"].items()}
         if report.least_change and (folder / ROWS).exists():
             report.distances = least_changes(_clean_rows(folder, report.samples))
-    if plain["format"] == 1:
-        report.command = former_command(report)
-        if per_class and (folder / ROWS).exists():
-            add_classes(report, _clean_rows(folder, report.samples))
+    if plain["format"] == 1 and per_class and (folder / ROWS).exists():
+        add_classes(report, _clean_rows(folder, report.samples))
+    if report.inconclusive and report.robust_accuracy is not None:
+        withhold(report)
     return report
 
 
 def _require_whole(report: Report) -> None:
-    attacked = (report.threat, report.robust_accuracy, report.robust_interval, report.every_draw_accuracy)
-    if len({each is None for each in attacked}) > 1 or report.attacks.keys() != report.attack_details.keys():
+    figures = (report.robust_accuracy, report.robust_interval, report.every_draw_accuracy)
+    has_headline = report.threat is not None and report.upper_bound is None
+    if {each is not None for each in figures} != {
+        has_headline
+    } or report.attacks.keys() != report.attack_details.keys():
         raise ValueError("it lacks figures of its attacks")
+    if report.upper_bound is not None and report.conclusive:
+        raise ValueError("it lacks the reason why it is inconclusive")
     if not report.source or not (report.threat or "clean" in report.sets):
         raise ValueError("it lacks its source or its clean set")
     for eps in report.curve:
@@ -69,7 +76,7 @@ def _clean_rows(folder: Path, samples: int) -> list[Row]:
 
 def read_rows(folder: Path) -> Iterator[Row]:
     """One row for each image, in the format that the report beside them declares."""
-    read_json(folder / REPORT, REPORT_FORMAT, 1)
+    read_json(folder / REPORT, REPORT_FORMAT, 2, 1)
     with (folder / ROWS).open("rb") as lines:
         for number, line in enumerate(lines, 1):
             with decoding(f"{folder / ROWS}, line {number}"):
@@ -79,13 +86,13 @@ def read_rows(folder: Path) -> Iterator[Row]:
 
 def read_request(folder: Path) -> dict[str, Any]:
     """What was asked of the evaluation in `folder`. Empty if there is none."""
-    return read_json(folder / REQUEST, FORMAT) if (folder / REQUEST).exists() else {}
+    return Store(folder).request
 
 
 class Store(ChunkStore[Part]):
-    """The folder of one evaluation, as `claimed` hands it out."""
+    """The folder of one evaluation."""
 
-    job, request_file, result_file, parts_folder = "an evaluation", REQUEST, REPORT, "unfinished"
+    job, request_file, result_file, parts_folder = "evaluation", REQUEST, REPORT, "unfinished"
     part_type = TypeAdapter(Part)
 
     def images_done(self, total: int) -> int:
@@ -94,17 +101,6 @@ class Store(ChunkStore[Part]):
     def finish(self, report: Report) -> None:
         with atomic_path(self.folder / ROWS) as scratch, scratch.open("w", encoding="utf-8") as lines:
             lines.writelines(json.dumps(vars(row)) + "\n" for part in self.parts() for row in part.rows)
-        plain = asdict(replace(report, adversarial=None, threat=None)) | {
-            "threat": report.threat and report.threat.plain()
-        }
-        del plain["adversarial"], plain["saved_adversarial"], plain["distances"]
-        self.close(REPORT_FORMAT, plain)
-
-
-@contextmanager
-def claimed(folder: Path, request: dict[str, Any]) -> Iterator[Store]:
-    """Hold `folder` for the evaluation that `request` describes. One that holds another's results is refused."""
-    with exclusive(folder, "evaluation"):
-        store = Store(folder)
-        store.begin(request)
-        yield store
+        plain = {key: value for key, value in vars(report).items() if key not in _NOT_STORED}
+        threat = report.threat.plain() if report.threat else None
+        self.close(REPORT_FORMAT, plain | {"threat": threat, "conclusive": report.conclusive})

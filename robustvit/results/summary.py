@@ -33,12 +33,13 @@ def summarise(
     class_names: Sequence[str] = (),
 ) -> Report:
     """Sum up the parts. With no `threat` nothing was attacked. Of millions of rows, only the first set's are held."""
-    passes, warnings = 0, dict[str, None]()
+    passes, warnings, inconclusive = 0, dict[str, None](), dict[str, None]()
     counts, correct = defaultdict[str, int](int), defaultdict[str, float](float)
     rows: list[Row] = []
     for part in parts:
         passes += part.passes
         warnings |= dict.fromkeys(part.warnings)
+        inconclusive |= dict.fromkeys(part.inconclusive)
         for row in part.rows:
             counts[row.set] += 1
             correct[row.set] += row.clean
@@ -55,11 +56,23 @@ def summarise(
     add_classes(report, rows)
     if threat:
         _add_attacks(report, rows)
+        report.inconclusive = list(inconclusive)
+        if inconclusive:
+            withhold(report)
     else:
         for name, count in counts.items():
             error = 1 - correct[name] / count
             report.sets[name] = {"samples": count, "error": error, "interval": list(wilson_interval(error, count))}
     return report
+
+
+def withhold(report: Report) -> None:
+    """Take out every figure that would be read as the model's robustness. `attacks` keeps what was tried."""
+    report.upper_bound = report.robust_accuracy
+    report.robust_accuracy = report.robust_interval = report.every_draw_accuracy = None
+    report.curve, report.least_change, report.distances = {}, None, None
+    for figures in report.per_class.values():
+        figures["robust_accuracy"] = figures["robust_interval"] = None
 
 
 def _add_attacks(report: Report, rows: list[Row]) -> None:
