@@ -131,7 +131,7 @@ class Evaluation:
         request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
         request |= {"pixels": hashes.content, "crop": crop} | behaviour(self.victim)
 
-        earlier = Store(folder).request if Store(folder).started else {}
+        earlier = Store(folder).request_as_stored if Store(folder).started else {}
         with (
             claimed_pngs(self._png_folder, earlier or request) as self._pngs,
             Store(folder).claimed(in_terms_of(earlier, request)) as store,

@@ -41,12 +41,15 @@ class ChunkStore(Generic[PartT]):
         return self.finished or self.has_part(0)
 
     @property
+    def request_as_stored(self) -> dict[str, Any]:
+        path = self.folder / self.request_file
+        return read_json(path, FORMAT, 1) if path.exists() else {}
+
+    @property
     def request(self) -> dict[str, Any]:
         """What was asked for. Empty if nothing was."""
-        if not (path := self.folder / self.request_file).exists():
-            return {}
-        plain = read_json(path, FORMAT, 1)
-        return migrate.request(plain) if plain["format"] == 1 else plain
+        plain = self.request_as_stored
+        return migrate.request(plain) if plain.get("format") == 1 else plain
 
     def require_same(self, request: dict[str, Any]) -> None:
         """Refuse a folder with results of another request. An earlier release's is known by the keys that it has."""

@@ -21,7 +21,7 @@ from robustvit.models.build import build
 from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.models.spec import ModelSpec, ReitSpec
 from robustvit.results.pictures import EXAMPLES
-from robustvit.results.store import claimed, read_report, read_rows
+from robustvit.results.store import Store, read_report, read_rows
 from robustvit.threats import named_threat
 
 TINY = {"img_size": 8, "patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2}
@@ -148,7 +148,7 @@ def test_no_evaluation_overwrites_another(run, tmp_path, capsys):
         evaluate(tmp_path, "--checkpoint", run, "--eps=2/255")
     assert "differs in threat" in capsys.readouterr().err
     assert read_report(tmp_path) == first
-    with claimed(tmp_path / "busy", {}), pytest.raises(SystemExit):
+    with Store(tmp_path / "busy").claimed({}), pytest.raises(SystemExit):
         evaluate(tmp_path / "busy", "--checkpoint", run)
     assert "another evaluation is writing" in capsys.readouterr().err
 

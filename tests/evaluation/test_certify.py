@@ -128,7 +128,7 @@ def test_it_resumes_to_the_same_radii_and_keeps_to_its_own_request(tmp_path, mon
     assert read_certificate(tmp_path).proven == whole.proven
 
     record = tmp_path / "certificate.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 3}))
     with pytest.raises(InputError, match="upgrade"):
         robustvit.certify(*case, draws=100, attack=False, out=tmp_path)
 

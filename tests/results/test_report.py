@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 from robustvit.errors import InputError
 from robustvit.results.rows import Part, Row
-from robustvit.results.store import claimed, read_report, read_rows
+from robustvit.results.store import Store, read_report, read_rows
 from robustvit.results.summary import summarise, wilson_interval
 from robustvit.threats import named_threat
 from tests.reporting import stored
@@ -38,14 +38,14 @@ def test_a_stage_that_one_chunk_skipped_counts_that_chunk_as_it_ended():
 def test_results_read_back_and_a_newer_or_damaged_file_is_refused(tmp_path):
     report = summarise(PARTS, "adaptive", 1, named_threat(), 0)
     report.source = stored.source("best.ckpt", "w")
-    with claimed(tmp_path, {}) as store:
+    with Store(tmp_path).claimed({}) as store:
         for number, part in enumerate(PARTS):
             store.save_part(number, part)
         store.finish(report)
     assert read_report(tmp_path) == report
     assert list(read_rows(tmp_path)) == PARTS[0].rows + PARTS[1].rows
 
-    for text, cause in [(json.dumps({"format": 3}), "upgrade"), ('{"format": 1}', "damaged"), ("[", "damaged")]:
+    for text, cause in [(json.dumps({"format": 4}), "upgrade"), ('{"format": 1}', "damaged"), ("[", "damaged")]:
         (tmp_path / "report.json").write_text(text)
         with pytest.raises(InputError, match=cause):
             read_report(tmp_path)
@@ -70,7 +70,8 @@ def test_a_released_report_gains_its_classes_and_its_command(tmp_path):
     assert report.majority_accuracy == 0.1
     assert report.command == (
         "robustvit evaluate --checkpoint=runs/digits/best.ckpt --suite=own --data.name=digits --threat.norm=linf "
-        "--threat.eps=4/255 '--curve=[8/255]' --attack_resolution=8 --samples=20 --batch_size=128"
+        "--threat.eps=4/255 '--curve=[8/255]' --attack_resolution=8 --samples=20 --batch_size=128 "
+        "--sampling=balanced"
     )
     (folder / "images.jsonl").write_text("".join(lines[:5]))
     with pytest.raises(InputError, match="lost rows"):
