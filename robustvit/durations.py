@@ -11,6 +11,8 @@ from robustvit.errors import InputError
 
 UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _SPAN = re.compile(r"(\d+\.?\d*|\.\d+)\s*(d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*")
+# Less of a job than this says too little about the rest.
+TELLING_SHARE, TELLING_SECONDS, LONGEST_SILENCE = 0.05, 5, 120
 _deadline = ContextVar("deadline", default=math.inf)
 
 
@@ -47,6 +49,16 @@ def spell_cost(seconds: float, shorter: str) -> str:
     """An estimate as a sentence. Past a day, it goes on to say what is `shorter`."""
     advice = f" That is more than a day. For a shorter job, {shorter}." if seconds > UNITS["d"] else ""
     return f"This will take about {spell_span(seconds)} on this machine.{advice}"
+
+
+def time_left(done: float, total: float, seconds: float) -> str:
+    """For a progress line, from work that is finished and the time that it took. Empty until that means something.
+
+    >>> time_left(25, 100, seconds=60), time_left(1, 100, seconds=60), time_left(50, 100, seconds=1)
+    ('about 3.0 min left', '', '')
+    """
+    is_telling = seconds >= LONGEST_SILENCE or (seconds >= TELLING_SECONDS and done >= TELLING_SHARE * total)
+    return f"about {spell_span(seconds * (total - done) / done)} left" if is_telling and 0 < done < total else ""
 
 
 @contextmanager

@@ -80,10 +80,12 @@ class VerbatimLoader(Loader):
 
 
 def plain(value: Any) -> Any:
-    """What `Loader` would have made of a value from `VerbatimLoader`."""
+    """What `Loader` would have made of a value from `VerbatimLoader`. NumPy's numbers become Python's."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
     if isinstance(value, dict):
         return {plain(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, _WrittenInt | _WrittenFloat):
         return value.real

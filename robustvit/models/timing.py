@@ -1,20 +1,62 @@
-"""What one pass through a network costs. A pass is forward, or backward to the input, for one image."""
+"""The estimator of time. A job counts its passes, and `pass_seconds` times one on the job's own model.
+
+A pass is forward, or backward to the input, for one image. Once the job runs, `durations.time_left` takes over.
+"""
 
 import time
 from collections.abc import Callable
+from statistics import median
 
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-# A timing covers about this many operations on a CPU: enough to fill its kernels, and a second or two of one core.
+from robustvit.seeding import seeded
+
+# A call that takes this long fills the device, so that a larger batch would be no faster for each image.
+ENOUGH_SECONDS = 0.4
+MOST_CALLS = 7
 TIMED_OPERATIONS = 1e11
-SHORTEST_TIMING = 0.25
+
+
+def pass_seconds(model: Callable[[Tensor], Tensor], images: Tensor, *, gradients: bool = True) -> float:
+    """What a pass takes in a batch like this one, of which only as much is run as takes a second or so.
+
+    No random state changes, and no weight gets a gradient. Without `gradients`, only forward passes are timed.
+    """
+
+    def run(batch: Tensor) -> int:
+        with torch.set_grad_enabled(gradients):
+            logits = model(point := batch.detach().requires_grad_(gradients))
+            if not logits.requires_grad:
+                return len(batch)
+            torch.autograd.grad(logits.sum(), point, allow_unused=True)
+            return 2 * len(batch)
+
+    with seeded(0):
+        # Two, as a BatchNorm that uses the batch's statistics may need that many. The first call loads kernels.
+        passes = run(batch := images[:2])
+        while len(batch) < len(images):
+            batch, started = images[: 2 * len(batch)], clock(images.device)
+            passes = run(batch)
+            if clock(images.device) - started > ENOUGH_SECONDS:
+                break
+        return call_seconds(lambda: run(batch), images.device) / passes
+
+
+def call_seconds(work: Callable[[], object], device: torch.device) -> float:
+    """The median of a few calls, for work that is no pass, such as an optimiser's step."""
+    timings: list[float] = []
+    while len(timings) < MOST_CALLS and sum(timings) < ENOUGH_SECONDS:
+        started = clock(device)
+        work()
+        timings.append(clock(device) - started)
+    return median(timings)
 
 
 @torch.no_grad()
 def pass_operations(model: Callable[[Tensor], Tensor], images: Tensor) -> int:
-    """Counted on the first two images, as a BatchNorm that uses the batch's statistics may need that many."""
+    """The arithmetic of a pass. It needs no clock and no weights, so it also works on the meta device."""
     with FlopCounterMode(display=False) as counter:
         model(few := images[:2])
     return max(counter.get_total_flops() // len(few), 1)
@@ -30,19 +72,3 @@ def clock(device: torch.device) -> float:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
     return time.perf_counter()
-
-
-def pass_seconds(model: Callable[[Tensor], Tensor], images: Tensor) -> float:
-    """Half of what an image's input gradient takes, in such a batch."""
-
-    def differentiate() -> None:
-        with torch.enable_grad():
-            point = images.detach().requires_grad_()
-            torch.autograd.grad(model(point).sum(), point)
-
-    differentiate()
-    started, calls = clock(images.device), 0
-    while (spent := clock(images.device) - started) < SHORTEST_TIMING or not calls:
-        differentiate()
-        calls += 1
-    return spent / (2 * calls * len(images))

@@ -1,0 +1,83 @@
+"""A verb's --help, from the types, defaults and docstrings of its arguments."""
+
+import argparse
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any
+
+from robustvit.config.arguments import REQUIRED, Argument, arguments_of, descriptions
+from robustvit.config.values import in_words, item_hint
+
+# The argument that takes all flags but the function's own.
+OVERRIDES = "overrides"
+
+
+@dataclass(frozen=True)
+class Section:
+    """The flags `--name.key`. Of the docstrings, the last has the section's summary."""
+
+    name: str
+    arguments: dict[str, Argument]
+    docstrings: Sequence[str | None]
+
+    @classmethod
+    def of(cls, name: str, kind: type, default: Any = None) -> "Section":
+        """Of a class, with the defaults of an instance if one is given."""
+        arguments = arguments_of(kind)
+        if default is not None:
+            arguments = {key: replace(each, default=getattr(default, key)) for key, each in arguments.items()}
+        return cls(name, arguments, [base.__doc__ for base in reversed(kind.__mro__)])
+
+
+def is_switch(argument: Argument) -> bool:
+    return argument.hint is bool and argument.default is False
+
+
+def print_help(function: Callable[..., Any], verb: str, more: Sequence[Section] = ()) -> None:
+    """`more` describes the function's overrides."""
+    arguments, about = arguments_of(function), descriptions(function.__doc__)
+    usage = ["%(prog)s", *(_word(name, each) for name, each in arguments.items() if each.is_positional), "[FLAGS]"]
+    parser = argparse.ArgumentParser(f"robustvit {verb}", " ".join(usage), _summary(function.__doc__))
+    sections = []
+    for name, argument in arguments.items():
+        text = about.get(name, "")
+        if name == OVERRIDES:
+            parser.add_argument("--section.key", metavar="VALUE", help=_escaped(text))
+        elif argument.is_positional:
+            parser.add_argument(name.upper(), help=_escaped(text))
+        elif is_switch(argument):
+            flag = "--dry-run" if name == "dry_run" else f"--{name}"
+            parser.add_argument(flag, action="store_true", help=_escaped(f"{text} (default: False)"))
+        elif is_dataclass(argument.hint):
+            sections.append(Section.of(name, argument.hint, argument.default))  # type: ignore[arg-type]
+        else:
+            _add_flag(parser, name, argument, text)
+    for section in (*sections, *more):
+        group = parser.add_argument_group(section.name, _summary(section.docstrings[-1]))
+        group.add_argument(f"--{section.name}", metavar="KEYS", help="Several keys at once, as {key: value}.")
+        about = descriptions(*section.docstrings)
+        for key, argument in section.arguments.items():
+            _add_flag(group, f"{section.name}.{key}", argument, about.get(key, ""))
+    parser.print_help()
+
+
+def _add_flag(group: Any, name: str, argument: Argument, text: str) -> None:
+    default = "null" if argument.default is None else argument.default
+    need = "required" if default is REQUIRED else f"default: {default}"
+    text = f"{text} ({in_words(argument.hint)}; {need})"
+    group.add_argument(f"--{name}", metavar=name.rpartition(".")[2].upper(), help=_escaped(text))
+
+
+def _word(name: str, argument: Argument) -> str:
+    word = f"{name.upper()}..." if item_hint(argument.hint) else name.upper()
+    return word if argument.default is REQUIRED else f"[{word}]"
+
+
+def _summary(docstring: str | None) -> str:
+    """All before the list of arguments."""
+    return inspect.cleandoc(docstring or "").partition("Args:")[0].strip()
+
+
+def _escaped(text: str) -> str:
+    return text.replace("%", "%%")
