@@ -3,8 +3,6 @@
 from math import inf
 from typing import Any
 
-from robustvit.threats import named_threat
-
 
 def run_facts(config: dict[str, Any], rows: list[dict[str, str]]) -> dict[str, Any]:
     """The fields of run.json that a config does not state. `rows` are those of metrics.csv."""
@@ -17,11 +15,11 @@ def run_facts(config: dict[str, Any], rows: list[dict[str, str]]) -> dict[str, A
         "generated": bool(data.get("stand_ins"))
         and data.get("root") is None
         and data["name"] not in ("digits", "given"),
-        "threat": str(named_threat(**threat | {"resolution": data.get("size")})),
+        "threat": threat | {"resolution": data.get("size")},
         "steps": steps,
         "planned_steps": None if trainer["max_steps"] in (-1, None) else trainer["max_steps"],
         "finished": bool(rows) and _is_finished(trainer, rows, steps),
-        "cwd": None,
+        "working_directory": None,
     }
 
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustvit.data.spec import STAND_INS
+from robustvit.reporting.figures import sample_words
 from robustvit.reporting.runs import data_title
 from robustvit.reporting.tables import Chart, Measured
 from robustvit.reporting.weights import Checkpoints, Weights
 from robustvit.results.certificate import Certificate, read_certificate
 from robustvit.results.command import with_flags
+from robustvit.results.summary import wilson_interval
 
 PROVEN, ATTACKED = "Proven: at least this", "Attacked: at most this"
 
@@ -50,9 +52,10 @@ def read_stored_certificate(folder: Path, path: Path, checkpoints: Checkpoints) 
 
 def facts(certificate: Certificate) -> dict[str, str]:
     side = certificate.source.get("resolution")
+    noise = f"sigma {certificate.sigma:g} at {side} px" if side else f"sigma {certificate.sigma:g}"
     return {
-        "Noise": f"sigma {certificate.sigma:g}{f' at {side} px' * bool(side)}, {certificate.draws:,} draws an image",
-        "Images": f"{certificate.samples:,}",
+        "Noise": f"{noise}, {certificate.draws:,} draws an image",
+        "Scored": sample_words(certificate),
         "Accuracy with no noise": f"{certificate.plain_accuracy:.2%}",
         "Abstained": f"{certificate.abstained:.2%}",
         "Mean proven radius": f"{certificate.mean_radius:.4g}, at risk {certificate.risk:g} for each image",
@@ -63,9 +66,11 @@ def facts(certificate: Certificate) -> dict[str, str]:
 
 def radius_rows(certificate: Certificate) -> tuple[str, list[list[str]]]:
     """A caption, a header, and a row for every other radius."""
-    rows = [["L2 radius", "Proven", *["Attacked"] * bool(certificate.attacked), "95% interval of the proven"]]
+    columns = {"Proven": certificate.proven}
+    if certificate.attacked:
+        columns["Attacked"] = certificate.attacked
+    rows = [["L2 radius", *columns, "95% interval of the proven"]]
     for radius, share in list(certificate.proven.items())[::2]:
-        attacked = [f"{certificate.attacked[radius]:.1%}"] if certificate.attacked else []
-        interval = "{:.1f}% to {:.1f}%".format(*Measured.share(share, certificate.samples).interval or ())
-        rows.append([f"{radius:g}", f"{share:.1%}", *attacked, interval])
+        interval = "{:.1%} to {:.1%}".format(*wilson_interval(share, certificate.samples))
+        rows.append([f"{radius:g}", *(f"{column[radius]:.1%}" for column in columns.values()), interval])
     return "The smoothed model's accuracy", rows

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from itertools import cycle
 from math import ceil
-from typing import Any, NamedTuple
-
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from robustvit.reporting.tables import Chart
 from robustvit.results.fonts import drawable, fonts_for
+from robustvit.results.pictures import new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Look(NamedTuple):
@@ -54,7 +53,7 @@ def choose_looks(figures: Iterable[Sequence[Chart]]) -> dict[str, Look]:
 def chart_svg(chart: Chart, looks: dict[str, Look]) -> bytes:
     """With no title or legend, which a page sets as text that wraps."""
     with _styled([chart]):
-        figure = Figure(_PANEL, layout="constrained")
+        figure = new_figure(*_PANEL)
         _draw(figure.add_subplot(), chart, looks, room=36)
         figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
     return picture.getvalue()
@@ -69,7 +68,7 @@ def chart_png(charts: Sequence[Chart], title: str = "") -> bytes:
     width = 6.5 if across == 1 else 11
     in_line = max(1, int(width / (0.7 + 0.07 * max(map(len, names)))))
     with _styled(charts, title):
-        figure = Figure((width, 3.4 * down + 0.2 * ceil(len(names) / in_line)), layout="constrained")
+        figure = new_figure(width, 3.4 * down + 0.2 * ceil(len(names) / in_line))
         if title:
             figure.suptitle(drawable(title))
         handles: dict[str, Any] = dict.fromkeys(looks)
@@ -87,6 +86,8 @@ def _series(charts: Sequence[Chart]) -> list[str]:
 
 
 def _styled(charts: Sequence[Chart], title: str = "") -> AbstractContextManager[None]:
+    import matplotlib  # Slow to import.
+
     words = [title, *_series(charts)]
     for chart in charts:
         words += [chart.title, chart.x_label, chart.y_label]
@@ -95,7 +96,7 @@ def _styled(charts: Sequence[Chart], title: str = "") -> AbstractContextManager[
     return matplotlib.rc_context(style)
 
 
-def _draw(axes: Axes, chart: Chart, looks: dict[str, Look], room: int) -> dict[str, Any]:
+def _draw(axes: "Axes", chart: Chart, looks: dict[str, Look], room: int) -> dict[str, Any]:
     """Returns what stands for each series in a legend. `room` is how many letters fit along the x axis."""
     places = list(dict.fromkeys(x for points in chart.series.values() for x, _ in points))
     handles: dict[str, Any] = {}
@@ -117,7 +118,7 @@ def _draw(axes: Axes, chart: Chart, looks: dict[str, Look], room: int) -> dict[s
         tilt, side = (45, "right") if len(names) * max(map(len, names)) > room else (0, "center")
         axes.set_xticks(range(len(places)), names, rotation=tilt, ha=side, rotation_mode="anchor")
     elif chart.kind == "lines" and all(float(place).is_integer() for place in places):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.set(xlabel=drawable(chart.x_label), ylabel=drawable(chart.y_label), axisbelow=True)
     axes.grid(axis="y" if chart.kind == "bars" else "both", alpha=0.25)
     return handles

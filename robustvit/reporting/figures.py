@@ -1,21 +1,26 @@
 """A report's figures, as the terminal, the page and the papers' tables all show them."""
 
 from collections.abc import Iterator
+from math import ceil
 from statistics import stdev
 from typing import NamedTuple, cast
 
 from robustvit.reporting.tables import Measured
+from robustvit.results.certificate import Certificate
 from robustvit.results.report import ClassFigures, CorruptionSummary, Report, ShiftSummary
 from robustvit.threats.fraction import Fraction
 
 CLEAN, ROBUST, EVERY_DRAW, MAJORITY = "clean", "robust", "every draw", "majority"
-SHOWN_CLASSES, SHOWN_ANSWERS = 10, 3
+SHOWN_CLASSES, SHOWN_ANSWERS, SHOWN_POINTS = 10, 3, 6
+BELOW_MAJORITY = (
+    "The robust accuracy does not clearly beat always predicting the majority class, which no attack can lower."
+)
 # The Lightweight paper's tables read the corruptions' mean under this name.
 _ALL_CORRUPTIONS = "Tiny-ImageNet-C"
 
 
 class Figure(NamedTuple):
-    """A table's file reads it by `key`, and without a `label` nothing else shows it. A `detail` is indented."""
+    """A table reads it by `key`, and without a `label` nothing else shows it. A `detail` is of one attack or eps."""
 
     key: str
     label: str
@@ -25,41 +30,63 @@ class Figure(NamedTuple):
 
 
 def figures(report: Report) -> Iterator[Figure]:
+    """An inconclusive report has no robust accuracy and no curve among them."""
     yield Figure(CLEAN, "Clean accuracy", Measured.share(report.clean_accuracy, report.samples))
-    yield from _under_attack(report) if report.threat else _errors(report)
+    if not report.threat:
+        yield from _errors(report)
+        return
+    yield from _attacks(report)
+    if report.robust_accuracy is not None:
+        yield from _robust(report, report.robust_accuracy)
+    if report.majority_accuracy is not None:
+        baseline = Measured(100 * report.majority_accuracy, samples=report.samples)
+        yield Figure(MAJORITY, "Majority baseline", baseline, "what always predicting the majority class keeps")
 
 
 def by_key(report: Report) -> dict[str, Measured]:
     return {figure.key: figure.measured for figure in figures(report)}
 
 
-def _under_attack(report: Report) -> Iterator[Figure]:
-    def attacked(accuracy: float | None) -> Measured:
-        return Measured.share(accuracy or 0.0, report.samples, str(report.threat))
-
+def _attacks(report: Report) -> Iterator[Figure]:
+    """Each attack or stage. Those of an inconclusive result have no label, as they would pass for its figure."""
     for name, accuracy in report.attacks.items():
         details, threat = report.attack_details[name], None if name == CLEAN else str(report.threat)
         samples, repeats, distance = details["samples"], details["repeats"], details.get("median_distance")
-        deviation = stdev(repeats) if len(repeats) > 1 else 0.0
-        notes = [
-            len(repeats) > 1 and f"deviation {deviation:.2%} over {len(repeats)} repeats",
-            samples != report.samples and f"on {samples:,} correctly classified images",
-            distance is not None and f"unbounded, median distance {distance:.4f}",
-        ]
-        note = ", ".join(each for each in notes if each)
-        yield Figure(name, name, Measured.share(accuracy, samples, threat), note, detail=True)
-        yield Figure(f"{name} deviation", "", Measured(100 * deviation, None, samples, threat))
-    yield Figure(ROBUST, "Robust accuracy", attacked(report.robust_accuracy))
-    if report.every_draw_accuracy != report.robust_accuracy:
-        yield Figure(EVERY_DRAW, "on every draw", attacked(report.every_draw_accuracy), detail=True)
+        deviation, notes = 0.0, []
+        if len(repeats) > 1:
+            deviation = stdev(repeats)
+            notes.append(f"deviation {deviation:.2%} over {len(repeats)} repeats")
+        if samples != report.samples:
+            notes.append(f"on {samples:,} correctly classified images")
+        if distance is not None:
+            notes.append(f"unbounded, median distance {distance:.4f}")
+        if name == "black-box":
+            notes.append("only a spot check on a few images, unless gradients are masked")
+        label = name if report.conclusive else ""
+        yield Figure(name, label, Measured.share(accuracy, samples, threat), ", ".join(notes), detail=True)
+        yield Figure(f"{name} deviation", "", Measured(100 * deviation, None, samples, threat), detail=True)
+
+
+def _robust(report: Report, accuracy: float) -> Iterator[Figure]:
+    measured = Measured.share(accuracy, report.samples, str(report.threat))
+    yield Figure(ROBUST, "Robust accuracy", measured, _above_an_attack(report, accuracy))
+    if report.every_draw_accuracy is not None and report.every_draw_accuracy != accuracy:
+        every_draw = Measured.share(report.every_draw_accuracy, report.samples, measured.threat)
+        yield Figure(EVERY_DRAW, "Right on every draw", every_draw)
     # Suite distance gives up to 50 points.
-    stride = (10 if len(report.curve) > 30 else 5) if report.least_change else 1
-    for place, (eps, accuracy) in enumerate(report.curve.items(), 1):
+    stride = ceil(len(report.curve) / SHOWN_POINTS) if report.least_change else 1
+    for place, (eps, share) in enumerate(report.curve.items(), 1):
         label = "" if place % stride else f"at eps {Fraction(eps)}"
-        yield Figure(f"at {eps}", label, Measured.share(accuracy, report.samples), detail=True)
-    if report.majority_accuracy is not None:
-        baseline = Measured(100 * report.majority_accuracy, samples=report.samples)
-        yield Figure(MAJORITY, "Majority baseline", baseline, "what always giving the commonest answer keeps")
+        yield Figure(f"at {eps}", label, Measured.share(share, report.samples), detail=True)
+
+
+def _above_an_attack(report: Report, robust: float) -> str:
+    """The worst case can stand above an attack within eps only where the model is random."""
+    for name, details in report.attack_details.items():
+        is_comparable = details["samples"] == report.samples and "median_distance" not in details
+        if is_comparable and report.attacks[name] < robust - 1e-9:
+            return f"above the figure of {name} by chance: the model is random, and each is scored on draws of its own"
+    return ""
 
 
 def _errors(report: Report) -> Iterator[Figure]:
@@ -86,41 +113,54 @@ def _beside_clean(name: str, label: str, error: Measured, clean: Measured | None
         yield from (Figure(f"{name} clean", "", clean), Figure(f"{name} difference", "", error.minus(clean)))
 
 
+def sample_words(result: Report | Certificate) -> str:
+    """Which images were scored."""
+    sample = "" if result.sampling == "all" else f", {result.sampling} sample"
+    return f"{result.samples:,} images{sample}"
+
+
+def left_out_words(result: Report | Certificate) -> str:
+    if not result.left_out:
+        return ""
+    return f"{result.left_out:,} of the images were left out, as the model was trained on them or on copies of them."
+
+
 def median_distance(report: Report) -> str:
-    """In words. Empty unless the suite looked for the least change."""
+    """In words. Empty unless the suite looked for minimum distances."""
     if not report.least_change:
         return ""
     median, missed = report.least_change["median"], report.least_change["not_found"]
     words = "none" if median is None else f"{median:.4g}, of the images that are right when clean"
-    return words + f". No example was found for {missed:,}" * bool(missed)
+    return f"{words}. No example was found for {missed:,}" if missed else words
 
 
-def cautions(report: Report) -> list[str]:
+def cautions(result: Report | Certificate) -> list[str]:
     """The evaluator's warnings, and one if a model that ignores the image might do as well."""
-    if not report.threat or report.majority_accuracy is None or report.beats_majority:
-        return report.warnings
-    unbeaten = (
-        "The robust accuracy does not clearly beat always giving the commonest answer, which no attack can lower."
-    )
-    return [*report.warnings, unbeaten]
+    if isinstance(result, Certificate) or result.robust_accuracy is None or result.majority_accuracy is None:
+        return result.warnings
+    return result.warnings if result.beats_majority else [*result.warnings, BELOW_MAJORITY]
 
 
 def class_rows(report: Report) -> tuple[str, list[list[str]]]:
-    """A caption, and a header and rows in words for the classes that keep least. No rows if nothing was attacked."""
+    """A caption, and a header and rows in words for the classes that keep least. No rows without a robust accuracy."""
+    if report.robust_accuracy is None or not report.per_class:
+        return "", []
     ranked = sorted(report.per_class.items(), key=lambda item: (item[1]["robust_accuracy"] or 0, -item[1]["samples"]))
-    rows = [[str(name), *_class_words(each)] for name, each in ranked[:SHOWN_CLASSES]] if report.threat else []
-    caption = (
-        f"The {len(rows)} weakest of {len(ranked):,} classes" if len(rows) < len(ranked) else "By class, weakest first"
-    )
-    return caption, rows and [["Class", "Images", "Clean", "Robust", "95% interval", "Broken images turn into"], *rows]
+    rows = [[str(name), *_class_words(each)] for name, each in ranked[:SHOWN_CLASSES]]
+    caption = "By class, weakest first"
+    if len(rows) < len(ranked):
+        caption = f"The {len(rows)} weakest of {len(ranked):,} classes"
+    return caption, [["Class", "Images", "Clean", "Robust", "95% interval", "Broken images turn into"], *rows]
 
 
 def _class_words(each: ClassFigures) -> list[str]:
     answers = [f"{name} ({images:,})" for name, images in each["broken_into"].items()]
+    if len(answers) > SHOWN_ANSWERS:
+        answers[SHOWN_ANSWERS:] = ["..."]
     return [
         f"{each['samples']:,}",
         f"{each['clean_accuracy']:.1%}",
         f"{each['robust_accuracy']:.1%}",
         "{:.1%} to {:.1%}".format(*each["robust_interval"] or (0, 1)),
-        ", ".join(answers[:SHOWN_ANSWERS] + ["..."] * (len(answers) > SHOWN_ANSWERS)),
+        ", ".join(answers),
     ]

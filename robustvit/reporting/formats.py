@@ -1,4 +1,4 @@
-"""A table as text for the terminal, Markdown, CSV and LaTeX. Whatever a name holds, it stays text in each."""
+"""A table in words, and as Markdown, CSV and LaTeX. Whatever a name holds, it stays text in each."""
 
 import csv
 import io
@@ -7,15 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import rich.table
-from rich import box
-from rich.console import Console
-from rich.text import Text
-
 from robustvit.files import atomic_path, write_text
 from robustvit.reporting.charts import chart_png
 from robustvit.reporting.tables import SUFFIX, Cell, Table, TableRow, Unit, table_json
+from robustvit.text import printable
 
+INCONCLUSIVE = "inconclusive"
 _NUMBER: dict[Unit, str] = {"percent": ".2f", "number": ".4f", "count": ",.0f"}
 _LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -62,15 +59,16 @@ def _block(table: Table, rows: list[TableRow]) -> Block:
     names = [name for name in table.columns if any(name in row.cells for row in rows)]
     measured = [(name, cell.ours) for row in rows for name, cell in row.cells.items() if cell.ours]
     threats = {name: ours.threat for name, ours in measured if ours.threat}
-    counts = sorted({ours.samples for _, ours in measured if ours.samples})
-    caption = [rows[0].labels[0], counts and " to ".join(f"{n:,}" for n in sorted({counts[0], counts[-1]})) + " images"]
+    caption = [rows[0].labels[0]]
+    if counts := {ours.samples for _, ours in measured if ours.samples}:
+        caption.append(" to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)})) + " images")
     if len(set(threats.values())) == 1:
         caption, threats = [*caption, threats.popitem()[1]], {}
     if seeds := sorted({ours.seeds for _, ours in measured if ours.seeds}):
         caption.append(f"mean ± deviation over {' or '.join(map(str, seeds))} seeds")
     shown = [at for at in range(1, len(table.labels)) if any(row.labels[at] for row in rows)]
     return Block(
-        ", ".join(str(part) for part in caption if part),
+        ", ".join(filter(None, caption)),
         [table.labels[at] for at in shown],
         [_with_threat(name, threats.get(name)) for name in names],
         [
@@ -91,50 +89,19 @@ def _word(table: Table, column: str, cell: Cell) -> Worded:
     if (difference := table.difference(cell)) is not None:
         published += f" ({difference:+{number}})"
     if cell.ours is None:
-        return Worded("", "", published, ())
+        return Worded(INCONCLUSIVE, "", published, cell.sources) if cell.inconclusive else Worded("", "", published, ())
     interval = "[{:.1f}, {:.1f}]".format(*cell.ours.interval) if cell.ours.interval else ""
     deviation = "" if cell.ours.deviation is None else f" ± {cell.ours.deviation:{number}}"
     return Worded(f"{cell.ours.value:{number}}{deviation}", interval, published, cell.sources)
 
 
-def _console() -> Console:
-    # A log file has no edge to fold at.
-    return Console() if Console().is_terminal else Console(width=1000)
-
-
-def print_rows(caption: str, rows: list[list[str]]) -> None:
-    """Under the header that comes first, with figures between a first and a last column of words."""
-    if rows:
-        grid = rich.table.Table(title=Text(caption), title_justify="left", box=None, pad_edge=False)
-        for name in rows[0]:
-            grid.add_column(name, justify="right" if name in rows[0][1:-1] else "left", overflow="fold")
-        for row in rows[1:]:
-            grid.add_row(*map(Text, row))
-        _console().print("", grid, "")
-
-
-def print_table(table: Table) -> None:
-    console = _console()
-    console.print(Text(f"\n{table.heading}", "bold"))
-    for block in worded_blocks(table):
-        widest = max([12, *(len(part) for _, cells in block.rows for cell in cells for part in cell.parts)])
-        room = console.width - max(sum(len(label) + 3 for label in labels) for labels, _ in block.rows)
-        across = max(1, room // (widest + 3))
-        # Columns that do not fit go into a further table, so that no number is ever folded.
-        for shown in (slice(first, first + across) for first in range(0, len(block.columns), across)):
-            grid = rich.table.Table(title=Text(block.caption), box=box.HORIZONTALS, show_edge=False, show_lines=True)
-            for name in (*block.labels, *block.columns[shown]):
-                grid.add_column(Text(name), justify="right" if name in block.columns else "left", overflow="fold")
-            for labels, cells in block.rows:
-                grid.add_row(*map(Text, labels), *(Text("\n".join(cell.parts)) for cell in cells[shown]))
-            console.print(grid, "")
-    for note in table.notes:
-        console.print(Text(note), soft_wrap=True)
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
 
 
 def markdown(table: Table) -> str:
     def text(plain: str) -> str:
-        return re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", " ".join(plain.split()))
+        return re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", _one_line(plain))
 
     lines = [f"# {text(table.heading)}"]
     for block in worded_blocks(table):
@@ -149,7 +116,7 @@ def latex(table: Table) -> str:
     """Floats to include in a document that loads booktabs and graphicx."""
 
     def text(plain: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in " ".join(plain.split()))
+        return "".join(_LATEX.get(character, character) for character in _one_line(plain))
 
     def stacked(top: str, bottom: str) -> str:
         return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{top}\\\scriptsize {bottom}\end{{tabular}}" if bottom else top
@@ -158,7 +125,7 @@ def latex(table: Table) -> str:
         name, bracket, rest = text(column).partition(" (")
         return stacked(name, bracket.strip() + rest)
 
-    lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {' '.join(note.split())}" for note in table.notes)]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {_one_line(note)}" for note in table.notes)]
     for block in worded_blocks(table):
         grid = [
             [*map(text, labels), *(stacked(text(f"{cell.value} {cell.interval}"), cell.published) for cell in cells)]
@@ -188,16 +155,21 @@ def records(table: Table) -> tuple[list[str], list[list[Any]]]:
             entry: dict[str, Any] = {"scale": table.scale} if table.scale else {}
             entry |= zip(table.labels, row.labels, strict=True)
             for name, cell in row.cells.items():
-                title, ours = _with_threat(name, threats.get(name)), cell.ours
-                low, high = ours.interval if ours and ours.interval else (None, None)
-                more: dict[str, Any] = {"deviation": ours and ours.deviation, "seeds": ours and ours.seeds}
-                more |= {"low": low, "high": high, "images": ours and ours.samples, "published": cell.published}
-                more["difference"] = table.difference(cell)
-                entry[title] = ours and ours.value
-                entry |= {f"{title} {part}": value for part, value in more.items() if value is not None}
+                title = _with_threat(name, threats.get(name))
+                entry[title] = cell.ours.value if cell.ours else None
+                entry |= {f"{title} {part}": value for part, value in _beside_value(table, cell).items()}
             entries.append(entry)
     header = list(dict.fromkeys(key for entry in entries for key in entry))
     return header, [[entry.get(key) for key in header] for entry in entries]
+
+
+def _beside_value(table: Table, cell: Cell) -> dict[str, Any]:
+    parts: dict[str, Any] = {INCONCLUSIVE: True} if cell.inconclusive else {}
+    if ours := cell.ours:
+        low, high = ours.interval or (None, None)
+        parts |= {"deviation": ours.deviation, "seeds": ours.seeds, "low": low, "high": high, "images": ours.samples}
+    parts |= {"published": cell.published, "difference": table.difference(cell)}
+    return {part: value for part, value in parts.items() if value is not None}
 
 
 def spreadsheet(table: Table) -> str:
@@ -221,3 +193,15 @@ def write_table(folder: Path, table: Table) -> None:
     if table.charts:
         with atomic_path(folder / f"{table.name}.png") as scratch:
             scratch.write_bytes(chart_png(table.charts, table.heading))
+
+
+def print_rows(caption: str, rows: list[list[str]]) -> None:
+    from robustvit.reporting import terminal
+
+    terminal.print_rows(caption, rows)
+
+
+def print_table(table: Table) -> None:
+    from robustvit.reporting import terminal
+
+    terminal.print_table(table)

@@ -52,11 +52,15 @@ class Measured:
 
 @dataclass(frozen=True)
 class Cell:
-    """`sources` are the folders that `ours` was read from, relative to the table's file."""
+    """`sources` are the folders that `ours` was read from, relative to the table's file.
+
+    An `inconclusive` cell was measured, but no sound attack could be made, so `ours` is None.
+    """
 
     ours: Measured | None = None
     published: float | None = None
     sources: tuple[str, ...] = ()
+    inconclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class Chart:
 class Table:
     """`labels` head the columns that name a row. Rows with different first labels are never set side by side.
 
-    `command` makes the table again, when it is run in the folder `cwd`. Tables of earlier releases have neither.
+    `command` makes the table again, when it is run in `working_directory`. Tables of earlier releases have neither.
     """
 
     name: str
@@ -98,7 +102,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     command: str = ""
-    cwd: str | None = None
+    working_directory: str | None = None
     format: Literal[1] = 1
 
     @property

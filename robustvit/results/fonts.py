@@ -4,8 +4,6 @@ import re
 import unicodedata
 from functools import cache
 
-from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
-
 from robustvit.text import as_text, valid_text
 
 _USUAL_FONT = "sans-serif"
@@ -27,6 +25,8 @@ def _composed(text: str) -> str:
 
 @cache
 def _font_with(character: str) -> str | None:
+    from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font  # Slow to import.
+
     if unicodedata.category(character) == "Cc":
         return None
     regular = {font.name for font in fontManager.ttflist if (font.style, font.weight) == ("normal", 400)}

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unicodedata import east_asian_width
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from robustvit.files import atomic_path
 from robustvit.results.fonts import drawable, fonts_for
 from robustvit.results.report import Report
 from robustvit.results.summary import wilson_interval
 from robustvit.threats.fraction import Fraction
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FORMAT = 1
 EXAMPLES, EXAMPLES_PICTURE, CURVE_PICTURE = "examples.npz", "examples.png", "curve.png"
@@ -33,6 +34,13 @@ class Examples:
     adversarial_attention: np.ndarray
 
 
+def new_figure(width: float, height: float) -> "Figure":
+    """Of this size in inches. matplotlib takes a second to import, so nothing imports it before it draws."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout="constrained")
+
+
 def save_examples(folder: Path, examples: Examples, title: str) -> None:
     with atomic_path(folder / EXAMPLES) as scratch:
         np.savez_compressed(scratch, format=FORMAT, **vars(examples))
@@ -45,7 +53,7 @@ def save_examples(folder: Path, examples: Examples, title: str) -> None:
         rows = {name: pictures.mean(3, keepdims=True).repeat(3, 3) for name, pictures in rows.items()}
     if examples.clean_attention.size:
         rows |= {"Attention, clean": examples.clean_attention, "Attention, attacked": examples.adversarial_attention}
-    figure = Figure((max(5, 0.4 + 1.4 * len(change)), 0.8 + 1.45 * len(rows)), layout="constrained")
+    figure = new_figure(max(5, 0.4 + 1.4 * len(change)), 0.8 + 1.45 * len(rows))
     figure.suptitle(drawable(title), **_plain(title))
     grid = figure.subplots(len(rows), len(change), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for cells, (name, pictures) in zip(grid, rows.items(), strict=True):
@@ -66,14 +74,14 @@ def save_curve(folder: Path, report: Report) -> None:
     radii = [eps * factor for eps in points]
     low, high = zip(*(wilson_interval(accuracy, report.samples) for accuracy in points.values()), strict=True)
 
-    figure = Figure((6, 4), layout="constrained")
+    figure = new_figure(6, 4)
     axes = figure.subplots()
     axes.plot(radii, list(points.values()), marker="o", clip_on=False)
     axes.fill_between(radii, low, high, alpha=0.2, label="95% interval")
     axes.set(xlabel=f"{report.threat.title} {unit}", ylabel="Robust accuracy", xlim=0, ylim=(0, 1))
     title = f"Suite {report.suite}, {report.samples:,} images at {report.threat.resolution} px"
     axes.set_title(drawable(title), **_plain(title))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter("{x:.0%}")
     axes.grid(alpha=0.3)
     axes.legend()
     _save(figure, folder / CURVE_PICTURE)
@@ -81,7 +89,7 @@ def save_curve(folder: Path, report: Report) -> None:
 
 def save_eps_picture(path: Path, columns: dict[str, np.ndarray], labels: list[str]) -> None:
     """A row for each label. Each column holds images (N, H, W, 3) in [0, 1]."""
-    figure = Figure((0.4 + 2 * len(columns), 0.7 + 2 * len(labels)), layout="constrained")
+    figure = new_figure(0.4 + 2 * len(columns), 0.7 + 2 * len(labels))
     figure.suptitle(f"At {next(iter(columns.values())).shape[1]} px, with changes of random sign")
     grid = figure.subplots(len(labels), len(columns), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for cells, (name, pictures) in zip(grid.T, columns.items(), strict=True):
@@ -113,7 +121,7 @@ def _plain(text: str) -> dict[str, Any]:
     return {"fontfamily": fonts_for(text), "parse_math": False}
 
 
-def _save(figure: Figure, path: Path) -> None:
+def _save(figure: "Figure", path: Path) -> None:
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=110)
     figure.clear()

@@ -4,17 +4,17 @@ import csv
 import hashlib
 import io
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import InstanceOf, TypeAdapter
 
 from robustvit.config.files import read_yaml
 from robustvit.errors import InputError, decoding
 from robustvit.files import read_json, write_json
 from robustvit.migrations.run import run_facts
-from robustvit.threats import Threat
+from robustvit.threats import Threat, named_threat
 
 FORMAT = 1
 RUN, CONFIG, METRICS, BEST, LAST = "run.json", "config.yaml", "metrics.csv", "best.ckpt", "last.ckpt"
@@ -63,10 +63,10 @@ class RunRecord:
     Attributes:
         model: The name that the run's checkpoints have for it.
         generated: Whether stand-ins took the place of the data set's images.
-        threat: That of the robust accuracy in metrics.csv, in words.
+        threat: That of the robust accuracy in metrics.csv.
         steps: Done at the last save.
         planned_steps: None for some runs from before there was a run.json.
-        cwd: The folder that the run was started in, which the paths in its config are relative to. None if unknown.
+        working_directory: Where the run was started, which its config's relative paths start from. None if unknown.
         method: The objective, in words.
         start: The weights that it started from, in words.
         recipe: The other settings that matter, in words.
@@ -78,11 +78,11 @@ class RunRecord:
     data: str
     root: str | None
     generated: bool
-    threat: str
+    threat: InstanceOf[Threat]
     steps: int
     planned_steps: int | None
     finished: bool
-    cwd: str | None
+    working_directory: str | None
     method: str
     start: str
     recipe: list[str]
@@ -101,20 +101,20 @@ def write_run(
     """Write run.json, as a run starts and each time that it saves. `config` is what config.yaml holds."""
     try:
         # A run can be resumed from anywhere, and its config keeps the paths as they were first typed.
-        cwd = read_json(folder / RUN, FORMAT).get("cwd")
+        started_in = read_json(folder / RUN, FORMAT).get("working_directory")
     except InputError:
-        cwd = str(Path.cwd())
+        started_in = str(Path.cwd())
     record = RunRecord(
         model=model,
         generated=generated,
-        threat=str(threat),
+        threat=threat,
         steps=steps,
         planned_steps=planned_steps,
         finished=steps >= planned_steps,
-        cwd=cwd,
+        working_directory=started_in,
         **_settings(config),
     )
-    write_json(folder / RUN, FORMAT, asdict(record), indent=2)
+    write_json(folder / RUN, FORMAT, vars(record) | {"threat": threat.plain()}, indent=2)
 
 
 def read_run(folder: Path) -> RunRecord:
@@ -122,10 +122,14 @@ def read_run(folder: Path) -> RunRecord:
     if (folder / RUN).exists():
         plain = read_json(folder / RUN, FORMAT)
         with decoding(folder / RUN):
-            return _RECORD.validate_python(plain)
+            return _record(plain)
     config, rows = read_yaml(folder / CONFIG), metric_rows(folder / METRICS)
     with decoding(f"{folder / CONFIG} or its {METRICS}"):
-        return _RECORD.validate_python(run_facts(config, rows) | _settings(config))
+        return _record(run_facts(config, rows) | _settings(config))
+
+
+def _record(plain: dict[str, Any]) -> RunRecord:
+    return _RECORD.validate_python(plain | {"threat": named_threat(**plain["threat"])})
 
 
 def metric_rows(path: Path) -> list[dict[str, str]]:

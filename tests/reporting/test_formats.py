@@ -8,8 +8,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from robustvit.errors import InputError
-from robustvit.reporting.formats import latex, markdown, print_table, spreadsheet, worded_blocks, write_table
+from robustvit.reporting.formats import latex, markdown, spreadsheet, worded_blocks, write_table
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, read_table
+from robustvit.reporting.terminal import print_table
 
 NAMES = ["<script>", "=1+1", "a_b%", "[red]x[/red]", "*a*|_b_", r"\input{x} $^~#&", "[x](y)", "@SUM(1)", "-2"]
 WEAK, STRONG = "L-inf 2/255 at 32 px", "L-inf 8/255 at 32 px"
@@ -35,6 +36,13 @@ def test_a_difference_is_shown_at_paper_scale_alone_and_an_unmeasured_cell_is_em
         assert mark in render(table)
         assert mark not in render(replace(table, scale="pocket"))
         assert "pocket" in render(replace(table, scale="pocket"))
+
+
+def test_an_inconclusive_cell_says_so_in_every_format_and_has_no_number():
+    table = table_of([("a", Cell(inconclusive=True))])
+    assert all("inconclusive" in render(table) for render in (markdown, latex))
+    (row,) = csv.DictReader(io.StringIO(spreadsheet(table)))
+    assert (row["PGD"], row["PGD inconclusive"]) == ("", "True")
 
 
 def test_threat_models_never_share_a_column():

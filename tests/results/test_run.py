@@ -30,7 +30,8 @@ def test_a_run_is_finished_at_its_planned_step_and_keeps_the_folder_that_it_bega
     assert not written(tmp_path, config, steps=5).finished
     monkeypatch.chdir(tmp_path.parent)
     record = written(tmp_path, config)
-    assert (record.finished, record.cwd, record.threat) == (True, str(tmp_path), "L-inf 8/255 at 8 px")
+    assert (record.finished, record.working_directory) == (True, str(tmp_path))
+    assert record.threat == Linf(8 / 255, resolution=8)
 
 
 def test_the_hash_of_the_settings_ignores_the_seed_alone(tmp_path, config):
