@@ -1,13 +1,11 @@
 """The network as an attacker and a user see it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit.errors import InputError
+from robustvit.models.outputs import logits_in
 from robustvit.models.spec import ModelSpec
 
 
@@ -53,21 +51,3 @@ class Classifier(nn.Module):
         with next(iter(head.values())).register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])):
             self(images)
         return read[0] if read[0].ndim == 2 else read[0].flatten(2).mean(2)
-
-
-def logits_in(output: Any) -> Tensor:
-    """The logits in whatever a network returns."""
-    if isinstance(output, Mapping):
-        output = output.get("logits", next(iter(output.values())) if len(output) == 1 else output)
-    elif hasattr(output, "logits"):
-        output = output.logits
-    elif isinstance(output, tuple | list) and output:
-        output = output[0]
-    if not isinstance(output, Tensor):
-        raise InputError(
-            f"the model returns a {type(output).__name__} with no logits: "
-            "return a tensor, a tuple that starts with one, or a dict or object with `logits`"
-        )
-    if not output.is_floating_point():
-        raise InputError(f"the model returns {output.dtype}, not logits: remove its argmax")
-    return output

@@ -9,12 +9,13 @@ import torch
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_DEFAULT_MMAP_MAX = 65536
+_REUSING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}
+# glibc raises both thresholds as a program runs, but stops once either is set. These are the values that it ends at.
+_USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
-    """From now on, for blocks of up to 32 MiB, the most that glibc allows."""
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 2**25)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
@@ -22,14 +23,15 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def reusing_memory(device: torch.device) -> Iterator[None]:
-    """For blocks of any size, which a batch of photos needs. What is free at the end goes back to the system."""
+    """For work on a CPU. What is free at the end goes back to the system."""
     if device.type != "cpu" or not _GLIBC:
         yield
         return
-    keep_freed_memory()
-    _GLIBC.mallopt(_M_MMAP_MAX, 0)
+    for setting in _REUSING.items():
+        _GLIBC.mallopt(*setting)
     try:
         yield
     finally:
-        _GLIBC.mallopt(_M_MMAP_MAX, _DEFAULT_MMAP_MAX)
+        for setting in _USUAL.items():
+            _GLIBC.mallopt(*setting)
         _GLIBC.malloc_trim(0)

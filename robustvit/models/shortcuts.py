@@ -1,8 +1,8 @@
-"""Changes to a network that save time and leave its logits and its state dict as they are, and their undoing."""
+"""Changes to a network that save time and leave its logits and its state dict as they are."""
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from robustvit.models import attention
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import reit_mode, set_reit_mode
+from robustvit.models.state import eval_mode, preserved
 
 
 class _ClassTokenBlock(Block):
@@ -74,31 +75,8 @@ def fuse_attention(model: nn.Module) -> None:
             attention.open_up(layer)
 
 
-@contextmanager
-def undone_afterwards(model: nn.Module) -> Iterator[None]:
-    """Whatever is swapped, compiled, frozen or moved within, the model comes back as itself, with its new weights."""
-    layers = [(layer, type(layer), set(vars(layer)), dict(layer._modules)) for layer in model.modules()]
-    weights = [(weight, weight.requires_grad, weight.is_contiguous()) for weight in model.parameters()]
-    devices = {weight.device for weight in model.parameters()}
-    try:
-        yield
-    finally:
-        for layer, kind, names, children in layers:
-            # A lazy layer changes its own class, to one of torch's.
-            if type(layer) is not kind and type(layer).__module__.startswith("robustvit."):
-                layer.__class__ = kind
-                for name in vars(layer).keys() - names:
-                    delattr(layer, name)
-            if "_compiled_call_impl" not in names:
-                vars(layer).pop("_compiled_call_impl", None)
-            for name, child in children.items():
-                if layer._modules[name] is not child:
-                    layer.add_module(name, child)
-        if len(devices) == 1:
-            model.to(devices.pop())
-        for weight, trains, is_contiguous in weights:
-            weight.requires_grad, weight.grad = trains, None
-            weight.data = weight.data.contiguous() if is_contiguous else weight.data
+def undone_afterwards(model: nn.Module) -> AbstractContextManager[Any]:
+    return preserved(model, keep_weights=True)
 
 
 def frozen_twin(
@@ -140,11 +118,5 @@ def _forget_biases(layer: Any, _inputs: Any) -> None:
 @contextmanager
 def as_under_attack(network: nn.Module) -> Iterator[None]:
     """Give the network itself a twin's modes for a while. Frozen layers stay frozen afterwards."""
-    modes = {layer: layer.training for layer in network.modules()}
-    try:
-        with reit_mode(network.eval(), "plain"):
-            yield
-    finally:
-        network.train(modes[network])
-        for layer, training in modes.items():
-            layer.training = training
+    with eval_mode(network), reit_mode(network, "plain"):
+        yield

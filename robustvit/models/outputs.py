@@ -1,0 +1,107 @@
+"""From whatever a network returns to logits, with one for each of at least two classes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from robustvit.errors import InputError
+
+Ending = Literal["softmax", "log_softmax", "sigmoid", "logsigmoid", "tanh", "linear"]
+# By the name of the function, which its forms in torch, in torch.nn.functional and on a tensor share.
+_ENDINGS: dict[str, Ending] = {
+    **dict.fromkeys(["softmax", "special_softmax"], "softmax"),
+    **dict.fromkeys(["log_softmax", "special_log_softmax"], "log_softmax"),
+    **dict.fromkeys(["sigmoid", "special_expit"], "sigmoid"),
+    **dict.fromkeys(["linear", "conv2d", "matmul"], "linear"),
+    "log_sigmoid": "logsigmoid",
+    "tanh": "tanh",
+}
+# These keep every value, and their order.
+_RESHAPING = {"squeeze", "unsqueeze", "flatten", "view", "reshape", "contiguous", "clone", "float", "to", "cpu"}
+
+
+class Answer(NamedTuple):
+    """A model's output, the function that made it (None where that cannot be seen), and that function's input."""
+
+    output: Any
+    ending: Ending | None
+    before: Tensor | None
+
+
+def logits_in(output: Any) -> Tensor:
+    """The tensor in whatever a network returns."""
+    if isinstance(output, Mapping):
+        output = output.get("logits", next(iter(output.values())) if len(output) == 1 else output)
+    elif hasattr(output, "logits"):
+        output = output.logits
+    elif isinstance(output, tuple | list) and output:
+        output = output[0]
+    if not isinstance(output, Tensor):
+        raise InputError(
+            f"the model returns a {type(output).__name__} with no logits: "
+            "return a tensor, a tuple that starts with one, or a dict or object with `logits`"
+        )
+    if not output.is_floating_point():
+        raise InputError(f"the model returns {output.dtype}, not logits: remove its argmax")
+    return output
+
+
+def output_tensor(output: Any, count: int) -> Tensor:
+    """A network's output for `count` images, as (count, outputs)."""
+    output = logits_in(output)
+    # `squeeze()` in a model drops the class axis of a single output, and the batch axis of a single image.
+    if output.ndim < 2 and (output.numel() == count or count == 1):
+        output = output.reshape(count, -1)
+    if output.ndim < 2 or output.shape[0] != count or output.numel() != count * output.shape[1]:
+        raise InputError(f"the model returns shape {tuple(output.shape)} for {count} images, not (images, classes)")
+    return output.flatten(1)
+
+
+def as_logits(values: Tensor, kind: str | None = None) -> Tensor:
+    """Logits (N, classes) from outputs (N, outputs) of this kind. A single output scores the second of two classes.
+
+    >>> as_logits(torch.tensor([[3.0]])), as_logits(torch.tensor([[0.75]]), "probabilities").softmax(1)
+    (tensor([[0., 3.]]), tensor([[0.2500, 0.7500]]))
+    """
+    is_single = values.shape[1] == 1
+    if kind != "probabilities":
+        return F.pad(values, (1, 0)) if is_single else values
+    shares = torch.cat([1 - values.float(), values.float()], 1) if is_single else values.float()
+    return shares.clamp_min(torch.finfo(shares.dtype).tiny).log()
+
+
+def call_with_ending(model: Callable[[Tensor], Any], images: Tensor) -> Answer:
+    """Call a model, and see which function it ends in. What went into a softmax or a sigmoid never saturates.
+
+    The inside of TorchScript and of an ONNX file cannot be seen.
+
+    >>> answer = call_with_ending(lambda z: z.sigmoid().squeeze(1), torch.tensor([[40.0]]))
+    >>> answer
+    Answer(output=tensor([1.]), ending='sigmoid', before=tensor([[40.]]))
+    """
+    with _LastEnding() as watcher:
+        output = model(images)
+    last = watcher.last
+    return last._replace(output=output) if last.output is logits_in(output) else Answer(output, None, None)
+
+
+class _LastEnding(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.last = Answer(None, None, None)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
+        if name in _ENDINGS and args:
+            self.last = Answer(result, _ENDINGS[name], args[0])
+        elif args and args[0] is self.last.output:
+            if name in _RESHAPING:
+                self.last = Answer(result, self.last.ending, self.last.before)
+            elif result is args[0] or name == "__setitem__":
+                # It has been changed in place.
+                self.last = Answer(None, None, None)
+        return result
