@@ -28,7 +28,7 @@ from robustvit.data.known import squash
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import LABEL_COLUMNS, ListedImages, Listing, role_in
 from robustvit.errors import InputError, first_line
-from robustvit.imaging.decoding import FORMATS
+from robustvit.imaging.decoding import FORMATS, set_up_pillow
 from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
@@ -183,6 +183,7 @@ def _unpack(shards: list[Path], column: str, count: int, folder: Path) -> None:
         raise OSError(f"they need {size / 1e9:.1f} GB")
     log.info("Unpacking %s images (%.0f MB), once, into %s", f"{count:,}", size / 1e6, folder.parents[1])
     folder.mkdir()
+    set_up_pillow()
     contents = (_content(cell, row, shard) for shard in shards for row, cell in enumerate(_cells(shard, column)))
     for row, content in enumerate(tqdm(contents, "Unpacking", count, unit=" images", delay=2, leave=False)):
         (folder / f"{row}.image").write_bytes(content)

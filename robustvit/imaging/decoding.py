@@ -2,20 +2,21 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from robustvit.errors import InputError, first_line
 
 # Named, because some of Pillow's other formats hand the file to an outside program.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-# By its first bytes, as phones also give such files the extension .jpg.
-HEIC = re.compile(rb".{4}ftyp(hei[cmsx]|hev[cmsx]|mif1|msf1)", re.DOTALL)
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
+# A deep file may have this share of its values outside the set's range, such as hot pixels. They are clipped.
+MOST_CLIPPED = 0.05
 
 # By the value of EXIF's orientation tag.
 _TURNS = {
@@ -33,24 +34,42 @@ _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" e
 _UNSIGNED, _ZERO_IS_WHITE = (1,), 0
 
 
+@cache
+def set_up_pillow() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    # Photoshop's XMP often passes Pillow's limit of 1 MiB for one chunk of text. Its limit for all chunks stays.
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+
+
 @contextmanager
 def image_header(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open an image without decoding it. A fault, here or while decoding inside the block, names the file."""
+    set_up_pillow()
     try:
         with Image.open(path, formats=FORMATS) as image:
             if image.mode == "F":
                 raise ValueError("floating-point pixels have no fixed range, so save it with 8 or 16 bits")
             yield image
     except UnidentifiedImageError:
-        raise InputError(f"{path} {_why_unread(path)}") from None
+        cause = f"is not an image ({', '.join(FORMATS)})" if path.stat().st_size else "is empty"
+        raise InputError(f"{path} {cause}: remove or replace it") from None
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise InputError(f"{path} cannot be read as an image: {first_line(error)}") from error
 
 
-def open_image(path: Path | str) -> Image.Image:
-    """An image file as upright 8-bit RGB. An animation gives its first frame."""
+def open_image(path: Path | str, bit_depth: int | None = None, black_level: int = 0) -> Image.Image:
+    """An image file as upright 8-bit RGB. An animation gives its first frame.
+
+    A file of 16 or 32 bits gives the top 8 of `bit_depth` bits. Without one, it is judged by its own values alone.
+    """
     with image_header(Path(path)) as file:
-        image = opaque(_eight_bits(file, Path(path)))
+        if is_deep(file):
+            image = opaque(_eight_bits(file, Path(path), bit_depth, black_level))
+        else:
+            file.load()
+            image = opaque(file)
         turn = upright_turn(file)
         image.info = {}  # Or the orientation would stay, to be applied again.
         return image if turn is None else image.transpose(turn)
@@ -66,42 +85,64 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _why_unread(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(12)
-    if HEIC.match(start):
-        return "is a HEIC photo, which is not read: replace it with a JPEG, made by heif-convert or by Preview on a Mac"
-    cause = f"is not an image ({', '.join(FORMATS)})" if start else "is empty"
-    return f"{cause}: remove or replace it"
+def is_deep(file: ImageFile.ImageFile) -> bool:
+    """Whether a file that has not been decoded yet has more than 8 bits for each value."""
+    return file.mode.startswith("I") or any(_DEEP_COLOUR.fullmatch(str(_arguments(tile)[0])) for tile in file.tile)
 
 
-def _eight_bits(file: ImageFile.ImageFile, path: Path) -> Image.Image:
-    """The decoded image. Pillow's own conversion would clip deep grey to white, and drop deep colour's low byte."""
-    deep_colour = any(_DEEP_COLOUR.fullmatch(str(_arguments(tile)[0])) for tile in file.tile)
-    file.load()
-    if deep_colour:
-        colour, alpha = np.split(np.asarray(file).astype(np.uint16) << 8 | _low_bytes(path), [3], axis=2)
-        return Image.fromarray(np.dstack([_top_bits(part) for part in (colour, alpha) if part.size]))
-    if not file.mode.startswith("I"):
-        return file
-    values, tags = np.asarray(file), getattr(file, "tag_v2", {})
-    if file.mode == "I" and tags.get(ExifTags.Base.SampleFormat, _UNSIGNED) == _UNSIGNED:
-        values = values.view(np.uint32)
-    grey = _top_bits(values.astype(np.int64) - min(0, int(values.min())))
-    return Image.fromarray(~grey if tags.get(ExifTags.Base.PhotometricInterpretation) == _ZERO_IS_WHITE else grey)
+class Levels(NamedTuple):
+    """The range of a deep file's values. They are `spread` if they are 8-bit values that were multiplied by 257."""
+
+    lowest: int
+    highest: int
+    spread: bool
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        return cls(int(values.min()), int(values.max()), not (values % 257).any())
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with image_header(path) as file:
+            return cls.of(_deep_values(file, path)[..., :3])
 
 
-def _top_bits(values: np.ndarray) -> np.ndarray:
-    """The top 8 of the bits in use. Cameras and scanners store 8, 10, 12 or 14 bits in 16, and files do not say so.
+def depth_in_use(files: Iterable[Levels]) -> tuple[int, int]:
+    """One bit depth and black level for them all. Cameras store 10, 12 or 14 bits in 16, and files do not say so.
 
-    >>> _top_bits(np.array([0, 2048, 4095])).tolist(), _top_bits(np.array([0, 9 * 257])).tolist()
-    ([0, 128, 255], [0, 9])
+    >>> depth_in_use([Levels(0, 1000, False), Levels(0, 4000, False)]), depth_in_use([Levels(-1024, 900, False)])
+    ((12, 0), (12, -1024))
     """
-    bits = max(8, int(values.max()).bit_length())
-    # Multiples of 257 are 8-bit values that were spread over all 16, however dark they are.
-    if bits < 16 and not (values % 257).any():
-        bits = 16
-    return (values >> (bits + bits % 2 - 8)).astype(np.uint8)
+    lowest, highest, spread = zip(*files, strict=True)
+    black_level = min(0, *lowest)
+    bits = max(16 if all(spread) else 8, (max(highest) - black_level).bit_length())
+    return bits + bits % 2, black_level
+
+
+def _eight_bits(file: ImageFile.ImageFile, path: Path, bit_depth: int | None, black_level: int) -> Image.Image:
+    """Pillow's own conversion would clip deep grey to white, and drop deep colour's low byte."""
+    colour, alpha = np.split(_deep_values(file, path), [3], axis=2)
+    if bit_depth is None:
+        bit_depth, black_level = depth_in_use([Levels.of(colour)])
+    levels = (colour - black_level) >> (bit_depth - 8)
+    if np.mean(levels > 255) > MOST_CLIPPED:
+        raise ValueError(f"its values run up to {colour.max()}, past a depth of {bit_depth} bits: set data.bit_depth")
+    levels = levels.clip(0, 255)
+    if getattr(file, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _ZERO_IS_WHITE:
+        levels = 255 - levels
+    if alpha.size:
+        levels = np.dstack([levels, alpha >> (depth_in_use([Levels.of(alpha)])[0] - 8)])
+    return Image.fromarray(levels.astype(np.uint8) if levels.shape[2] > 1 else levels[..., 0].astype(np.uint8))
+
+
+def _deep_values(file: ImageFile.ImageFile, path: Path) -> np.ndarray:
+    """int64 (H, W, C)."""
+    values = np.atleast_3d(np.asarray(file))
+    if not file.mode.startswith("I"):
+        return values.astype(np.int64) << 8 | _low_bytes(path)
+    if file.mode == "I" and getattr(file, "tag_v2", {}).get(ExifTags.Base.SampleFormat, _UNSIGNED) == _UNSIGNED:
+        values = values.view(np.uint32)
+    return values.astype(np.int64)
 
 
 def _low_bytes(path: Path) -> np.ndarray:

@@ -5,13 +5,14 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from robustvit.data.catalogue import open_dataset
 from robustvit.data.images import open_image, read_class_folders
 from robustvit.data.loader import ImageLoader
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
+from robustvit.imaging.decoding import set_up_pillow
 
 RAMP = np.arange(256).reshape(16, 16)
 COLOURS = np.dstack([RAMP, RAMP.T, 255 - RAMP])
@@ -121,10 +122,19 @@ def test_a_png_whose_exif_is_no_exif_is_read_as_it_lies(home, save_image, backen
 
 
 @pytest.mark.parametrize("name", ["IMG_1.HEIC", "IMG_1.jpg"])
-def test_a_heic_photo_is_refused_with_the_cure(tmp_path, save_classes, name):
-    (save_classes(tmp_path, count=3) / "dog" / name).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
-    with pytest.raises(InputError, match=f"{name} is a HEIC photo.*JPEG"):
-        open_dataset(DataSpec("folder", str(tmp_path)))
+def test_a_heic_photo_is_read_upright_under_either_name(home, save_image, backend, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    set_up_pillow()
+    picture = save_image(home / name, format="HEIF", exif=exif.tobytes(), quality=-1, chroma=444)
+    assert np.abs(loaded(home / name, backend) - np.rot90(picture, -1)).max() <= 3
+
+
+def test_a_png_with_megabytes_of_xmp_is_read(home, save_image, backend):
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", "<rdf:li>xmp.did:0</rdf:li>" * 200_000, zip=True)
+    picture = save_image(home / "edited.png", pnginfo=text)
+    assert np.array_equal(loaded(home / "edited.png", backend), picture)
 
 
 def test_floating_point_pixels_are_refused_before_training(tmp_path, save_classes):
