@@ -16,10 +16,13 @@ CLEAR_LEAD = 1e-4
 WIDENINGS, WIDE_STEP = (3, 2), 0.5
 
 
-def leads(logits: Tensor, labels: Tensor) -> Tensor:
+def class_margins(logits: Tensor, labels: Tensor) -> Tensor:
     """How far each class is ahead of the label, and -inf for the label itself. Logits are (..., N, classes)."""
     index = labels.expand(logits.shape[:-1]).unsqueeze(-1)
     return (logits - logits.gather(-1, index)).scatter(-1, index, -math.inf)
+
+
+leads = class_margins
 
 
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
@@ -28,7 +31,7 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
     >>> margin(torch.tensor([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), torch.tensor([0, 1]))
     tensor([-1.,  2.])
     """
-    return leads(logits, labels).amax(-1)
+    return class_margins(logits, labels).amax(-1)
 
 
 def targeted_margin(logits: Tensor, pairs: Tensor) -> Tensor:

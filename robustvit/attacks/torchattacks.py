@@ -1,11 +1,13 @@
 """The papers' attacks, as torchattacks runs them. No other module knows that library."""
 
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from robustvit.attacks.pgd import Model
+from robustvit.errors import InputError
 from robustvit.seeding import new_seed
 from robustvit.threats import Threat
 
@@ -26,6 +28,12 @@ class AsModule(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.call(images)
+
+
+def require_torchattacks(purpose: str) -> None:
+    """It is an extra, because installing it overwrites the packages `autoattack` and `robustbench`."""
+    if find_spec("torchattacks") is None:
+        raise InputError(f"{purpose} needs torchattacks: run pip install 'robustvit[papers]'")
 
 
 def paper_attack(

@@ -19,7 +19,7 @@ from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
 from robustvit.evaluation.job import usual_side
 from robustvit.evaluation.progress import Meter
 from robustvit.evaluation.victim import Victim, choose_device
-from robustvit.models.state import borrowed
+from robustvit.models.state import evaluating
 from robustvit.seeding import seeded
 from robustvit.threats import Norm, Threat, named_threat
 
@@ -73,8 +73,8 @@ def compare(
     if not (right := ours.distances > 0).any():
         raise InputError("the model gets none of these images right, so there is no distance to compare")
     cases, our_distances = [], ours.distances[right]
-    with borrowed(model, device) as loan, Meter() as meter:
-        victim, ball = Victim(loan, images, batch_size, meter), named_threat(norm, 0)
+    with evaluating(model, device) as snapshot, Meter() as meter:
+        victim, ball = Victim(snapshot, images, batch_size, meter), named_threat(norm, 0)
         images, labels = images[right].to(victim.device), labels[right].to(victim.device)
         for name, attack in references(norm).items():
             before, batches = victim.passes, zip(images.split(batch_size), labels.split(batch_size), strict=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from robustvit.attacks.surrogates import Call, directly
 from robustvit.errors import InputError, first_line
 from robustvit.evaluation.outputs import LOWEST_LOGIT, as_logits, require_finite
-from robustvit.models.state import Loan
+from robustvit.models.state import Snapshot
 from robustvit.seeding import seeded
 
 TRIAL_IMAGES = 4
@@ -42,7 +42,7 @@ class Runner:
 
     feed: Feed
 
-    def __init__(self, loan: Loan, images: Tensor, batch_size: int, count: Callable[[Tensor], None]) -> None:
+    def __init__(self, loan: Snapshot, images: Tensor, batch_size: int, count: Callable[[Tensor], None]) -> None:
         self.loan, self._spare, self._count = loan, images, count
         self.adapts = False
         self._find_feed(batch_size)
@@ -86,7 +86,7 @@ class Runner:
 
     def _use(self, feed: Feed) -> None:
         self.feed = feed
-        self.loan.renew()
+        self.loan.reset()
         if feed.cast:
             self.loan.model.float()
 

@@ -48,6 +48,7 @@ class Protocol:
         require_range("seed", self.seed, 0, 2**32 - 1)
         require_range("repeats", self.repeats, 1, 1000)
         require_range("batch_size", self.batch_size, 1)
+        self.suite.require_installed()
         for eps in self.curve:
             replace(self.threat, eps=eps)
         if self.suite.distance and not self.suite.distance.serves(self.threat):
@@ -68,7 +69,7 @@ class Protocol:
 
     def require_measurable(self, victim: Victim) -> None:
         """A least change lies on the very boundary, which only a model with one answer for each image has."""
-        if self.suite.distance and (victim.random or victim.runner.batch_dependent):
+        if self.suite.distance and (victim.random or victim.batch_dependent):
             fault = "is random" if victim.random else "answers by the rest of its batch"
             raise InputError(f"the model {fault}, so an image has no one least change: use suite adaptive with --curve")
 
@@ -109,7 +110,7 @@ def measure(
         main = Judge(victim, images, labels, protocol.threat, protocol.suite.draws)
         if protocol.suite.distance:
             rows, examples = _least_changes(main, protocol.suite.distance, ids)
-            return Part(rows, victim.passes - passes, _advice(main.findings)), examples
+            return Part(rows, victim.passes - passes, *_verdict(main.findings)), examples
         columns = _run_attacks(main, protocol)
         for each in sorted({*protocol.curve, eps}):
             threat = replace(protocol.threat, eps=each)
@@ -130,11 +131,13 @@ def measure(
     if protocol.curve:
         for row, values in zip(rows, torch.stack(list(curve.values()), 1).tolist(), strict=True):
             row.curve = dict(zip(curve, values, strict=True))
-    return Part(rows, victim.passes - passes, _advice(findings)), main.worst
+    return Part(rows, victim.passes - passes, *_verdict(findings)), main.worst
 
 
-def _advice(findings: set[str]) -> list[str]:
-    return [text for key, text in ADVICE.items() if key in findings]
+def _verdict(findings: set[str]) -> tuple[list[str], list[str]]:
+    """The warnings, and the reasons why there is no headline."""
+    warnings = [text for key, text in ADVICE.items() if key in findings]
+    return warnings, [ADVICE[key] for key in ("unrepaired", "lucky") if key in findings]
 
 
 def _least_changes(judge: Judge, plan: Distance, ids: Sequence[str]) -> tuple[list[Row], Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.errors import InputError
-from robustvit.models.classifier import logits_in
+from robustvit.models.outputs import logits_in
 
 # Stands for the -inf of a masked class, which would turn margins and their gradients into NaN.
 LOWEST_LOGIT = -1e30

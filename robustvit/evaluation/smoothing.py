@@ -11,7 +11,7 @@ from torch import Tensor
 from robustvit.attacks import smoothed
 from robustvit.errors import InputError, require_range
 from robustvit.evaluation.victim import Victim
-from robustvit.results.certificate import CertifiedImage
+from robustvit.results.certificate import CertifiedImage, CertifiedPart
 from robustvit.threats import L2
 
 RISK = 0.001
@@ -79,6 +79,15 @@ def votes(victim: Victim, images: Tensor, sigma: float, draws: int) -> Tensor:
         winners = victim.draw(copies + sigma * torch.randn_like(copies))[0].argmax(1).view(-1, len(images)).T
         counts.scatter_add_(1, winners, torch.ones_like(winners))
     return counts
+
+
+def certify_chunk(
+    victim: Victim, smoothing: Smoothing, images: Tensor, labels: Tensor, ids: list[str]
+) -> CertifiedPart:
+    before = victim.passes
+    certified = certify_images(victim, smoothing, images, labels, ids)
+    is_sound = victim.differentiable or not smoothing.attack
+    return CertifiedPart(certified, victim.passes - before, [] if is_sound else ["The model has no gradient."])
 
 
 def certify_images(

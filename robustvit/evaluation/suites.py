@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
+from robustvit.attacks.torchattacks import require_torchattacks
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.errors import InputError, first_fault, require_format
@@ -121,6 +122,11 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
     @property
     def distance(self) -> Distance | None:
         return next((attack for attack in self.attacks if isinstance(attack, Distance)), None)
+
+    def require_installed(self) -> None:
+        """Reading a suite needs none of its libraries, so whatever is about to run it calls this."""
+        if any(isinstance(attack, Paper) and attack.attack != "none" for attack in self.attacks):
+            require_torchattacks(f"suite {self.name}")
 
     def default_eps(self, norm: str | None) -> Fraction | None:
         """For a suite that needs no eps. Any will do for a norm that it goes on to refuse."""

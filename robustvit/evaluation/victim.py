@@ -12,7 +12,7 @@ from robustvit.errors import InputError
 from robustvit.evaluation.batching import Runner
 from robustvit.evaluation.outputs import Squash, find_squash, require_finite, unsquashed
 from robustvit.evaluation.progress import Meter
-from robustvit.models.state import Loan
+from robustvit.models.state import Snapshot
 
 # Enough calls to notice a defence that tosses one coin for each batch.
 RANDOMNESS_CALLS = 12
@@ -32,15 +32,19 @@ class Victim:
         passes: Forward plus backward passes so far, counting each image once in each.
     """
 
-    def __init__(self, loan: Loan, images: Tensor, batch_size: int, meter: Meter) -> None:
-        self.model, self.batch_size, self.meter, self.passes = loan.model, batch_size, meter, 0
+    def __init__(
+        self, snapshot: Snapshot, images: Tensor, batch_size: int, meter: Meter, classes: int | None = None
+    ) -> None:
+        self.model, self.batch_size, self.meter, self.passes = snapshot.model, batch_size, meter, 0
         # The scores are kept in float64, which Apple's GPUs lack. There, the model alone runs on the GPU.
-        self.device = torch.device("cpu") if loan.device.type == "mps" else loan.device
+        self.device = torch.device("cpu") if snapshot.device.type == "mps" else snapshot.device
         self.squash: Squash | None = None
         self.keep: Sequence[int] | None = None
 
         images = images[:RANDOMNESS_IMAGES].to(self.device)
-        self.runner = Runner(loan, images, batch_size, self._count)
+        self.runner = Runner(snapshot, images, batch_size, self._count)
+        self.model_device, self.batch_dependent = snapshot.device, self.runner.batch_dependent
+        self.assumptions: list[str] = []
         outputs = self.draw(images, RANDOMNESS_CALLS)
         self.first_outputs, self.outputs = outputs[0], outputs.shape[2]
         self.random = bool(((outputs - outputs[0]).abs() > 1e-5 * outputs.abs().median()).any())
