@@ -1,15 +1,23 @@
 """The command line. Each verb is a module with `run(argv)`, imported only when it is asked for."""
 
 import argparse
+import errno
 import io
 import logging
+import os
 import sys
+import warnings
 from importlib import import_module
-from typing import NoReturn
+from typing import Any
+
+from tqdm import tqdm
 
 from robustvit import __version__
+from robustvit.config.user_code import keeps_working_directory
 from robustvit.errors import InputError, is_out_of_memory
+from robustvit.text import printable
 
+log = logging.getLogger("robustvit")
 VERBS = {
     "demo": "train a small ViT on the bundled digits three ways, and attack each",
     "preview": "show what each eps does to your own photos",
@@ -48,28 +56,61 @@ def main(argv: list[str] | None = None) -> None:
     verb = parser.parse_args(words[:1] or ["--help"]).verb
 
     _show_messages()
-    if argv is None and isinstance(sys.stdout, io.TextIOWrapper):
-        # The locale's encoding may lack the letters of a class or a path.
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    if argv is None:
+        _own_the_process()
     try:
-        import_module(f"robustvit.commands.{verb}").run(words[1:])
-    except (InputError, OSError) as error:
-        _refuse(verb, str(error))
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        _refuse(verb, f"out of memory: lower {_MEMORY_FLAGS[verb]}" if verb in _MEMORY_FLAGS else "out of memory")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            import_module(f"robustvit.commands.{verb}").run(words[1:])
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        if (reason := _refusal(error, verb)) is None:
+            raise
+        log.error("robustvit %s: %s", verb, reason)
+        sys.exit(2)
 
 
-def _refuse(verb: str, message: str) -> NoReturn:
-    print(f"robustvit {verb}: {' '.join(message.splitlines())}", file=sys.stderr)
-    sys.exit(2)
+def _refusal(error: Exception, verb: str) -> str | None:
+    """The line for a failure that the user can mend. Any other is a fault, and keeps its traceback."""
+    if full := _full_disk(error):
+        return full
+    if is_out_of_memory(error):
+        return f"out of memory: lower {_MEMORY_FLAGS[verb]}" if verb in _MEMORY_FLAGS else "out of memory"
+    return str(error) if isinstance(error, InputError | OSError) else None
+
+
+def _full_disk(error: BaseException | None) -> str | None:
+    """Libraries wrap the system's error in their own, or only quote its words."""
+    while error is not None:
+        for words in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
+            if words in str(error):
+                place = f" for {error.filename}" if isinstance(error, OSError) and error.filename else ""
+                return f"the disk has no room{place} ({words}): free some, and run the command again"
+        error = error.__cause__ or error.__context__
+    return None
+
+
+class _Terminal(logging.Handler):
+    """Every log line, warning and refusal passes here, where a user's names lose their power over the terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Above any progress bar.
+        tqdm.write(printable(record.getMessage()), sys.stderr)
 
 
 def _show_messages() -> None:
-    logger = logging.getLogger("robustvit")
-    logger.handlers = [logging.StreamHandler(sys.stderr)]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    log.handlers = [_Terminal()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    log.warning("Warning: %s", message)
+
+
+def _own_the_process() -> None:
+    keeps_working_directory.set(True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The locale's encoding may lack the letters of a class or a path.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

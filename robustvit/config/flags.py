@@ -18,14 +18,12 @@ from typing import Any, get_origin
 
 from robustvit.config.arguments import REQUIRED, Argument, arguments_of, suggestion
 from robustvit.config.help import OVERRIDES, is_switch, print_help
-from robustvit.config.values import alternatives, item_hint, validated
+from robustvit.config.values import NULLS, alternatives, item_hint, validated
 from robustvit.errors import InputError
 
 # Dotted keys with their values, in the order given.
 Overrides = Sequence[tuple[str, str]]
 HELP_FLAGS = frozenset({"-h", "--help"})
-# A W&B agent writes Python's None.
-NULLS = ("null", "None")
 
 
 def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str) -> Any:
@@ -35,7 +33,10 @@ def call_with_flags(function: Callable[..., Any], argv: list[str], verb: str) ->
         raise SystemExit(0)
     arguments = arguments_of(function)
     words, pairs = split_words(argv, arguments)
-    positional = _positional({name: each for name, each in arguments.items() if each.is_positional}, words)
+    positional, words = _positional({name: each for name, each in arguments.items() if each.is_positional}, words)
+    if words:
+        cure = f", or --config {words[0]} for a file" if "config" in arguments else ""
+        raise InputError(f"{words[0]!r} is not a flag: write --key=value{cure}")
     flags = {name: each for name, each in arguments.items() if not each.is_positional and name != OVERRIDES}
     if OVERRIDES not in arguments:
         return function(*positional, **_keywords(flags, pairs, "--"))
@@ -69,7 +70,8 @@ def split_words(argv: list[str], arguments: dict[str, Argument]) -> tuple[list[s
     return words, pairs
 
 
-def _positional(arguments: dict[str, Argument], words: list[str]) -> list[Any]:
+def _positional(arguments: dict[str, Argument], words: list[str]) -> tuple[list[Any], list[str]]:
+    """Their values, and the words that are left over."""
     values: list[Any] = []
     for name, argument in arguments.items():
         if not words and argument.default is REQUIRED:
@@ -82,9 +84,7 @@ def _positional(arguments: dict[str, Argument], words: list[str]) -> list[Any]:
         else:
             values.append(validated(name.upper(), words[0], argument.hint))
             words = words[1:]
-    if words:
-        raise InputError(f"{words[0]!r} is not a flag: write --key=value")
-    return values
+    return values, words
 
 
 def _keywords(arguments: dict[str, Argument], pairs: Sequence[tuple[str, Any]], prefix: str) -> dict[str, Any]:

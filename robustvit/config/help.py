@@ -15,11 +15,12 @@ OVERRIDES = "overrides"
 
 @dataclass(frozen=True)
 class Section:
-    """The flags `--name.key`. Of the docstrings, the last has the section's summary."""
+    """The flags `--name.key`, and what is said about each key."""
 
     name: str
+    summary: str
     arguments: dict[str, Argument]
-    docstrings: Sequence[str | None]
+    about: dict[str, str]
 
     @classmethod
     def of(cls, name: str, kind: type, default: Any = None) -> "Section":
@@ -27,7 +28,12 @@ class Section:
         arguments = arguments_of(kind)
         if default is not None:
             arguments = {key: replace(each, default=getattr(default, key)) for key, each in arguments.items()}
-        return cls(name, arguments, [base.__doc__ for base in reversed(kind.__mro__)])
+        return cls.documented(name, arguments, [base.__doc__ for base in reversed(kind.__mro__)])
+
+    @classmethod
+    def documented(cls, name: str, arguments: dict[str, Argument], docstrings: list[str | None]) -> "Section":
+        """By the docstrings of a class's bases, and last its own."""
+        return cls(name, _summary(docstrings[-1]), arguments, descriptions(*docstrings))
 
 
 def is_switch(argument: Argument) -> bool:
@@ -54,11 +60,10 @@ def print_help(function: Callable[..., Any], verb: str, more: Sequence[Section] 
         else:
             _add_flag(parser, name, argument, text)
     for section in (*sections, *more):
-        group = parser.add_argument_group(section.name, _summary(section.docstrings[-1]))
+        group = parser.add_argument_group(section.name, section.summary)
         group.add_argument(f"--{section.name}", metavar="KEYS", help="Several keys at once, as {key: value}.")
-        about = descriptions(*section.docstrings)
         for key, argument in section.arguments.items():
-            _add_flag(group, f"{section.name}.{key}", argument, about.get(key, ""))
+            _add_flag(group, f"{section.name}.{key}", argument, section.about.get(key, ""))
     parser.print_help()
 
 

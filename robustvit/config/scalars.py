@@ -87,6 +87,16 @@ def plain(value: Any) -> Any:
         return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, _WrittenInt | _WrittenFloat):
+    if isinstance(value, int | float) and not isinstance(value, bool):
         return value.real
     return None if value is BLANK else value
+
+
+def is_plain(value: Any) -> bool:
+    """Whether YAML and a checkpoint can hold what `plain` makes of it."""
+    value = plain(value)
+    if isinstance(value, dict):
+        return all(map(is_plain, [*value, *value.values()]))
+    if isinstance(value, list):
+        return all(map(is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)

@@ -1,34 +1,28 @@
-"""Merging config files and flags, and turning each section into a typed object."""
+"""Merging config files and flags, and building each section into an object."""
 
-import difflib
-import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
-from types import NoneType
 from typing import Any, TypeVar
 
-from jsonargparse import Namespace
-
+from robustvit.config.arguments import REQUIRED, arguments_of, suggestion
 from robustvit.config.bundle import find_file
 from robustvit.config.files import parse_yaml, read_with_includes
-from robustvit.config.hints import alternatives, argument_hints, in_words
-from robustvit.config.parser import Parser, blamed_key
-from robustvit.config.scalars import BLANK, VerbatimLoader, plain
+from robustvit.config.scalars import BLANK, VerbatimLoader, is_plain, plain
+from robustvit.config.values import NULLS, validated
 from robustvit.errors import InputError
 from robustvit.threats import named_threat
-from robustvit.threats.fraction import Fraction
 
 T = TypeVar("T")
 COMMAND_LINE = "the command line"
 CLASS_KEY = "class_path"
-# Keys of the threat that may also be written under `objective`, where a run's config.yaml keeps them.
+# Keys of the threat that may also be written under `objective`, as they are in a run's config.yaml.
 THREAT_KEYS = ("norm", "eps")
 # What a word that stands for a whole section sets.
 _MAIN_KEYS = {"objective": CLASS_KEY, "budget": "time"}
 # Lengths, which mean nothing under another norm.
 _LENGTHS = [("threat", "eps"), ("threat", "members"), ("objective", "step_size")]
-_RATIO = re.compile(r"\s*[\d.]+\s*/\s*[\d.]+\s*")
+# The parts of a dotted key, and its value.
+Leaf = tuple[list[str], Any]
 
 
 class Settings:
@@ -46,53 +40,47 @@ class Settings:
         self.blank: set[str] = set()
         self._origins: dict[str, str] = {}
         for path, content in read_with_includes([find_file(file) for file in files], VerbatimLoader):
-            self._apply(content.items(), str(path))
-        self._apply([(key, _flag_value(key, value)) for key, value in flags], origin)
+            leaves = _all_leaves(content.items())
+            _require_one_threat(leaves, path)
+            self._apply(leaves, str(path))
+        self._apply(_all_leaves((key, _flag_value(key, value)) for key, value in flags), origin)
+
+    def section(self, name: str) -> dict[str, Any]:
+        """Its keys, of which a section that is off has none."""
+        section = self.values.get(name)
+        return section if isinstance(section, dict) else {}
 
     def origin(self, *keys: str) -> str:
         """The files that set these dotted keys."""
         return " and ".join(dict.fromkeys(self._origins[key] for key in keys if key in self._origins)) or "the defaults"
 
-    def require_known(self, keys: Iterable[str], known: Iterable[str], section: str = "") -> None:
-        prefix, known = section and f"{section}.", sorted(known)
+    def require_known(self, keys: Iterable[str], known: Iterable[str], prefix: str = "") -> None:
+        known = list(known)
         for key in keys:
             if key not in known:
-                close = difflib.get_close_matches(key.lower(), known, n=1)
-                hint = f"did you mean {prefix}{close[0]}?" if close else f"the keys are {', '.join(known)}"
+                hint = suggestion(key, known, prefix)
                 raise InputError(f"{self.origin(prefix + key)}: unknown key {prefix}{key}: {hint}")
 
-    def build(self, section: str, kind: type[T], **threat: Any) -> tuple[T, dict[str, Any]]:
+    def build(self, name: str, kind: type[T], **fixed: Any) -> tuple[T, dict[str, Any]]:
         """The section as an instance of `kind`, and as plain data with every default filled in.
 
         Args:
-            threat: Values of that section, for a class that takes them too.
+            fixed: Arguments that are no keys of the section. `kind` gets those that it takes.
         """
-        given = dict(self._section(section))
-        if section == "objective":
-            given.pop(CLASS_KEY, None)
-        parser, hints = Parser(), argument_hints(kind)
-        self.require_known(given, known := parser.add_class_arguments(kind, fail_untyped=False), section)
-        given |= {key: value for key, value in threat.items() if key in known}
+        given = {key: value for key, value in self.section(name).items() if key != CLASS_KEY or name != "objective"}
+        self.require_known(given, arguments_of(kind).keys() - fixed.keys(), f"{name}.")
         try:
-            typed = _typed(parser, given, hints)
-            resolved = json.loads(parser.dump(typed, format="json", skip_unset=False))
-            arguments = parser.instantiate(typed)
-            return kind(**{key: arguments[key] for key in vars(arguments)}), resolved
-        except (InputError, TypeError) as error:
-            if (key := blamed_key(error)) in given:
-                name, found = f"{section}.{key}", "left empty" if given[key] is None else repr(plain(given[key]))
-                wanted = in_words(hints.get(key, Any))
-                raise InputError(f"{self.origin(name)}: {name} must be {wanted}, not {found}") from error
-            blamed = [key for key in given if re.search(rf"\b{re.escape(key)}\b", str(error))] or given
-            names = (f"{'threat' if key in threat else section}.{key}" for key in blamed)
-            raise InputError(f"{self.origin(*names)}: {error}") from error
+            return instance_of(kind, given, name, **fixed)
+        except InputError as error:
+            keys = [f"{name}.{key}" for key in given]
+            blamed = [key for key in keys if key in str(error)] or keys or [name]
+            raise InputError(f"{self.origin(*blamed)}: {error}") from error
 
-    def _apply(self, entries: Iterable[tuple[Any, Any]], origin: str) -> None:
-        leaves = [leaf for key, value in entries for leaf in _leaves(str(key).split("."), value)]
+    def _apply(self, leaves: list[Leaf], origin: str) -> None:
         norm = next((value for path, value in leaves if path == ["threat", "norm"]), None)
-        if norm is not None and norm != self._section("threat").get("norm", named_threat().norm):
+        if norm is not None and norm != self.section("threat").get("norm", named_threat().norm):
             for section, key in _LENGTHS:
-                self._section(section).pop(key, None)
+                self.section(section).pop(key, None)
         # Within one file or command line the class comes first, wherever it was written.
         for path, value in sorted(leaves, key=lambda leaf: leaf[0][1:] != [CLASS_KEY]):
             self._origins[path[0]] = self._origins[".".join(path[:2])] = origin
@@ -111,56 +99,62 @@ class Settings:
             if not switches_on_again:
                 branch[path[-1]] = value
 
-    def _section(self, name: str) -> dict[str, Any]:
-        section = self.values.get(name)
-        return section if isinstance(section, dict) else {}
+
+def instance_of(kind: type[T], given: dict[str, Any], name: str, /, **fixed: Any) -> tuple[T, dict[str, Any]]:
+    """As `Settings.build`, from keys that `kind` is known to take. `name` stands before them in messages."""
+    known = arguments_of(kind)
+    typed = {key: validated(f"{name}.{key}", value, known[key].hint) for key, value in given.items()}
+    record = {}
+    for key, argument in known.items():
+        if key in fixed:
+            typed[key] = fixed[key]
+        elif key in typed:
+            record[key] = plain(typed[key] if is_plain(typed[key]) else given[key])
+        elif argument.default is REQUIRED:
+            raise InputError(f"{name}.{key} needs a value")
+        elif is_plain(argument.default):
+            record[key] = plain(argument.default)
+    return kind(**typed), record
 
 
-def _leaves(path: list[str], value: Any) -> list[tuple[list[str], Any]]:
-    # jsonargparse's and LightningCLI's spelling of a class's arguments.
+def _all_leaves(entries: Iterable[tuple[Any, Any]]) -> list[Leaf]:
+    return [leaf for key, value in entries for leaf in _leaves(str(key).split("."), value)]
+
+
+def _leaves(path: list[str], value: Any) -> list[Leaf]:
+    # LightningCLI's spelling of a class's arguments.
     if path[1:2] == ["init_args"]:
         path = path[:1] + path[2:]
     if path in (["objective", key] for key in THREAT_KEYS):
         path = ["threat", path[1]]
     if isinstance(value, dict) and value:
         return [leaf for key, inner in value.items() for leaf in _leaves(path + str(key).split("."), inner)]
-    if len(path) == 1 and path[0] in _MAIN_KEYS and isinstance(value, str):
+    if len(path) > 1:
+        # A number keeps its spelling for a section's own key, whose type may turn out to be text.
+        return [(path, value if len(path) == 2 and isinstance(value, int | float) else plain(value))]
+    if path[0] in _MAIN_KEYS and isinstance(value, str):
         return [([path[0], _MAIN_KEYS[path[0]]], value)]
-    if len(path) == 1:
-        return [(path, {} if value is True else value if value is BLANK else plain(value))]
-    # Only a section's own keys have a type that can want a number's text.
-    return [(path, value if len(path) == 2 and isinstance(value, int | float) else plain(value))]
+    if value is BLANK:
+        return [(path, BLANK)]
+    return [(path, {} if plain(value) is True else plain(value))]
+
+
+def _require_one_threat(leaves: list[Leaf], file: Path) -> None:
+    for key in THREAT_KEYS:
+        values = {str(value) for path, value in leaves if path == ["threat", key] and value is not None}
+        if len(values) > 1:
+            raise InputError(f"{file}: threat.{key} and objective.{key} are one key, which appears twice: keep one")
 
 
 def _flag_value(key: str, value: Any) -> Any:
-    """A typed key keeps its text for its type to read, so that a folder named 007 stays one. Others are YAML."""
+    """A section's key keeps its text for its type to read, so that a folder named 007 stays one. Others are YAML."""
     if not isinstance(value, str):
         return value
-    if value in ("None", "null"):
+    if value in NULLS:
         return None
-    is_typed = key.replace(".init_args", "").count(".") == 1 and not key.endswith(".arguments")
-    return value if is_typed else parse_yaml(value, f"--{key}", VerbatimLoader) if value else BLANK
-
-
-def _typed(parser: Parser, given: dict[str, Any], hints: dict[str, Any]) -> Any:
-    texts = {}
-    for key, value in given.items():
-        kinds = set(alternatives(hints.get(key, Any)))
-        if value is None and not kinds & {NoneType, Any}:
-            raise InputError(f'Parser key "{key}": the parser would let null pass for any type')
-        if kinds <= {str, NoneType} and isinstance(value, str | int | float | Path) and not isinstance(value, bool):
-            texts[key] = str(value)
-    # Text goes round the parser, which would read it as YAML.
-    spelt = {key: "text" if key in texts else _spelled_out(value, hints.get(key)) for key, value in given.items()}
-    return parser.parse_object(spelt).update(Namespace(texts))
-
-
-def _spelled_out(value: Any, hint: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_spelled_out(item, hint) for item in value]
-    if isinstance(value, str) and "float" in str(hint) and _RATIO.fullmatch(value):
-        return float(Fraction(value))
-    return value if isinstance(value, bool | dict | None) else str(value)
+    if key.replace(".init_args", "").count(".") == 1 and not key.endswith(".arguments"):
+        return value
+    return parse_yaml(value, f"--{key}", VerbatimLoader) if value else BLANK
 
 
 def split_flags(words: list[str]) -> list[tuple[str, str]]:

@@ -12,10 +12,12 @@ from typing import Any, Literal, Union, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter
 
 from robustvit.config.files import parse_yaml
-from robustvit.config.scalars import VerbatimLoader, plain
+from robustvit.config.scalars import VerbatimLoader, is_plain, plain
 from robustvit.errors import InputError
 from robustvit.threats.fraction import Fraction
 
+# As a flag's value. A W&B agent writes Python's None.
+NULLS = ("null", "None")
 _NAMES = {NoneType: "null", str: "text", Path: "text", Any: "anything", Fraction: "a number such as 0.03 or 8/255"}
 
 
@@ -57,6 +59,8 @@ def _as_meant(value: Any, hint: Any) -> Any:
         return Fraction(plain(value))
     if isinstance(value, str) and float in kinds and str not in kinds and "/" in value:
         return float(Fraction(value))
+    if not is_plain(value):
+        raise ValueError("a config is stored, so it holds no objects")
     return plain(value)
 
 

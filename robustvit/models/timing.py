@@ -4,7 +4,7 @@ A pass is forward, or backward to the input, for one image. Once the job runs, `
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import median
 
 import torch
@@ -19,10 +19,16 @@ MOST_CALLS = 7
 TIMED_OPERATIONS = 1e11
 
 
-def pass_seconds(model: Callable[[Tensor], Tensor], images: Tensor, *, gradients: bool = True) -> float:
+def pass_seconds(
+    model: Callable[[Tensor], Tensor], images: Tensor, *, gradients: bool = True, weights: Sequence[Tensor] = ()
+) -> float:
     """What a pass takes in a batch like this one, of which only as much is run as takes a second or so.
 
-    No random state changes, and no weight gets a gradient. Without `gradients`, only forward passes are timed.
+    No random state changes, and no `.grad` is set.
+
+    Args:
+        gradients: Without them, only forward passes are timed.
+        weights: The backward pass also goes to these, as in training.
     """
 
     def run(batch: Tensor) -> int:
@@ -30,7 +36,7 @@ def pass_seconds(model: Callable[[Tensor], Tensor], images: Tensor, *, gradients
             logits = model(point := batch.detach().requires_grad_(gradients))
             if not logits.requires_grad:
                 return len(batch)
-            torch.autograd.grad(logits.sum(), point, allow_unused=True)
+            torch.autograd.grad(logits.sum(), [point, *weights], allow_unused=True)
             return 2 * len(batch)
 
     with seeded(0):

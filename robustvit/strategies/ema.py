@@ -29,6 +29,10 @@ class Ema(Modifier):
     def __post_init__(self) -> None:
         require_range("ema.decay", self.decay, 0, 1)
 
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        # It may have served an earlier run.
+        self._live, self._average = {}, {}
+
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         # On a resume the network holds the checkpoint's average, and this callback's state the weights in training.
         self._live = {key: value for key, value in pl_module.state_dict().items() if value.is_floating_point()}

@@ -38,6 +38,8 @@ class HeadFirst(Modifier):
                 f"head_first needs a library's model that ends in one linear layer, and {classifier.spec.name} is "
                 "none: give --head_first=false"
             )
+        if not all(weight.requires_grad for weight in heads[0].parameters()):
+            raise InputError("head_first would change the head, which is frozen: give --head_first=false")
 
     @torch.no_grad()
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:

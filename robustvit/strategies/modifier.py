@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from lightning import Callback, Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from robustvit.errors import InputError
 from robustvit.models.classifier import Classifier
@@ -39,6 +39,15 @@ class Modifier(Callback):
 def require_attack(key: str, objective: Objective) -> None:
     if not objective.attack_steps:
         raise InputError(f"{key} weakens the training attack, and {type(objective).__name__} has none")
+
+
+def frozen_layers(network: nn.Module) -> set[nn.Module]:
+    """All layers within any part of the network that has weights, of which none requires a gradient."""
+    frozen: set[nn.Module] = set()
+    for part in network.modules():
+        if part not in frozen and {weight.requires_grad for weight in part.parameters()} == {False}:
+            frozen.update(part.modules())
+    return frozen
 
 
 def run_fraction(trainer: Trainer) -> float:

@@ -1,8 +1,8 @@
 """What a run minimises. Lightning ignores what hooks return, so the module calls `perturb` and `loss` itself."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import wraps
 from math import prod
 from typing import Any, ClassVar
@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit.attacks.pgd import Model, ascend
-from robustvit.errors import require_range
+from robustvit.data.checks import require_pixels
+from robustvit.errors import InputError, require_range
+from robustvit.models.outputs import as_logits, output_tensor
 from robustvit.models.shortcuts import as_under_attack
 from robustvit.threats import Norm, Threat, named_threat
 
@@ -22,34 +24,45 @@ class Objective(Callback):
     """A training attack and a loss. Images are (N, C, H, W) in [0, 1].
 
     Args:
+        threat: What the attack may do. In a run it is the run's, at the share of eps that the modifiers allow.
         eps: The same as threat.eps.
         norm: The same as threat.norm.
     """
 
+    threat: Threat = field(default=None, repr=False)  # type: ignore[assignment]
     eps: float | None = None
-    norm: Norm = "linf"
+    norm: Norm | None = None
 
     default_threat: ClassVar[Threat] = named_threat()
-    _run_threat: Threat | None = field(default=None, init=False, repr=False)
+    # How often `loss` calls the network in training, for the estimate of a run's time.
+    loss_calls: ClassVar[int] = 1
     _callbacks: Sequence[Callback] = field(default=(), init=False, repr=False)
+    _is_attacking: bool = field(default=False, init=False, repr=False)
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
         if "perturb" in vars(cls):
-            cls.perturb = _undisturbing(cls.perturb)  # type: ignore[method-assign]
+            cls.perturb = _for_any_loop(cls.perturb)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
-        if self.eps is None and self.norm == self.default_threat.norm:
-            self.eps = self.default_threat.eps
-        self.eps = self.threat.eps
+        given = self.threat
+        if not isinstance(given, Threat | None):
+            raise InputError(f"threat must be one such as Linf(8 / 255), not {given!r}")
+        threat = changed_threat(given or self.default_threat, norm=self.norm, eps=self.eps)
+        if given not in (None, threat):
+            raise InputError(f"the threat is {given.budget}, and norm and eps say {threat.budget}: give one")
+        self.has_own_threat = any(each is not None for each in (given, self.norm, self.eps))
+        self.threat = threat
         require_range("objective.steps", getattr(self, "steps", None), 1)
         self.threat.require_length("objective.step_size", getattr(self, "step_size", None))
 
-    @property
-    def threat(self) -> Threat:
-        """What the training attack may do, as it is now."""
-        full = replace(self._run_threat, eps=self.eps or 0) if self._run_threat else named_threat(self.norm, self.eps)
-        return full.scaled(prod(share() for share in hooks(self._callbacks, "eps_share")))
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Once it is made, `norm` and `eps` are the threat's, whichever of the three is assigned to."""
+        if name in ("threat", "norm", "eps") and hasattr(self, "has_own_threat"):
+            threat = value if name == "threat" else changed_threat(self.threat, **{name: value})
+            vars(self).update(threat=threat, norm=threat.norm, eps=threat.eps)
+        else:
+            super().__setattr__(name, value)
 
     @property
     def attack_steps(self) -> int:
@@ -91,12 +104,40 @@ class Objective(Callback):
     @contextmanager
     def in_run(self, threat: Threat, callbacks: Sequence[Callback]) -> Iterator[None]:
         """Within, it trains against `threat`, and asks the callbacks' hooks. Afterwards it can serve another run."""
-        own = self.norm, self.eps
-        self.norm, self.eps, self._run_threat, self._callbacks = threat.norm, threat.eps, threat, callbacks
+        own = self.threat
+        self.threat, self._full_threat, self._share, self._callbacks = threat, threat, 1.0, callbacks
         try:
             yield
         finally:
-            (self.norm, self.eps), self._run_threat, self._callbacks = own, None, ()
+            self.threat, self._callbacks = own, ()
+
+    def scale_threat(self) -> None:
+        """Before each of a run's attacks: take the share of eps that the callbacks allow now."""
+        share = prod(each() for each in hooks(self._callbacks, "eps_share"))
+        if share != self._share:
+            self.threat, self._share = self._full_threat.scaled(share), share
+
+    @contextmanager
+    def attacking(self) -> Iterator[None]:
+        """Within, `perturb` trusts that it gets pixels, and a model in eval mode that returns logits."""
+        self._is_attacking = True
+        try:
+            yield
+        finally:
+            self._is_attacking = False
+
+
+def changed_threat(threat: Threat, **keys: Any) -> Threat:
+    """With those of the keys that are not None. Under another norm, nothing of the old threat is kept.
+
+    >>> print(changed_threat(named_threat("l2", 0.5), eps=1), "|", changed_threat(named_threat("l2", 0.5), norm="linf"))
+    L2 1.0 at native size | L-inf 8/255 at native size
+    """
+    keys = {key: value for key, value in keys.items() if value is not None}
+    if all(getattr(threat, key, None) == value for key, value in keys.items()):
+        return threat
+    kept = threat.plain() if keys.get("norm", threat.norm) == threat.norm else {}
+    return named_threat(**kept | keys)
 
 
 def hooks(callbacks: Sequence[Callback], name: str) -> list[Callable[..., Any]]:
@@ -104,14 +145,21 @@ def hooks(callbacks: Sequence[Callback], name: str) -> list[Callable[..., Any]]:
     return [hook for callback in callbacks if callable(hook := getattr(callback, name, None))]
 
 
-def _undisturbing(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`fit` hands over a twin in eval mode, but a user's own loop hands over the network in training."""
+def _for_any_loop(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`fit` hands over checked images and a twin in eval mode. A user's own loop hands over whatever it has."""
 
     @wraps(perturb)
-    def guarded(self: Objective, model: Model, *batch: Any, **named: Any) -> Tensor:
-        if not (isinstance(model, nn.Module) and model.training):
-            return perturb(self, model, *batch, **named)
-        with as_under_attack(model):
-            return perturb(self, model, *batch, **named)
+    def guarded(self: Objective, model: Model, images: Tensor, *more: Any, **named: Any) -> Tensor:
+        if self._is_attacking:
+            return perturb(self, model, images, *more, **named)
+        require_pixels(images)
+        self.threat.fitted(images.shape)
+
+        def logits(batch: Tensor) -> Tensor:
+            return as_logits(output_tensor(model(batch), len(batch)))
+
+        modes = as_under_attack(model) if isinstance(model, nn.Module) and model.training else nullcontext()
+        with modes, self.attacking():
+            return perturb(self, logits, images, *more, **named)
 
     return guarded

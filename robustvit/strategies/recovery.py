@@ -37,6 +37,10 @@ class Recovery(Modifier):
     def check_run(self, classifier: Classifier, objective: Objective) -> None:
         require_attack("recovery", objective)
 
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        # It may have served an earlier run.
+        self._collapses, self._share = [], 1.0
+
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking or not gives_one_answer(trainer) or run_fraction(trainer) >= 1:
             return
@@ -46,7 +50,7 @@ class Recovery(Modifier):
                 "validation image one answer. Start anew with half the --threat.eps, or a lower --optimizer.lr"
             )
         self._collapses.append(run_fraction(trainer))
-        log.warning("\nTo recover from giving one answer, the training attack starts again from a tenth of its eps.")
+        log.warning("To recover from giving one answer, the training attack starts again from a tenth of its eps.")
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if self._collapses:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robustvit.attacks.divergence import symmetric_kl
 from robustvit.attacks.pgd import Model
-from robustvit.errors import require_range
+from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
 from robustvit.models.shortcuts import frozen_twin
 from robustvit.strategies.modifier import has_stepped
@@ -42,6 +42,7 @@ class SMARTPlus(Objective):
     momentum: float = 0.9
 
     default_threat = Linf(2 / 255)
+    loss_calls = 2
     teacher: Classifier = field(init=False, repr=False)
     _restored: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
@@ -50,6 +51,8 @@ class SMARTPlus(Objective):
         for name in ("noise_variance", "lambda_s", "mu"):
             require_range(f"objective.{name}", getattr(self, name), 0)
         require_range("objective.momentum", self.momentum, 0, 1)
+        if self.step not in ("printed", "sign"):
+            raise InputError(f"objective.step must be printed or sign, not {self.step!r}")
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
         eps = self.threat.eps

@@ -24,6 +24,8 @@ class TRADES(PGD):
 
     beta: float = 6.0
 
+    loss_calls = 2
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("objective.beta", self.beta, 0)

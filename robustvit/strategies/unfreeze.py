@@ -1,6 +1,7 @@
 """Gradual, layer-wise unfreezing (GU)."""
 
 from dataclasses import dataclass, field
+from math import ceil
 from typing import Any
 
 from lightning import Trainer
@@ -38,12 +39,12 @@ class Unfreeze(Modifier):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         # Nothing freezes before this point: DDP never synchronises what was frozen when it wrapped the model.
-        self._groups = _layer_groups(pl_module.classifier.backbone)
+        self._groups, self._frozen_groups = _layer_groups(pl_module.classifier.backbone), 0
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         # Derived from the step, not kept, so that a resume at any point freezes the same groups.
         to_thaw = len(self._groups) - 1
-        steps_per_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
+        steps_per_epoch = ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         pace = min(
             self.epochs_per_group * steps_per_epoch, self.finish_by * trainer.estimated_stepping_batches / to_thaw
         )
@@ -66,5 +67,5 @@ def _freeze(backbone: nn.Module, groups: list[list[str]], count: int) -> None:
     for name, is_thawed in trains.items():
         backbone.get_parameter(name).requires_grad_(is_thawed)
     for name, module in backbone.named_modules():
-        if getattr(module, "track_running_stats", False):
-            module.training = trains.get(f"{name}.weight", True)
+        if getattr(module, "track_running_stats", False) and f"{name}.weight" in trains:
+            module.training = trains[f"{name}.weight"]

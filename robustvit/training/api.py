@@ -1,7 +1,7 @@
 """Training from Python."""
 
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -10,21 +10,20 @@ from typing import Any
 from lightning import Callback
 from torch import nn
 
-from robustvit.config.settings import CLASS_KEY, THREAT_KEYS, Settings
+from robustvit.config.settings import Settings
 from robustvit.data.given import loader_batch_size
 from robustvit.data.known import KNOWN_SETS
+from robustvit.data.spec import GIVEN
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
-from robustvit.seeding import seeded
 from robustvit.strategies import Objective
 from robustvit.threats import Threat
-from robustvit.training.config import FROM_PYTHON, OBJECTIVES, SWITCHES, FitConfig, plain_fields, read_config
-from robustvit.training.folder import resume_point
+from robustvit.training.callbacks import is_built_in
+from robustvit.training.config import SWITCHES, FitConfig, read_config
+from robustvit.training.process import restored_process
+from robustvit.training.resume import resume_point
 from robustvit.training.run import train
 from robustvit.training.setup import set_up
-
-Flags = Iterator[tuple[str, Any]]
-_ORIGIN = "robustvit.fit"
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def fit(
     ckpt_path: str | Path | None = None,
     **sections: Any,
 ) -> Run:
-    """Train `model` in place, as `robustvit fit` would. The caller's random state comes back as it was.
+    """Train `model` in place, as `robustvit fit` would. The caller's process is left as it was.
 
     Args:
         model: Any module from images in [0, 1] to logits, or a name such as `--model.name` takes.
@@ -67,47 +66,35 @@ def fit(
         sections: Any section of a config, such as `trainer={"max_epochs": 10}` or `data={"size": 64}`.
     """
     # By keyword, each of these two is the thing itself or its section.
-    model, data = _thing(model, sections, "model"), _thing(data, sections, "data")
-    own_model, own_data = (None if isinstance(each, str | PathLike) else each for each in (model, data))
-    if own_model is not None and not isinstance(own_model, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module or a name, not a {type(model).__name__}")
-    if own_model is not None and "model" in sections:
-        raise InputError("the section `model` builds a network, and this call was given one: leave out either")
+    model, data = _positional(model, sections, "model"), _positional(data, sections, "data")
     if data is None and not config and "data" not in sections:
         raise InputError("give the data: a Dataset, a DataLoader, a pair of tensors or a path")
+    own_model = None if isinstance(model, str | PathLike) else _checked_model(model, sections)
+    own_data = None if isinstance(data, str | PathLike) else data
+    callbacks = _checked_callbacks(modifiers, sections)
 
-    trainer = dict(sections.pop("trainer", None) or {})
-    callbacks = [*modifiers, *(trainer.pop("callbacks", None) or ())]
-    if stray := [each for each in callbacks if not isinstance(each, Callback) or isinstance(each, Objective)]:
-        raise InputError(f"modifiers are callbacks such as Ema(), with the objective apart, and {stray[0]!r} is none")
-    switches = {kind: name for name, kind in SWITCHES.items()}
-    own_callbacks = [each for each in callbacks if type(each) not in switches]
-    is_own = isinstance(objective, Objective) and type(objective) not in OBJECTIVES.values()
-
-    flags = [
+    # What is no object is a setting, and wins over the files and over those before it.
+    entries = [
         ("data.batch_size", loader_batch_size(data)),
         *sections.items(),
-        ("trainer", trainer or None),
         ("model.name", model if own_model is None else None),
-        *_data_flags(data),
-        *_strategy_flags(threat, objective, is_own),
-        *((switches[type(each)], plain_fields(each)) for each in callbacks if type(each) in switches),
+        ("data", _data_section(data)),
+        ("objective", None if isinstance(objective, Objective) else objective),
+        ("threat", None if isinstance(threat, Threat) else threat),
         ("data.batch_size", batch_size),
         ("seed_everything", seed),
     ]
     files = [config] if isinstance(config, str | PathLike) else config
-    settings = Settings(files, [(key, value) for key, value in flags if value is not None or key in SWITCHES], _ORIGIN)
+    given = [(key, value) for key, value in entries if value is not None or key in SWITCHES]
+    settings = Settings(files, given, origin="robustvit.fit")
     if own_data is not None:
         # A Dataset brings its own transforms.
         settings.values["data"] = {"augment": False, **settings.values["data"], "root": None}
-    plan = read_config(settings, objective if isinstance(objective, Objective) and is_own else None)
-    handed = {"model": own_model, "data": own_data, "validation": validation, "modifiers": own_callbacks or None}
-    plan = _with_objects(plan, [name for name, each in handed.items() if each is not None] + ["objective"] * is_own)
-    plan.modifiers.extend(own_callbacks)
+    plan = _plan(settings, objective, threat, callbacks, model=own_model, data=own_data, validation=validation)
 
     folder = Path(out).expanduser() if out else None
-    resume = resume_point(folder, str(ckpt_path) if ckpt_path else None)
-    with seeded(plan.seed_everything):
+    with restored_process(plan.seed_everything):
+        resume = resume_point(folder, ckpt_path)
         setup = set_up(plan, folder, resume, model=own_model, data=own_data, validation=validation)
         try:
             folder = train(setup)
@@ -121,34 +108,57 @@ def fit(
     return Run((setup.classifier if own_model is None else own_model).eval(), folder)
 
 
-def _thing(given: Any, sections: dict[str, Any], name: str) -> Any:
+def _positional(given: Any, sections: dict[str, Any], name: str) -> Any:
     return sections.pop(name, None) if given is None and not isinstance(sections.get(name), dict) else given
 
 
-def _data_flags(data: Any) -> Flags:
+def _checked_model(model: Any, sections: dict[str, Any]) -> nn.Module | None:
+    if not isinstance(model, nn.Module | None):
+        raise InputError(f"the model must be a torch.nn.Module or a name, not a {type(model).__name__}")
+    if model is not None and "model" in sections:
+        raise InputError("the section `model` builds a network, and this call was given one: leave out either")
+    return model
+
+
+def _checked_callbacks(modifiers: Iterable[Callback], sections: dict[str, Any]) -> list[Callback]:
+    """With those that it takes out of the section `trainer`."""
+    trainer = dict(sections.get("trainer") or {})
+    callbacks = [*modifiers, *(trainer.pop("callbacks", None) or ())]
+    sections["trainer"] = trainer or None
+    if stray := [each for each in callbacks if not isinstance(each, Callback) or isinstance(each, Objective)]:
+        raise InputError(f"modifiers are callbacks such as Ema(), with the objective apart, and {stray[0]!r} is none")
+    return callbacks
+
+
+def _data_section(data: Any) -> dict[str, Any] | None:
     if isinstance(data, str) and data in (known.name for known in KNOWN_SETS):
-        yield "data.name", data
-    elif isinstance(data, str | PathLike):
-        yield "data", {"name": "folder", "root": Path(data)}
-    elif data is not None:
-        yield "data.name", "given"
+        return {"name": data}
+    if isinstance(data, str | PathLike):
+        return {"name": "folder", "root": data}
+    return None if data is None else {"name": GIVEN}
 
 
-def _strategy_flags(threat: Any, objective: Any, is_own: bool) -> Flags:
-    if isinstance(objective, Objective):
-        if objective.threat != objective.default_threat:
-            if isinstance(threat, Threat) and (threat.norm, threat.eps) != (objective.norm, objective.eps):
-                raise InputError(f"the objective is for {objective.threat}, and the threat is {threat}: give one")
-            threat = threat or objective.threat
-        arguments = {key: value for key, value in plain_fields(objective).items() if key not in THREAT_KEYS}
-        objective = None if is_own else {CLASS_KEY: type(objective).__name__, **arguments}
-    if isinstance(threat, Threat):
-        if threat.resolution is not None:
-            yield "data.size", threat.resolution
-        threat = {"norm": threat.norm, "eps": threat.eps, **threat.details}
-    yield from {"objective": objective, "threat": threat}.items()
+def _plan(settings: Settings, objective: Any, threat: Any, callbacks: list[Callback], **objects: Any) -> FitConfig:
+    """The config, with the caller's objects in it. A threat given to the objective counts as one given to `fit`."""
+    own = objective if isinstance(objective, Objective) else None
+    asked = own.threat if own and own.has_own_threat else None
+    chosen = asked if threat is None else threat
+    plan = read_config(
+        settings, objective=own, threat=chosen if isinstance(chosen, Threat) else None, callbacks=callbacks
+    )
+    if asked and not _agrees(asked, plan.threat):
+        raise InputError(f"the objective is for {asked.budget}, and the threat is {plan.threat.budget}: give one")
+    if plan.threat.resolution is not None:
+        plan = replace(plan, data=replace(plan.data, size=plan.threat.resolution))
+
+    unnamed = [name for name, each in objects.items() if each is not None]
+    if not all(is_built_in(type(each)) for each in callbacks):
+        unnamed.append("modifiers")
+    if own and not is_built_in(type(own)):
+        unnamed.append("objective")
+    return replace(plan, from_python=tuple(unnamed))
 
 
-def _with_objects(config: FitConfig, handed: list[str]) -> FitConfig:
-    """Mark a config that the command line could not run again."""
-    return replace(config, resolved=config.resolved | {FROM_PYTHON: handed}) if handed else config
+def _agrees(asked: Threat, threat: Threat) -> bool:
+    """`threat` may add to a norm and an eps, as with a mask."""
+    return (asked.norm, asked.eps) == (threat.norm, threat.eps) and asked.details in ({}, threat.details)

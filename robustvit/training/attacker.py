@@ -28,8 +28,7 @@ class Attacker:
     """Runs an objective's `perturb` on a frozen twin of the network in training.
 
     Compilation and the CUDA graph are made for one batch shape. Other shapes, such as an epoch's short last batch,
-    take the plain path. So nothing is compiled twice, and only a change of the objective's
-    settings is recorded anew.
+    take the plain path. So nothing is compiled twice, and only a change of the objective's settings is recorded anew.
     """
 
     def __init__(self, classifier: Classifier, objective: Objective, bf16: bool = False) -> None:
@@ -115,7 +114,7 @@ class Attacker:
         if self._copies:
             with torch.no_grad():
                 torch._foreach_copy_(list(self._copies), list(self._copies.values()))
-        with self._precision():
+        with self._precision(), self.objective.attacking():
             return self.objective.perturb(self.network, images, labels).detach()
 
     def _precision(self) -> torch.autocast:

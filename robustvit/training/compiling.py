@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._dynamo import config as dynamo_config
 from torch._functorch import config as autograd_config
 
 from robustvit.errors import first_line
@@ -34,10 +36,9 @@ class Compiler:
 
     def try_out(self, run: Callable[[], object], images: Tensor) -> None:
         """Compile `run`, which calls the parts on these images. If that fails, `shape` stays None."""
-        # Earlier runs in this process would count toward the limit on recompilations.
-        torch.compiler.reset()
         try:
-            run()
+            with _more_recompilations():
+                run()
         except torch._dynamo.exc.TorchDynamoException as error:
             log.warning("Compiling failed, so the run goes on uncompiled: %s", first_line(error))
         else:
@@ -60,5 +61,11 @@ class Compiler:
             return
         # Each stage of unfreezing would be compiled anew.
         thawed = all(weight.requires_grad for weight in network.parameters())
-        with self.only_for(images if thawed else None), autograd_config.patch(activation_memory_budget=KEPT_SHARE):
+        recomputing = autograd_config.patch(activation_memory_budget=KEPT_SHARE)
+        with self.only_for(images if thawed else None), recomputing, _more_recompilations():
             yield
+
+
+def _more_recompilations() -> Any:
+    """Earlier runs in this process count toward torch's limit. Resetting that would drop the caller's compiled code."""
+    return dynamo_config.patch(recompile_limit=dynamo_config.accumulated_recompile_limit)

@@ -16,7 +16,6 @@ from timm.layers import convert_sync_batchnorm
 from torch import nn
 
 from robustvit.errors import InputError
-from robustvit.strategies.unfreeze import Unfreeze
 from robustvit.training.config import FitConfig
 from robustvit.training.options import TrainerConfig
 
@@ -34,11 +33,11 @@ class _SyncBatchNorm(TorchSyncBatchNorm):
         return model
 
 
-def build_trainer(config: FitConfig, alone: bool = False) -> Trainer:
+def build_trainer(config: FitConfig, unused_weights: bool = False) -> Trainer:
     """A Trainer that knows its rank, but has no loggers and no callbacks yet.
 
     Args:
-        alone: Pay no heed to the cluster job that this process may be part of.
+        unused_weights: Whether a weight may get no gradient in a step. DDP would otherwise wait for it.
     """
     options = config.trainer
     if options.accelerator in ("auto", "gpu", "cuda") and torch.cuda.device_count() and not torch.cuda.is_available():
@@ -59,18 +58,17 @@ def build_trainer(config: FitConfig, alone: bool = False) -> Trainer:
         "use_distributed_sampler": False,
         "inference_mode": False,
     }
+    if unused_weights:
+        arguments["strategy"] = "ddp_find_unused_parameters_true"
     logging.getLogger("lightning.pytorch").setLevel(logging.INFO if options.profiler else logging.WARNING)
     try:
         allowed_seconds(options)
-        cluster = LightningEnvironment() if alone else _slurm()
-        arguments["plugins"] = list(filter(None, [cluster, options.sync_batchnorm and _SyncBatchNorm()]))
-        trainer = Trainer(**arguments)
+        plugins: list[Any] = [_SyncBatchNorm()] if options.sync_batchnorm else []
+        if cluster := _slurm():
+            plugins.append(cluster)
+        trainer = Trainer(**arguments, plugins=plugins)
         if cluster and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
             cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
-        if trainer.world_size > 1 and any(isinstance(modifier, Unfreeze) for modifier in config.callbacks):
-            # Frozen layers get no gradients, which DDP would otherwise wait for.
-            arguments["strategy"] = "ddp_find_unused_parameters_true"
-            trainer = Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"the trainer cannot start: {' '.join(str(error).split())}") from error
     if trainer.strategy.launcher and trainer.strategy.launcher.is_interactive_compatible:
@@ -98,12 +96,20 @@ def require_synchronisable(trainer: Trainer, options: TrainerConfig, network: nn
         raise InputError("trainer.sync_batchnorm works on GPUs alone: leave it out")
 
 
+def choose_device(options: TrainerConfig) -> torch.device:
+    """The first of those that Lightning will choose."""
+    if options.accelerator != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", options.devices[0] if isinstance(options.devices, list) else 0)
+    return torch.device("mps" if options.accelerator != "cpu" and torch.backends.mps.is_available() else "cpu")
+
+
 def choose_precision(options: TrainerConfig) -> str | int:
     if options.precision != "auto":
         return options.precision
-    if options.accelerator != "cpu" and torch.cuda.is_available():
+    device = choose_device(options)
+    if device.type == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    if options.accelerator != "cpu" and torch.backends.mps.is_available():
+    if device.type == "mps":
         return "32-true"
     # Emulated bf16 is 4 to 40 times slower than fp32. It is so too where torch's kernels lack the instructions.
     is_native = any(map(torch.cpu.get_capabilities().get, _NATIVE_BF16)) and torch.backends.mkldnn.is_available()

@@ -15,10 +15,10 @@ from torchmetrics import MeanMetric
 from robustvit.models import shortcuts
 from robustvit.models.classifier import Classifier
 from robustvit.models.families import family
-from robustvit.models.memory import keep_freed_memory
 from robustvit.strategies.objective import hooks
 from robustvit.training.attacker import Attacker
 from robustvit.training.config import FitConfig
+from robustvit.training.optimizers import build_optimizer
 from robustvit.training.validation import ValidationScores
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,12 @@ class RobustModule(LightningModule):
         self.attacker: Attacker | None = None
         self._tuned = False
 
+    @classmethod
+    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
+        """Faster forms of the family's layers, which give the same logits."""
+        if device.type == "cpu" and bf16:
+            shortcuts.keep_depthwise_in_float32(network)
+
     def parts_to_compile(self, network: Classifier) -> list[nn.Module]:
         return [network]
 
@@ -48,17 +54,16 @@ class RobustModule(LightningModule):
     def forward(self, images: Tensor) -> Tensor:
         return self.classifier(images)
 
+    def setup(self, stage: str) -> None:
+        self.apply_shortcuts(self.classifier, self.trainer.strategy.root_device, self._is_bf16)
+
     def on_fit_start(self) -> None:
-        bf16 = self.trainer.precision == "bf16-mixed"
-        if self.device.type == "cpu":
-            keep_freed_memory()
-            if bf16:
-                shortcuts.keep_depthwise_in_float32(self.classifier)
-        self.attacker = Attacker(self.classifier, self.objective, bf16=bf16)
+        self.attacker = Attacker(self.classifier, self.objective, bf16=self._is_bf16)
         for shape_attack in self._hooks("shape_attack"):
             shape_attack(self.attacker.network)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self.objective.scale_threat()
         if not self._tuned and self.objective.attack_steps:
             self._choose_fast_paths(*batch)
         self._seed(0, batch_idx)
@@ -96,10 +101,15 @@ class RobustModule(LightningModule):
     def configure_optimizers(self) -> Any:
         # A fused optimiser takes fp16's gradients still scaled, which would defeat clipping.
         fused = self.trainer.precision != "16-mixed"
-        optimizer = self.config.optimizer.build(self.classifier.parameters(), fused, self.classifier.head_parameters())
+        weights, head = self.classifier.parameters(), self.classifier.head_parameters()
+        optimizer = build_optimizer(self.config.optimizer, weights, fused, head)
         steps, schedule = int(self.trainer.estimated_stepping_batches), self.config.schedule
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: schedule.factor(step, steps))
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    @property
+    def _is_bf16(self) -> bool:
+        return self.trainer.precision == "bf16-mixed"
 
     def _hooks(self, name: str) -> list[Callable[..., Any]]:
         return hooks(self.trainer.callbacks, name)  # type: ignore[attr-defined]
@@ -132,10 +142,11 @@ class RobustModule(LightningModule):
 class ViTModule(RobustModule):
     """ViT and DeiT."""
 
-    def __init__(self, classifier: Classifier, config: FitConfig) -> None:
-        super().__init__(classifier, config)
-        shortcuts.skip_unread_tokens(classifier.backbone)
-        shortcuts.multiply_patches(classifier.backbone)
+    @classmethod
+    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
+        shortcuts.skip_unread_tokens(network.backbone)
+        shortcuts.multiply_patches(network.backbone)
+        super().apply_shortcuts(network, device, bf16)
 
     def parts_to_compile(self, network: Any) -> list[nn.Module]:
         # The blocks are alike, so they share one compilation.
@@ -146,18 +157,21 @@ class ViTModule(RobustModule):
 
 
 class SwinModule(RobustModule):
-    def __init__(self, classifier: Classifier, config: FitConfig) -> None:
-        super().__init__(classifier, config)
-        shortcuts.fuse_attention(classifier)
-        shortcuts.multiply_patches(classifier.backbone)
+    @classmethod
+    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
+        shortcuts.fuse_attention(network)
+        shortcuts.multiply_patches(network.backbone)
+        super().apply_shortcuts(network, device, bf16)
 
 
 class ConvolutionalModule(RobustModule):
-    def setup(self, stage: str) -> None:
+    @classmethod
+    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
         # Convolutions are bound by memory traffic, and the fast kernels want channels last.
         # On Apple's GPUs, torch 2.11 to 2.13 gets BatchNorm wrong in that layout.
-        if self.trainer.strategy.root_device.type != "mps":
-            self.classifier.backbone.to(memory_format=torch.channels_last)
+        if device.type != "mps":
+            network.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        super().apply_shortcuts(network, device, bf16)
 
 
 class MobileViTModule(ConvolutionalModule):
@@ -174,6 +188,5 @@ _MODULES: dict[tuple[type, str], type[RobustModule]] = {
 }
 
 
-def lightning_module(classifier: Classifier, config: FitConfig) -> RobustModule:
-    """It applies its family's shortcuts to the classifier, which `undone_afterwards` takes back."""
-    return _MODULES.get((type(classifier.backbone), family(classifier)), RobustModule)(classifier, config)
+def module_class(classifier: Classifier) -> type[RobustModule]:
+    return _MODULES.get((type(classifier.backbone), family(classifier)), RobustModule)

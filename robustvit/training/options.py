@@ -1,18 +1,16 @@
-"""The sections of a config that steer the training loop."""
+"""The sections of a config. `fit --help` reads them, so nothing here imports torch."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import torch
-from lightning import Callback
-from torch import nn
-
+from robustvit.data.spec import DataSpec
 from robustvit.durations import read_span
 from robustvit.errors import require_range
+from robustvit.models.build import ModelConfig
+from robustvit.models.spec import ReitSpec
 from robustvit.threats import Norm
-from robustvit.training.muon import Muon
+from robustvit.training.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -53,20 +51,6 @@ class OptimizerConfig:
         require_range("optimizer.momentum", self.momentum, 0, 1)
         require_range("optimizer.weight_decay", self.weight_decay, 0)
 
-    def build(
-        self, parameters: Iterable[nn.Parameter], fused: bool, head: Iterable[nn.Parameter] = ()
-    ) -> torch.optim.Optimizer:
-        shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": fused or None}
-        if self.name == "muon":
-            return Muon(parameters, head, **shared)
-        if self.name != "sgd":
-            return (torch.optim.Adam if self.name == "adam" else torch.optim.AdamW)(parameters, **shared)
-        optimizer = torch.optim.SGD(parameters, momentum=self.momentum, **shared)
-        # Fused SGD makes its buffers only on the first step, and then fails on a layer that thaws later.
-        for weight in optimizer.param_groups[0]["params"] if self.momentum else ():
-            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-        return optimizer
-
 
 @dataclass(frozen=True)
 class TrainerConfig:
@@ -103,7 +87,7 @@ class TrainerConfig:
     benchmark: bool | None = None
     detect_anomaly: bool = False
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
-    callbacks: list[Callback] | None = None
+    callbacks: list[dict[str, Any] | str] | None = None
 
     def __post_init__(self) -> None:
         for name in ("num_nodes", "accumulate_grad_batches", "check_val_every_n_epoch", "log_every_n_steps"):
@@ -168,3 +152,17 @@ class WandbConfig:
     project: str = field(default_factory=lambda: os.environ.get("WANDB_PROJECT") or "robustvit")
     entity: str | None = None
     group: str | None = None
+
+
+SECTIONS: dict[str, type] = {
+    "threat": ThreatConfig,
+    "model": ModelConfig,
+    "data": DataSpec,
+    "optimizer": OptimizerConfig,
+    "schedule": Schedule,
+    "trainer": TrainerConfig,
+    "speed": SpeedConfig,
+    "wandb": WandbConfig,
+}
+# Off unless a file or a flag mentions them, as the modifiers are.
+OPTIONAL_SECTIONS: dict[str, type] = {"reit": ReitSpec, "budget": Budget}

@@ -1,27 +1,31 @@
 """One training run, into a folder of checkpoints."""
 
 import logging
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
-from lightning import Callback, Trainer
+from lightning import Callback
 from lightning.pytorch.callbacks import LambdaCallback, Timer
 from lightning.pytorch.loggers import Logger
 
 from robustvit.durations import OutOfTime, require_time, seconds_left
 from robustvit.files import fresh_folder
-from robustvit.results.run import METRICS
-from robustvit.training import folder
+from robustvit.models.memory import reusing_memory
+from robustvit.models.reit import has_reit
+from robustvit.models.state import preserved
+from robustvit.results.run import METRICS, write_run
+from robustvit.strategies.reit import ReitRandomisation
+from robustvit.training import folder, slurm
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import allowed_seconds
 from robustvit.training.loggers import MetricsCsv, start_wandb, wandb_mode
-from robustvit.training.loop import run_loop, without_needless_advice
+from robustvit.training.module import module_class
+from robustvit.training.process import restored_process
 from robustvit.training.progress import CollapseWarning, OneAnswerWarning, Progress
+from robustvit.training.resume import resume_command
 from robustvit.training.saving import CheckpointWriter, Saving
-from robustvit.training.setup import Setup, set_up
+from robustvit.training.setup import Setup, set_training_modes, set_up
 
 log = logging.getLogger(__name__)
 
@@ -34,70 +38,96 @@ def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, 
         resume: A checkpoint to go on from. If it does not exist yet, the run starts over.
         extra: More callbacks.
     """
-    setup = set_up(config, out, resume)
-    log.info(setup.data.dataset.note)
-    return train(setup, extra)
+    with restored_process(config.seed_everything):
+        return train(set_up(config, out, resume), extra)
 
 
 def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
     """Returns the run's folder, also when `trainer.max_time` ends it. A `time_limit` around it raises OutOfTime."""
-    config, trainer, spec = replace(setup.config, resolved=setup.header.config), setup.trainer, setup.header.spec
+    config, trainer, classifier = setup.config, setup.trainer, setup.classifier
     with ExitStack() as cleanup:
-        cleanup.enter_context(without_needless_advice())
         # Only the first rank writes, so the others never need to learn a fresh folder's name.
-        out = setup.out or (fresh_folder(config.data.name) if trainer.is_global_zero else Path())
+        out = setup.out or Path()
         if trainer.is_global_zero:
-            cleanup.enter_context(folder.claim(out, setup.resume, config.resolved))
-            trainer.loggers = _loggers(config, out, setup.first_step, cleanup)
+            out = setup.out or fresh_folder(config.data.name)
+            cleanup.enter_context(folder.claim(out, setup.resume, setup.header.config))
+            cleanup.callback(slurm.mark_visited, out)
+            trainer.loggers = _loggers(setup, out, cleanup)
         trainer.strategy.checkpoint_io = CheckpointWriter(setup.header)
+        trainer.callbacks += _callbacks(setup, out, extra)  # type: ignore[attr-defined]
 
         log.info(
-            f"Training {spec.name} ({sum(weight.numel() for weight in setup.classifier.parameters()):,} parameters) "
-            f"with {type(config.objective).__name__}{' and ReiT' if spec.reit else ''}, {setup.header.threat}, on "
-            f"{trainer.world_size} x {trainer.strategy.root_device.type} in {trainer.precision}, into {out}"
+            f"Training {setup.header.spec.name} ({sum(weight.numel() for weight in classifier.parameters()):,} "
+            f"parameters) with {type(config.objective).__name__}{' and ReiT' if has_reit(classifier) else ''}, "
+            f"{setup.header.threat}, on {trainer.world_size} x {trainer.strategy.root_device.type} in "
+            f"{trainer.precision}, into {out}"
         )
+        cleanup.enter_context(reusing_memory(trainer.strategy.root_device))
+        cleanup.enter_context(preserved(classifier, keep_weights=True))
+        cleanup.enter_context(config.objective.in_run(config.threat, trainer.callbacks))  # type: ignore[attr-defined]
+        set_training_modes(classifier)
+        module = module_class(classifier)(classifier, config)
         try:
-            saving = _saving(config, out, stopwatch := Timer())
-            # First, as another callback's start can take minutes.
-            listener = LambdaCallback(on_sanity_check_start=saving.listen, on_train_start=saving.listen)
-            trainer.callbacks.insert(0, listener)  # type: ignore[attr-defined]
-            # Saving follows the others, so that it saves their state after they have updated it.
-            callbacks = [*_watchers(config, trainer, out), stopwatch, saving, *extra]
-            run_loop(trainer, setup.classifier, setup.data, config, callbacks, setup.checkpoint)
+            trainer.fit(module, datamodule=setup.data, ckpt_path=setup.checkpoint, weights_only=True)
         except OutOfTime:
             require_time()
-            command = folder.resume_command(out, config.resolved)
+            command = resume_command(out, setup.header.config)
             log.warning("Out of time, and saved. Go on with: %s --trainer.max_time=null", command)
+        else:
+            # A callback may have ended it early, which is a proper end too.
+            _record(setup, out, trainer.global_step, planned_steps=trainer.global_step)
     return out
 
 
-def _loggers(config: FitConfig, out: Path, first_step: int, cleanup: ExitStack) -> list[Logger]:
-    loggers: list[Logger] = [MetricsCsv(out / METRICS, first_step)]
+def _loggers(setup: Setup, out: Path, cleanup: ExitStack) -> list[Logger]:
+    config = setup.config
+    loggers: list[Logger] = [MetricsCsv(out / METRICS, setup.first_step)]
     if config.trainer.logger and (mode := wandb_mode(config.wandb)) != "disabled":
-        loggers.append(wandb_logger := start_wandb(config.wandb, mode, out, config.resolved))
+        loggers.append(wandb_logger := start_wandb(config.wandb, mode, out, setup.header.config))
         cleanup.push(lambda kind, *_: wandb_logger.experiment.finish(exit_code=int(kind is not None)))
     return loggers
 
 
-def _watchers(config: FitConfig, trainer: Trainer, out: Path) -> list[Callback]:
-    callbacks: list[Callback] = []
-    if config.trainer.enable_progress_bar and trainer.is_global_zero:
-        callbacks.append(Progress(out.name, interactive=sys.stderr.isatty()))
+def _callbacks(setup: Setup, out: Path, extra: Sequence[Callback]) -> list[Callback]:
+    config, is_first_rank = setup.config, setup.trainer.is_global_zero
+    # It has no duration and only counts, over all of the run's starts.
+    stopwatch, allowed = Timer(), allowed_seconds(config.trainer)
+    saving = Saving(
+        out,
+        monitor=_monitor(config),
+        command=resume_command(out, setup.header.config),
+        seconds_left=lambda: min(seconds_left(), allowed - stopwatch.time_elapsed()),
+        on_saved=lambda step: _record(setup, out, step, setup.steps),
+    )
+
+    def start(*_: object) -> None:
+        saving.listen()
+        # Not before Lightning has accepted them, so that a resume that fails leaves the settings that worked.
+        if is_first_rank:
+            folder.write_config(out, setup.header.config)
+        _record(setup, out, setup.first_step, setup.steps)
+
+    # First, as another callback's start can take minutes.
+    callbacks = [LambdaCallback(on_sanity_check_start=saving.listen, on_train_start=start), *config.callbacks]
+    if has_reit(setup.classifier):
+        callbacks.append(ReitRandomisation())
+    if config.trainer.enable_progress_bar and is_first_rank:
+        callbacks.append(Progress(out.name))
     if config.objective.attack_steps == 1:
         callbacks.append(CollapseWarning())
-    if trainer.is_global_zero:
-        # Not before Lightning has accepted it, so that a resume that fails leaves the config that worked.
-        callbacks.append(LambdaCallback(on_train_start=lambda *_: folder.write_config(out, config.resolved)))
-    return [*callbacks, OneAnswerWarning()]
+    # Saving follows the others, so that it saves their state after they have updated it.
+    return [*callbacks, OneAnswerWarning(), stopwatch, saving, *extra]
 
 
-def _saving(config: FitConfig, out: Path, stopwatch: Timer) -> Saving:
-    """The stopwatch has no duration and only counts, over all of the run's starts."""
-    allowed, objective = allowed_seconds(config.trainer), config.objective
-    decisive = "noisy" if objective.validation_noise else "robust" if objective.attack_steps else "clean"
-    return Saving(
-        out,
-        f"val/{decisive}_accuracy",
-        folder.resume_command(out, config.resolved),
-        lambda: min(seconds_left(), allowed - stopwatch.time_elapsed()),
-    )
+def _monitor(config: FitConfig) -> str:
+    """The metric that chooses best.ckpt."""
+    if config.objective.validation_noise:
+        return "val/noisy_accuracy"
+    return "val/robust_accuracy" if config.objective.attack_steps else "val/clean_accuracy"
+
+
+def _record(setup: Setup, out: Path, steps: int, planned_steps: int) -> None:
+    header = setup.header
+    if setup.trainer.is_global_zero:
+        facts = {"model": header.spec.name, "threat": header.threat, "generated": header.data.is_generated}
+        write_run(out, header.config, steps=steps, planned_steps=planned_steps, **facts)  # type: ignore[arg-type]

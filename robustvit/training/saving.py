@@ -43,13 +43,22 @@ class Saving(Callback):
     Args:
         command: What resumes the run.
         seconds_left: Once it is not positive, the run saves and raises OutOfTime.
+        on_saved: Is told the step of each last.ckpt.
     """
 
-    def __init__(self, folder: Path, monitor: str, command: str, seconds_left: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        monitor: str,
+        command: str,
+        seconds_left: Callable[[], float],
+        on_saved: Callable[[int], None],
+    ) -> None:
         self.folder = folder
         self.monitor = monitor
         self.command = command
         self.seconds_left = seconds_left
+        self.on_saved = on_saved
         self.best_score = -1.0
         self.next_batch = 0
         self._improved = False
@@ -64,7 +73,7 @@ class Saving(Callback):
         self.best_score, self.next_batch = state_dict["best_score"], state_dict["next_batch"]
 
     def listen(self, *_: Any) -> None:
-        """Replace Lightning's signal handlers, which save nothing. It puts the originals back at the end."""
+        """Replace Lightning's signal handlers, which save nothing."""
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, self._remember_signal)
@@ -126,6 +135,7 @@ class Saving(Callback):
         if stop_reason == _CLOCK and self.best_score < 0:
             self._save(trainer, BEST)
         self._save(trainer, LAST)
+        self.on_saved(trainer.global_step)
 
     def _save(self, trainer: Trainer, name: str) -> None:
         if not torch.nn.utils.get_total_norm(list(trainer.lightning_module.parameters()), float("inf")).isfinite():
@@ -143,7 +153,7 @@ class Saving(Callback):
 
     def _agree(self, trainer: Trainer) -> tuple[int, bool]:
         """The reason that any rank has to stop, and whether any rank's clock asks for a save."""
-        reason = self._signal or _CLOCK * (self.seconds_left() <= 0)
+        reason = self._signal or (_CLOCK if self.seconds_left() <= 0 else 0)
         state = [reason, int(time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES)]
         if trainer.world_size > 1:
             state = trainer.strategy.reduce(

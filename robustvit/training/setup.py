@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,27 @@ from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.given import open_given
 from robustvit.data.layouts import LAYOUT
 from robustvit.errors import InputError, first_line
-from robustvit.models.checkpoint import Header, read_checkpoint
+from robustvit.models.build import build
+from robustvit.models.checkpoint import Header
 from robustvit.models.classifier import Classifier
 from robustvit.models.own import adopt
 from robustvit.models.prepared import prepared_weights
 from robustvit.models.pretrained import load_pretrained
 from robustvit.models.reit import graft
 from robustvit.models.shortcuts import frozen_twin
+from robustvit.strategies import Unfreeze
+from robustvit.strategies.modifier import frozen_layers
 from robustvit.strategies.objective import hooks
-from robustvit.training import folder
+from robustvit.training import slurm
 from robustvit.training.config import FitConfig
-from robustvit.training.hardware import build_trainer, require_synchronisable
-from robustvit.training.loop import built, run_length
+from robustvit.training.estimate import pace_on, training_seconds
+from robustvit.training.folder import require_free
+from robustvit.training.hardware import allowed_seconds, build_trainer, require_synchronisable
+from robustvit.training.length import run_length
+from robustvit.training.resume import require_same_run, resume_point, stored_state
 from robustvit.training.sizing import sized
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,13 @@ class Setup:
     first_step: int
     steps: int
 
+    def expected_seconds(self) -> float:
+        splits, devices = self.data.dataset, self.trainer.world_size
+        pace = pace_on(self.config, self.classifier, splits, devices)
+        counts = len(splits.train), len(splits.validation)
+        seconds = training_seconds(self.config, pace, *counts, self.first_step, devices)
+        return min(seconds, allowed_seconds(self.config.trainer))
+
 
 def set_up(
     config: FitConfig,
@@ -61,48 +77,91 @@ def set_up(
     validation: Any = None,
 ) -> Setup:
     """Refuses whatever can be refused. The config builds the model and opens the data, unless they are given."""
+    if out is None:
+        out = slurm.job_folder(config.resolved)
+        resume = resume_point(out, None) or resume
     trainer = build_trainer(config)
+    devices = trainer.world_size
     if not trainer.is_global_zero:
         logging.getLogger("robustvit").setLevel(logging.ERROR)
     elif out is not None:
-        folder.require_free(out, resume)
+        require_free(out, resume)
 
-    checkpoint = folder.stored_state(resume)
-    stored = read_checkpoint(checkpoint) if checkpoint else None
+    stored = stored_state(resume)
     layout = stored.layout if stored else LAYOUT
     splits = (
         open_dataset(config.data, layout, validation) if data is None else open_given(data, validation, config.data)
     )
-    if config.data.batch_size % trainer.world_size or len(splits.validation) < trainer.world_size:
+    if config.data.batch_size % devices or len(splits.validation) < devices:
         raise InputError(
-            f"{trainer.world_size} devices cannot share batches of {config.data.batch_size} (data.batch_size is the "
-            f"total) and {len(splits.validation)} validation images"
+            f"{devices} devices cannot share batches of {config.data.batch_size} (data.batch_size is the total) and "
+            f"{len(splits.validation)} validation images"
         )
-    if config.budget:
-        config, splits = sized(config, splits, stored, trainer.world_size)
-        trainer = build_trainer(config)
-    loaders = ImageDataModule(config.data, splits, config.seed_everything)
 
-    seed_everything(config.seed_everything, verbose=False)
-    classifier = built(config, splits) if model is None else adopt(model, splits.class_names, splits.shape)
-    if model is not None and config.reit:
-        graft(classifier, config.reit)
-    _require_trainable(classifier, splits, config.data.batch_size // trainer.world_size)
+    @lru_cache(1)
+    def network(size: int) -> Classifier:
+        return _network(config, replace(splits, size=size), model, devices)
+
+    if config.budget:
+        config = sized(
+            config, splits, stored, devices, lambda size: pace_on(config, network(size), replace(splits, size=size))
+        )
+        splits = replace(splits, size=config.data.size or splits.size)
+    classifier = network(splits.size)
+    trainer = build_trainer(
+        config, unused_weights=devices > 1 and _may_leave_weights_unused(config, classifier, splits)
+    )
     require_synchronisable(trainer, config.trainer, classifier)
     for check_run in hooks(config.callbacks, "check_run"):
         check_run(classifier, config.objective)
 
+    resolved = config.resolved if model is None else config.resolved | {"model": {"name": classifier.spec.name}}
     _, height, width = splits.shape
     config = replace(config, threat=config.threat.fitted((0, *splits.shape)))
     threat = replace(config.threat, resolution=height if height == width else None)
-    resolved = config.resolved if model is None else config.resolved | {"model": {"name": classifier.spec.name}}
     about_images: dict[str, Any] = {"native_size": splits.native_size, "layout": layout, "images": _digest(splits)}
     header = Header(classifier.spec, threat, config.data, splits.split, resolved, **about_images)
-    _, steps = run_length(config, len(splits.train), trainer.world_size)
-    first_step = folder.resumed_step(stored, header, steps) if stored else 0
-    if model is None and checkpoint is None:
+    _, steps = run_length(config, len(splits.train), devices)
+    if stored:
+        require_same_run(stored, header, steps)
+    elif model is None:
         load_pretrained(classifier, prepared_weights(classifier.spec.name, config.model.pretrained, config.data.root))
+    loaders = ImageDataModule(config.data, splits, config.seed_everything)
+    log.info(splits.note)
+    checkpoint, first_step = (stored.path, stored.step) if stored else (None, 0)
     return Setup(config, trainer, loaders, classifier, header, out, resume, checkpoint, first_step, steps)
+
+
+def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices: int) -> Classifier:
+    seed_everything(config.seed_everything, verbose=False)
+    if model is None:
+        # Classes with no names are called by their labels.
+        names = splits.class_names or tuple(map(str, range(max(splits.highest_label, 1) + 1)))
+        classifier = build(config.model.spec(names, splits.size, config.reit))
+    else:
+        classifier = adopt(model, splits.class_names, splits.shape)
+        if config.reit:
+            graft(classifier, config.reit)
+    _require_trainable(classifier, splits, config.data.batch_size // devices)
+    return classifier
+
+
+def set_training_modes(network: nn.Module) -> None:
+    """`train()`, but what is frozen keeps its mode, and its BatchNorm layers their statistics."""
+    modes = {layer: layer.training for layer in frozen_layers(network)}
+    network.train()
+    for layer, was_training in modes.items():
+        layer.training = was_training and not getattr(layer, "track_running_stats", False)
+
+
+def _may_leave_weights_unused(config: FitConfig, classifier: Classifier, splits: Splits) -> bool:
+    """A user's own class may choose its layers anew for each batch, so one pass cannot tell."""
+    if classifier.spec.is_own or any(isinstance(each, Unfreeze) for each in config.callbacks):
+        return True
+    twin = frozen_twin(classifier).requires_grad_()
+    with torch.enable_grad(), torch.random.fork_rng(devices=[]):
+        logits = twin(twin.mean.new_zeros(1, *splits.shape))
+    return any(each is None for each in torch.autograd.grad(logits.sum(), list(twin.parameters()), allow_unused=True))
 
 
 def _digest(splits: Splits) -> str:

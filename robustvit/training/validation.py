@@ -26,7 +26,11 @@ class ValidationScores(nn.Module):
         self.threat = threat
         self.with_fgsm = with_fgsm
         self.sigma = sigma
-        conditions = ["clean", "robust", *["fgsm"] * with_fgsm, *["noisy"] * bool(sigma)]
+        conditions = ["clean", "robust"]
+        if with_fgsm:
+            conditions.append("fgsm")
+        if sigma:
+            conditions.append("noisy")
         names = [f"{condition}_{quantity}" for condition in conditions for quantity in ("accuracy", "loss")]
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in names})
         self.answers = CatMetric(nan_strategy="disable")
@@ -60,7 +64,7 @@ class ValidationScores(nn.Module):
         return worst
 
     def finish(self) -> dict[str, Tensor]:
-        """Over all ranks: the means, the images behind them, and the commonest answer's share. Starts afresh."""
+        """Over all ranks: the means, the images behind them, and the most predicted class's share. Starts afresh."""
         with self._mean("clean_accuracy").sync_context():
             scores = {"images": self._mean("clean_accuracy").weight.clone()}
         answers = self.answers.compute().view(-1)
@@ -79,4 +83,5 @@ class ValidationScores(nn.Module):
 
 def validation_passes(random: bool, with_fgsm: bool) -> int:
     """Forward plus backward passes for one image."""
-    return (RANDOM_MODEL_DRAWS if random else 1) * (2 * ATTACK_STEPS + 2 + 3 * with_fgsm)
+    passes = 2 * ATTACK_STEPS + (5 if with_fgsm else 2)
+    return RANDOM_MODEL_DRAWS * passes if random else passes

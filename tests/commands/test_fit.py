@@ -71,7 +71,7 @@ def test_without_out_each_run_gets_its_own_folder_and_shows_progress(tmp_path, m
     main(POCKET)
     main(POCKET)
     assert len(list(tmp_path.glob("runs/*/best.ckpt"))) == 2
-    assert re.search(r"step 2/2, epoch 1: clean [\d.]+%, robust [\d.]+%, [\d:]+ left", capsys.readouterr().err)
+    assert re.search(r"step 2/2, epoch 1: clean [\d.]+%, robust [\d.]+%", capsys.readouterr().err)
 
 
 def test_resuming_needs_no_config(tmp_path):

@@ -11,7 +11,8 @@ from packaging.requirements import Requirement
 import robustvit
 
 PROJECT = tomllib.loads(Path(__file__).parents[2].joinpath("pyproject.toml").read_text(encoding="utf-8"))["project"]
-ALLOWED = {each.name: each.specifier for each in map(Requirement, PROJECT["dependencies"])}
+REQUIRED, PAPERS = PROJECT["dependencies"], PROJECT["optional-dependencies"]["papers"]
+ALLOWED = {each.name: each.specifier for each in map(Requirement, REQUIRED + PAPERS)}
 
 
 def test_every_dependency_has_a_lowest_version():
@@ -32,6 +33,10 @@ def test_every_dependency_has_a_lowest_version():
 )
 def test_versions_that_will_not_do_are_ruled_out(name, unfit):
     assert unfit not in ALLOWED[name]
+
+
+def test_torchattacks_which_overwrites_other_packages_is_installed_only_on_request():
+    assert "torchattacks" not in [Requirement(each).name for each in REQUIRED]
 
 
 def test_the_papers_attacks_do_without_the_stray_packages_of_torchattacks(tmp_path, monkeypatch):

@@ -15,8 +15,9 @@ from robustvit.models.shortcuts import frozen_twin
 from robustvit.strategies import PGD, BatchStatistics
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.strategies.head_first import logistic_regression
-from robustvit.strategies.schedule import Schedule
+from robustvit.training.optimizers import build_optimizer
 from robustvit.training.options import OptimizerConfig
+from robustvit.training.schedule import Schedule
 from tests import tiny
 
 
@@ -60,7 +61,7 @@ def test_a_fused_optimiser_takes_a_late_layer_as_torchs_plain_one_does(name):
     fused, plain = ([torch.ones(3, requires_grad=True) for _ in range(2)] for _ in range(2))
     optimizers = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
     for weights, optimizer in (
-        (fused, OptimizerConfig(name, lr=0.1, weight_decay=0.1).build(fused, fused=True)),
+        (fused, build_optimizer(OptimizerConfig(name, lr=0.1, weight_decay=0.1), fused, fused=True)),
         (plain, optimizers[name](plain, lr=0.1, weight_decay=0.1)),
     ):
         for thawed in (1, 2, 2):

@@ -68,7 +68,7 @@ def test_a_fast_run_updates_the_weights_as_a_plain_one_does(tmp_path, monkeypatc
     forbid_recompiling = LambdaCallback(on_train_batch_end=set_stance)
     with torch._inductor.config.patch(fallback_random=True), torch.compiler.set_stance("default"):
         fast = tiny.train(tmp_path / "fast", family, extra=[forbid_recompiling], speed__compile=compiled, **settings)
-    monkeypatch.setattr("robustvit.training.loop.lightning_module", RobustModule)
+    monkeypatch.setattr("robustvit.training.run.module_class", lambda _: RobustModule)
     plain = tiny.train(tmp_path / "plain", family, speed__compile=False, **settings)
 
     start, fast, plain = (

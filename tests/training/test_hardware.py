@@ -1,12 +1,10 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from robustvit.errors import InputError
 from robustvit.training.hardware import build_trainer
-from robustvit.training.module import lightning_module
+from robustvit.training.module import module_class
 from tests import tiny
 
 
@@ -58,7 +56,6 @@ def test_synchronised_batchnorm_without_gpus_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("device", "channels_last"), [("cpu", True), ("mps", False)])
 def test_channels_last_is_kept_off_apples_gpus(device, channels_last):
-    module = lightning_module(tiny.classifier("mobilevit"), tiny.config("mobilevit"))
-    module.trainer = SimpleNamespace(strategy=SimpleNamespace(root_device=torch.device(device)))
-    module.setup("fit")
-    assert module.classifier.backbone.stem.conv.weight.is_contiguous() != channels_last
+    model = tiny.classifier("mobilevit")
+    module_class(model).apply_shortcuts(model, torch.device(device), bf16=False)
+    assert model.backbone.stem.conv.weight.is_contiguous() != channels_last

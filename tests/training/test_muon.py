@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from robustvit.training.muon import Muon, orthogonalised
+from robustvit.training.optimizers import Muon, orthogonalised
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])

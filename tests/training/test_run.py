@@ -13,9 +13,9 @@ from torch.nn import functional as F
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.strategies import head_first
-from robustvit.training.folder import resume_point
 from robustvit.training.hardware import choose_precision
 from robustvit.training.options import TrainerConfig
+from robustvit.training.resume import resume_point
 from robustvit.training.validation import ValidationScores
 from tests import tiny
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import robustvit
@@ -9,7 +10,7 @@ from robustvit.commands import main
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.training import sizing
-from robustvit.training.cost import Pace
+from robustvit.training.estimate import Pace
 from robustvit.training.setup import set_up
 from tests import tiny
 
@@ -30,7 +31,9 @@ def save_photos(root, **counts):
 @pytest.fixture
 def budgeted(tmp_path, monkeypatch):
     """A config with 18 training images, each of which takes a second at 8 px, and four at 16 px."""
-    monkeypatch.setattr(sizing, "rehearse", lambda _, splits: Pace((splits.size / 8) ** 2, 0, 0, 1, "cpu"))
+    monkeypatch.setattr(
+        "robustvit.training.setup.pace_on", lambda *given: Pace(0, (given[2].size / 8) ** 2 / 2, 0, 0, 1)
+    )
     root = save_photos(tmp_path / "photos", ant=12, bee=12)
 
     def config(seconds, **more):
@@ -72,9 +75,11 @@ def test_a_resumed_run_keeps_its_plan_on_a_faster_machine(budgeted, tmp_path):
     assert (again.first_step, again.steps, again.header.threat.resolution) == (3, 3, 8)
 
 
-def test_objects_cannot_be_timed():
-    with pytest.raises(InputError, match=r"give trainer\.max_epochs"):
-        robustvit.fit(tiny.classifier("cnn"), tiny.batch(20), budget="1h")
+def test_a_callers_own_model_and_data_are_timed_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "MOST_EPOCHS", 3)
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 10))
+    run = robustvit.fit(model, tiny.batch(20), objective="nat", budget="1h", out=tmp_path, wandb={"mode": "disabled"})
+    assert read_checkpoint(run.folder / "last.ckpt").step == 3
 
 
 @pytest.mark.parametrize(
@@ -86,7 +91,6 @@ def test_objects_cannot_be_timed():
 )
 def test_the_recipe_trains_on_few_and_uneven_photos(tmp_path, monkeypatch, capsys, counts, said):
     monkeypatch.setattr(sizing, "MOST_EPOCHS", 3)
-    monkeypatch.setattr("robustvit.training.cost.ENOUGH_SECONDS", 0)
     root, run = save_photos(tmp_path / "photos", **counts), tmp_path / "run"
     main([*RECIPE, f"--data.root={root}", f"--out={run}", "--budget=10m", "--data.size=32", "--model.name=test_resnet"])
     assert said in capsys.readouterr().err

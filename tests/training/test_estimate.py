@@ -1,5 +1,6 @@
 """The arithmetic of an estimate. How near it comes to real times is a measurement, in docs/speed.md."""
 
+import copy
 import re
 
 import pytest
@@ -7,10 +8,9 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
 from robustvit.commands import main
-from robustvit.data.catalogue import open_dataset
-from robustvit.training import cost
-from robustvit.training.cost import Pace, rehearse, training_seconds
-from robustvit.training.loop import run_length
+from robustvit.training import estimate, setup
+from robustvit.training.estimate import Pace, training_seconds
+from robustvit.training.length import run_length
 from tests import tiny
 
 POCKET = ["fit", "--config=experiments/cifar10_pocket.yaml", "--data.stand_ins=true", "--wandb.mode=disabled"]
@@ -38,30 +38,46 @@ def test_a_runs_length_is_what_lightning_counts(tmp_path, settings):
 
 
 def test_compiling_counts_once_and_a_resume_counts_what_is_left():
-    pace = Pace(image=1, step=2, validation_pass=0.5, pass_operations=1, device_type="cpu")
-    step, validation = 8 + 2, 6 * 22 * 0.5
+    pace = Pace(attack_pass=1, training_pass=3, validation_pass=0.5, step=2, operations=1)
+    step, validation = 8 * (20 + 2 * 3) + 2, 6 * 22 * 0.5
     assert training_seconds(tiny.config(), pace, 24, 6) == 6 * step + 2 * validation
     assert training_seconds(tiny.config(), pace, 24, 6, first_step=4) == 2 * step + validation
     short, long = (
         training_seconds(tiny.config(speed__compile=True, trainer__max_epochs=n), pace, 24, 6) for n in (1, 2)
     )
-    assert 2 * short - long == pytest.approx(cost.COMPILING_SECONDS)
+    assert 2 * short - long == pytest.approx(estimate.COMPILING_SECONDS)
 
 
-@pytest.mark.parametrize("objective", ["nat", "smart_plus"])
-def test_a_rehearsal_writes_nothing_and_draws_nothing(tmp_path, monkeypatch, objective):
+@pytest.mark.parametrize("settings", [{"objective": name} for name in ("nat", "apgd", "mart")] + [{"awp": True}])
+def test_the_passes_that_are_counted_are_those_that_are_run(tmp_path, settings):
+    def count_calls(_, module):
+        for network in (module.classifier, module.attacker.network):
+            network.register_forward_hook(lambda _, __, logits: passes.append(len(logits) * (1 + logits.requires_grad)))
+
+    passes, settings = [], settings | {"trainer__max_epochs": 1, "speed__compile": False}
+    tiny.train(tmp_path, extra=[LambdaCallback(on_train_start=count_calls)], **settings)
+    counted = training_seconds(tiny.config(**settings), Pace(1, 1, 1, 0, 1), 22, 6)
+    # APGD's last point takes a forward pass, which the count leaves out.
+    assert counted == sum(passes) - (22 if settings.get("objective") == "apgd" else 0)
+
+
+@pytest.mark.parametrize("family", ["vit", "cnn"])
+def test_the_runs_own_network_is_timed_and_left_as_it_was(tmp_path, monkeypatch, family):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cost, "ENOUGH_SECONDS", 0)
-    config, state = tiny.config(objective=objective, reit=True, unfreeze=True), torch.get_rng_state()
-    pace = rehearse(config, open_dataset(config.data))
-    assert min(pace.image, pace.step, pace.validation_pass) > 0
+    planned = setup.set_up(tiny.config(family, objective="smart_plus", reit=family == "vit", optimizer__name="muon"))
+    before, state = copy.deepcopy(planned.classifier), torch.get_rng_state()
+    monkeypatch.setattr("timm.create_model", None)
+    assert planned.expected_seconds() > 0
+    torch.testing.assert_close(planned.classifier.state_dict(), before.state_dict(), rtol=0, atol=0)
+    assert list(map(type, planned.classifier.modules())) == list(map(type, before.modules()))
+    assert all(weight.grad is None for weight in planned.classifier.parameters())
     assert torch.equal(torch.get_rng_state(), state)
     assert not any(tmp_path.iterdir())
 
 
 def test_a_dry_run_gives_the_time_and_past_a_day_names_a_shorter_recipe(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("robustvit.commands.fit.rehearse", lambda *_: Pace(1, 0, 0, 1, "cpu"))
+    monkeypatch.setattr(setup, "pace_on", lambda *_: Pace(0, 0.5, 0, 0, 1))
     main([*POCKET, "--dry-run"])
     assert capsys.readouterr().out == "This will take about 24 min on this machine.\n"
     main([*POCKET, "--dry-run", "--trainer.max_epochs=3600"])
@@ -70,13 +86,12 @@ def test_a_dry_run_gives_the_time_and_past_a_day_names_a_shorter_recipe(tmp_path
 
 
 def test_a_model_that_enlarges_its_images_unasked_says_what_that_costs(monkeypatch, capsys):
-    monkeypatch.setattr("robustvit.commands.fit.rehearse", lambda *_: Pace(1, 0, 0, 1, "cpu"))
+    monkeypatch.setattr(setup, "pace_on", lambda *_: Pace(0, 0.5, 0, 0, 1))
     main(["fit", "--model.pretrained=false", "--model.arguments={depth: 1}", "--data.size=64", "--dry-run"])
     assert "about 12 times the work of --model.image_size=64" in capsys.readouterr().out
 
 
 def test_the_estimate_changes_nothing_about_the_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cost, "ENOUGH_SECONDS", 0)
     for name, fewest in {"told": 1, "untold": 10**9}.items():
         monkeypatch.setattr("robustvit.commands.fit.FEWEST_ESTIMATED_IMAGES", fewest)
         main([*POCKET, "--config=configs/smoke.yaml", "--out", str(tmp_path / name)])

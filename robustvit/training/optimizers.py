@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024). torch's takes matrices alone, and works in bf16, which most CPUs only emulate."""
+"""Building the optimiser that a config names."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,11 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from robustvit.training.options import OptimizerConfig
+
 MOMENTUM = 0.95
 # Five rounds of this quintic take singular values to about 1.
 _ROUNDS, _LINEAR, _CUBIC, _QUINTIC = 5, 3.4445, -4.775, 2.0315
 # The root mean square of AdamW's steps, so that one learning rate serves both (Liu et al. 2025).
 _ADAMW_STEP = 0.2
+
+
+def build_optimizer(
+    config: OptimizerConfig, parameters: Iterable[nn.Parameter], fused: bool, head: Iterable[nn.Parameter] = ()
+) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused or None}
+    if config.name == "muon":
+        return Muon(parameters, head, **shared)
+    if config.name != "sgd":
+        return (torch.optim.Adam if config.name == "adam" else torch.optim.AdamW)(parameters, **shared)
+    optimizer = torch.optim.SGD(parameters, momentum=config.momentum, **shared)
+    if config.momentum:
+        # Fused SGD makes its buffers only on the first step, and then fails on a layer that thaws later.
+        for weight in optimizer.param_groups[0]["params"]:
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return optimizer
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -25,7 +43,10 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.AdamW):
-    """Orthogonalised Nesterov momentum for matrices and kernels, and AdamW for the head and all else."""
+    """Orthogonalised Nesterov momentum for matrices and kernels, and AdamW for the head and all else.
+
+    From Jordan et al. 2024. torch's own takes matrices alone, and works in bf16, which most CPUs only emulate.
+    """
 
     def __init__(self, parameters: Iterable[nn.Parameter], head: Iterable[nn.Parameter], **settings: Any) -> None:
         weights, exempt = list(parameters), set(head)
