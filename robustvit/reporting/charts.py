@@ -109,7 +109,9 @@ def _draw(axes: "Axes", chart: Chart, looks: dict[str, Look], room: int) -> dict
             handles[name] = axes.bar(xs, ys, width, color=colour)[0]
         else:
             line, size = ("-", 3.5) if chart.kind == "lines" else ("", 6.5)
-            (handles[name],) = axes.plot(xs, ys, markersize=size, linestyle=line, color=colour, marker=marker)
+            (handles[name],) = axes.plot(
+                xs, ys, markersize=size, linestyle=line, color=colour, marker=marker, clip_on=False
+            )
         if name in chart.intervals:
             lows, highs = zip(*chart.intervals[name], strict=True)
             axes.vlines(xs, lows, highs, color="black" if chart.kind == "bars" else colour, alpha=0.4)
@@ -119,6 +121,17 @@ def _draw(axes: "Axes", chart: Chart, looks: dict[str, Look], room: int) -> dict
         axes.set_xticks(range(len(places)), names, rotation=tilt, ha=side, rotation_mode="anchor")
     elif chart.kind == "lines" and all(float(place).is_integer() for place in places):
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ys = [y for points in chart.series.values() for _, y in points]
+    if "%" in chart.y_label:
+        axes.set_ylim(_within_percent(axes.get_ylim(), ys))
+    if "%" in chart.x_label:
+        axes.set_xlim(_within_percent(axes.get_xlim(), [float(place) for place in places]))
     axes.set(xlabel=drawable(chart.x_label), ylabel=drawable(chart.y_label), axisbelow=True)
     axes.grid(axis="y" if chart.kind == "bars" else "both", alpha=0.25)
     return handles
+
+
+def _within_percent(limits: tuple[float, float], values: list[float]) -> tuple[float, float]:
+    """An axis has no room for what cannot be. Only a difference is negative, and only an mCE is above 100."""
+    low, high = limits
+    return max(low, 0) if min(values) >= 0 else low, min(high, 100) if max(values) <= 100 else high

@@ -119,12 +119,6 @@ def sample_words(result: Report | Certificate) -> str:
     return f"{result.samples:,} images{sample}"
 
 
-def left_out_words(result: Report | Certificate) -> str:
-    if not result.left_out:
-        return ""
-    return f"{result.left_out:,} of the images were left out, as the model was trained on them or on copies of them."
-
-
 def median_distance(report: Report) -> str:
     """In words. Empty unless the suite looked for minimum distances."""
     if not report.least_change:
@@ -134,11 +128,15 @@ def median_distance(report: Report) -> str:
     return f"{words}. No example was found for {missed:,}" if missed else words
 
 
-def cautions(result: Report | Certificate) -> list[str]:
-    """The evaluator's warnings, and one if a model that ignores the image might do as well."""
-    if isinstance(result, Certificate) or result.robust_accuracy is None or result.majority_accuracy is None:
-        return result.warnings
-    return result.warnings if result.beats_majority else [*result.warnings, BELOW_MAJORITY]
+def notes(result: Report | Certificate) -> Iterator[str]:
+    """What a reader must know beside the figures, the weightiest last."""
+    if result.left_out:
+        yield f"{result.left_out:,} of the images were left out, as the model was trained on them or on copies of them."
+    yield from (f"Assumed: {assumption}" for assumption in result.assumptions)
+    yield from (f"Warning: {warning}" for warning in result.warnings)
+    if isinstance(result, Report) and result.robust_interval and result.majority_accuracy and not result.beats_majority:
+        yield f"Warning: {BELOW_MAJORITY}"
+    yield from (f"Inconclusive: {reason}" for reason in result.inconclusive)
 
 
 def class_rows(report: Report) -> tuple[str, list[list[str]]]:
@@ -164,3 +162,7 @@ def _class_words(each: ClassFigures) -> list[str]:
         "{:.1%} to {:.1%}".format(*each["robust_interval"] or (0, 1)),
         ", ".join(answers),
     ]
+
+
+def cautions(report: Report) -> list[str]:
+    return [note.removeprefix("Warning: ") for note in notes(report)]

@@ -1,75 +1,69 @@
 """One name for each model, data set and suite throughout a page, and never one name for two."""
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
-from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.runs import GIVEN_TITLE, StoredRun
-from robustvit.reporting.tables import Table
+from robustvit.reporting.evaluations import StoredEvaluation, StoredResult
+from robustvit.reporting.runs import StoredRun
+from robustvit.reporting.tables import Table, source_paths
+
+Result = TypeVar("Result", bound=StoredResult[Any])
 
 
-def told_apart(named: Iterable[tuple[str, str]], noun: str = "") -> list[str]:
-    """Each name of a (name, hash), with the start of the hash if the name stands for several things.
+def told_apart(things: Iterable[tuple[Hashable, Sequence[str]]]) -> list[str]:
+    """For each (identity, names), the first of its names that nothing else has, or else its last.
 
-    >>> told_apart([("a", "12345"), ("b", "12345"), ("a", "6789f")], "weights ")
-    ['a (weights 1234)', 'b', 'a (weights 6789)']
+    >>> told_apart([(1, ["a", "x/a"]), (2, ["a", "y/a"]), (3, ["b", "x/b"]), (3, ["b", "x/b"])])
+    ['x/a', 'y/a', 'b', 'b']
     """
-    pairs = list(named)
-    meanings = defaultdict(set)
-    for name, digest in pairs:
-        meanings[name].add(digest)
-    width = 4
-    while any(len({digest[:width] for digest in each}) < len(each) for each in meanings.values()):
-        width += 1
-    return [f"{name} ({noun}{digest[:width]})" if len(meanings[name]) > 1 else name for name, digest in pairs]
+    things, meanings = list(things), defaultdict(set)
+    for identity, names in things:
+        for name in names:
+            meanings[name].add(identity)
+    return [next((name for name in names if len(meanings[name]) == 1), names[-1]) for _, names in things]
 
 
-def image_hashes(evaluations: list[StoredEvaluation]) -> list[str]:
-    """For each, a hash of its test images.
-
-    Reports of 0.1.0 hold only the hash that later ones call `sample_sha256`, which covers few of the pixels. It serves
-    for all, except where their full hashes show that it stands for several sets.
-    """
-    sources = [each.report.source for each in evaluations]
-    full = defaultdict(set)
-    for source in sources:
-        full[source.get("sample_sha256")].add(source["images_sha256"])
-    pairs = ((source.get("sample_sha256"), source["images_sha256"]) for source in sources)
-    return [sample if sample and len(full[sample]) == 1 else images for sample, images in pairs]
+def _with_hash(name: str, noun: str, digest: str) -> tuple[str, list[str]]:
+    return digest, [name, f"{name} ({noun} {digest[:4]})", f"{name} ({noun} {digest[:12]})"]
 
 
-def source_paths(table_file: Path, sources: Iterable[str]) -> list[Path]:
-    """A cell's sources, relative to the surveyed folder as `table_file` is."""
-    return [Path(os.path.normpath(table_file.parent / source)) for source in sources]
+def path_ends(path: PurePath) -> list[str]:
+    """Its last part, its last two, and so on. The rest is of no use to a reader, and may name its owner."""
+    return [PurePath(*path.parts[-length:]).as_posix() for length in range(1, len(path.parts) + 1)] or ["."]
 
 
 def name_runs(
     runs: dict[Path, StoredRun], evaluations: dict[Path, StoredEvaluation], tables: dict[Path, Table]
 ) -> dict[Path, StoredRun]:
-    """A job takes the name of its first row in the tables."""
-    plain = {path: each.run.path for path, each in evaluations.items() if each.run and not each.variant}
-    rows: dict[Path, str] = {}
-    for source, name in _row_names(tables):
-        rows.setdefault(plain.get(source, source), name)
+    """A run goes by its folder, and a job of `reproduce` or `sweep` by the first row of the tables that is its own."""
+    run_of = {path: each.run.path for path, each in evaluations.items() if each.run and not each.variant}
+    rows: dict[Path, tuple[str, str | None]] = {}
+    for source, row, scale in _row_names(tables):
+        rows.setdefault(run_of.get(source, source), (row, scale))
+    has_several_scales = len({scale for _, scale in rows.values() if scale}) > 1
 
-    names = {path: run.name for path, run in runs.items()}
-    # Only the jobs of one data set and scale ever meet.
-    rivals = defaultdict(list)
-    for run in runs.values():
-        if run.job:
-            rivals[run.data, run.scale].append((run, (rows.get(run.path, run.name), run.job)))
-    for group in rivals.values():
-        short = told_apart(pair for _, pair in group)
-        uses = Counter(short)
-        for (run, _), name in zip(group, short, strict=True):
-            names[run.path] = name if uses[name] == 1 else run.path.as_posix()
-    return {path: replace(run, name=names[path] + ", unfinished" * bool(run.unfinished)) for path, run in runs.items()}
+    # Only the runs of one data set ever meet.
+    choices = defaultdict[str, dict[Path, list[str]]](dict)
+    for path, run in runs.items():
+        row, scale = rows.get(path, ("", None))
+        if row and scale and has_several_scales:
+            row += f", {scale} scale"
+        by_row = [row, f"{row}, seed {run.record.seed}", f"{row} ({run.name})"]
+        choices[run.data.title][path] = by_row if row else [run.name]
+    names = {}
+    for group in choices.values():
+        names |= dict(zip(group, told_apart(group.items()), strict=True))
+    return {
+        path: replace(run, name=names[path] if run.record.finished else f"{names[path]}, unfinished")
+        for path, run in runs.items()
+    }
 
 
-def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str]]:
+def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str, str | None]]:
     for file, table in tables.items():
         names = defaultdict(set)
         for row in table.rows:
@@ -78,36 +72,76 @@ def _row_names(tables: dict[Path, Table]) -> Iterator[tuple[Path, str]]:
             name = " ".join(label if table.scale else f"{key}={label}" for key, label in labels).strip()
             for cell in row.cells.values():
                 # A mean has a source for each seed, and a difference twice as many.
-                if len(cell.sources) == ((cell.ours and cell.ours.seeds) or 1):
-                    for source in source_paths(file, cell.sources):
+                if len(cell.sources) == (cell.ours.seeds if cell.ours and cell.ours.seeds else 1):
+                    for source in source_paths(file, cell):
                         names[source].add(name)
         # Rows that share a source are named after what they read from it, such as a corruption.
-        yield from ((source, found.pop()) for source, found in names.items() if len(found) == 1)
+        yield from ((source, found.pop(), table.scale) for source, found in names.items() if len(found) == 1)
 
 
-def name_evaluations(evaluations: list[StoredEvaluation], runs: dict[Path, StoredRun]) -> dict[Path, StoredEvaluation]:
-    """After their runs, and apart wherever their weights, own images or suites differ."""
-    suites = told_apart((each.suite.title, each.suite.fingerprint) for each in evaluations)
-    rivals = defaultdict(list)
-    for each, title, suite in zip(evaluations, _data_titles(evaluations), suites, strict=True):
-        name = runs[each.weights.run.path].name + each.variant if each.weights and each.weights.run else each.name
-        run, titled = each.run and runs[each.run.path], replace(each.suite, title=suite)
-        rivals[each.data, each.scale].append(replace(each, name=name, run=run, data=title, suite=titled))
+def name_results(folder: Path, results: Sequence[Result], runs: dict[Path, StoredRun]) -> list[Result]:
+    """After their runs, or else their files or models, and apart wherever their weights differ."""
+    places = [(folder / path).resolve() for path in runs]
+    for each in results:
+        if each.weights and not each.weights.run:
+            places.append(_place(each.weights.file))
+    ends = dict(zip(places, told_apart((place, path_ends(place)) for place in places), strict=True))
 
-    named: dict[Path, StoredEvaluation] = {}
-    for group in rivals.values():
-        names = told_apart(((each.name, each.report.source["weights_sha256"]) for each in group), "weights ")
+    groups = defaultdict(list)
+    for each in results:
+        if each.weights and each.weights.run:
+            weights = replace(each.weights, run=runs[each.weights.run.path])
+            groups[each.data.title].append(replace(each, name=weights.run.name + each.variant, weights=weights))
+        elif each.weights:
+            groups[each.data.title].append(replace(each, name=ends[_place(each.weights.file)] + each.variant))
+        else:
+            # Such as hf:/home/me/model.
+            groups[each.data.title].append(replace(each, name=re.sub(r"(^|:)/[^,]*/(?=[^,])", r"\1", each.name)))
+
+    named = {}
+    for group in groups.values():
+        names = told_apart(_with_hash(each.name, "weights", each.report.source["weights_sha256"]) for each in group)
         named |= {each.path: replace(each, name=name) for each, name in zip(group, names, strict=True)}
-    return {each.path: named[each.path] for each in evaluations}
+    return [named[each.path] for each in results]
 
 
-def _data_titles(evaluations: list[StoredEvaluation]) -> list[str]:
-    """The user's own data is known by its images alone: a folder can move, and its path can get other images."""
-    first: dict[str, str] = {}
-    titles = [
-        (first.setdefault(images, each.data), images)
-        if each.data.startswith(("folder ", GIVEN_TITLE))
-        else (each.data, "")
-        for each, images in zip(evaluations, image_hashes(evaluations), strict=True)
+def _place(checkpoint: Path) -> Path:
+    return checkpoint.parent if checkpoint.suffix == ".ckpt" else checkpoint
+
+
+def name_conditions(evaluations: Sequence[StoredEvaluation]) -> list[StoredEvaluation]:
+    """With the same words in their conditions exactly where the data, the test images or the suite are the same."""
+    hashes = _image_hashes(evaluations)
+    # A user's folder can move, and its path can get other images.
+    first_seen: dict[str, StoredEvaluation] = {}
+    firsts = [first_seen.setdefault(digest, each) for each, digest in zip(evaluations, hashes, strict=True)]
+    titles = told_apart(
+        _with_hash(first.data.title, "images", digest) if each.data.is_own else ("", [each.data.title])
+        for each, first, digest in zip(evaluations, firsts, hashes, strict=True)
+    )
+    # The title is there so that only the samples of one data set are told apart.
+    samples = told_apart(
+        _with_hash(f"{title}\n{first.conditions.images}", "set", digest)
+        for title, first, digest in zip(titles, firsts, hashes, strict=True)
+    )
+    suites = told_apart(
+        (each.suite.identity, [each.suite.title, f"{each.suite.title} ({each.suite.identity})"]) for each in evaluations
+    )
+    return [
+        replace(each, conditions=each.conditions._replace(data=title, images=sample.rpartition("\n")[2], suite=suite))
+        for each, title, sample, suite in zip(evaluations, titles, samples, suites, strict=True)
     ]
-    return told_apart(titles, "images ")
+
+
+def _image_hashes(evaluations: Sequence[StoredEvaluation]) -> list[str]:
+    """For each, a hash of its test images.
+
+    The first release stored only the hash that later ones call `sample_sha256`, which covers few of the pixels. It
+    serves for all, except where their full hashes show that it stands for several sets.
+    """
+    sources = [each.report.source for each in evaluations]
+    full = defaultdict(set)
+    for source in sources:
+        full[source.get("sample_sha256")].add(source["images_sha256"])
+    pairs = ((source.get("sample_sha256"), source["images_sha256"]) for source in sources)
+    return [sample if sample and len(full[sample]) == 1 else images for sample, images in pairs]

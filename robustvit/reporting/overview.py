@@ -1,21 +1,24 @@
-"""Comparing whatever runs and evaluations a folder holds, within each data set, scale and threat model."""
+"""The page's own tables and charts, which compare whatever runs and evaluations a folder holds."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from math import ceil
+from pathlib import PurePath
 from typing import TypeVar
 
-from robustvit.config.bundle import RECORDED
 from robustvit.reporting.charts import MOST_SERIES
+from robustvit.reporting.conditions import Conditions, at_any_eps, grouped, kind_words
 from robustvit.reporting.evaluations import StoredEvaluation
+from robustvit.reporting.families import families
 from robustvit.reporting.figures import CLEAN, EVERY_DRAW, MAJORITY, ROBUST
-from robustvit.reporting.names import image_hashes, told_apart
+from robustvit.reporting.names import path_ends, told_apart
 from robustvit.reporting.runs import StoredRun
-from robustvit.reporting.seeds import merged_seeds
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
+from robustvit.reporting.verdicts import Ranking
 from robustvit.results.pictures import eps_axis
+from robustvit.threats import Threat
 from robustvit.threats.fraction import Fraction
 
-T = TypeVar("T", StoredRun, StoredEvaluation)
 Item = TypeVar("Item")
 RUNS_IN_A_CHART = 7
 _CURVES = {
@@ -26,102 +29,69 @@ _CURVES = {
 }
 
 
-def _grouped(items: Iterable[T], trait: Callable[[T], object]) -> dict[str, list[T]]:
-    """By a title that gives the data set, the scale and the trait."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[f"{_setting(item)}, {trait(item)}"].append(item)
-    return groups
-
-
-def _setting(item: StoredRun | StoredEvaluation) -> str:
-    return f"{item.data}, {item.scale} scale" if item.scale else item.data
-
-
-def _pieces(items: list[Item], most: int) -> list[list[Item]]:
-    count = -(-len(items) // most)
-    return [items[len(items) * piece // count : len(items) * (piece + 1) // count] for piece in range(count)]
-
-
-def _by_images(group: list[StoredEvaluation]) -> dict[str, list[StoredEvaluation]]:
-    """By a title for the test images, the most first. A seed draws other images, but is in an evaluation's name."""
-    seeds, samples = defaultdict(list), defaultdict(list)
-    for each in sorted(group, key=lambda each: -each.report.samples):
-        seeds[each.report.samples, each.report.seed].append(each)
-    for (count, _), rivals in seeds.items():
-        titles = told_apart(((f"{count:,} images", images) for images in image_hashes(rivals)), "set ")
-        for each, title in zip(rivals, titles, strict=True):
-            samples[title].append(each)
-    return samples
-
-
-def accuracy_tables(evaluations: Iterable[StoredEvaluation]) -> Iterator[Table]:
-    """A row for each model and its test images, a column for each suite, and a chart of clean against robust."""
+def accuracy_tables(evaluations: Iterable[StoredEvaluation], rankings: Iterable[Ranking] = ()) -> Iterator[Table]:
+    """A row for each model and its test images, a column for each suite, and a chart for the first of its rankings."""
     attacked = (each for each in evaluations if each.report.threat)
-    for title, group in _grouped(attacked, lambda each: each.report.threat).items():
-        suites = Counter(each.suite.title for each in group)
-        leading = "adaptive" if "adaptive" in suites else suites.most_common(1)[0][0]
-        samples = {images: merged_seeds(sample) for images, sample in _by_images(group).items()}
-        rows: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
-        for images, each in [(key, each) for key, sample in samples.items() for each in sample]:
-            figures, suite, source = each.figures, f"Suite {each.suite.title}", (each.path.as_posix(),)
-            row = rows[f"{each.name}, in {each.path}" if suite in rows[each.name, images] else each.name, images]
-            row.setdefault("Clean", Cell(figures[CLEAN], sources=source))
-            if MAJORITY in figures:
-                row["Majority baseline"] = Cell(figures[MAJORITY])
-            row[suite] = Cell(figures[ROBUST], sources=source)
-            if EVERY_DRAW in figures and each.suite.title == leading:
-                row[f"{suite}, on every draw"] = Cell(figures[EVERY_DRAW], sources=source)
+    ranked = grouped(rankings, lambda ranking: ranking.conditions.without("images", "suite"))
+    for key, group in grouped(attacked, lambda each: each.conditions.without("images", "suite")).items():
+        rows = _accuracy_rows(group)
         columns = sorted({column for row in rows.values() for column in row})
+        samples = {images for _, images in rows}
+        shared = key._replace(images=samples.pop()) if len(samples) == 1 else key
         yield Table(
             "accuracy",
-            title,
+            str(shared),
             None,
-            ("data", "model", "images"),
+            ("data", "Model", "Images"),
             dict.fromkeys(columns, "percent"),
-            [
-                TableRow((_setting(group[0]), name, images * (len(samples) > 1)), row)
-                for (name, images), row in rows.items()
-            ],
-            charts=list(_trade_off(samples, leading)),
+            [TableRow((key.data, name, "" if shared.images else images), row) for (name, images), row in rows.items()],
+            charts=[chart for ranking in ranked.get(key, [])[:1] for chart in _trade_off(ranking)],
         )
 
 
-def _trade_off(samples: dict[str, list[StoredEvaluation]], suite: str) -> Iterator[Chart]:
-    """Of one suite and one set of images, so that neither can make one model look better than another."""
-    models = {
-        images: {each.name: each for each in reversed(group) if each.suite.title == suite}
-        for images, group in samples.items()
-    }
-    # The user's own models decide, or a recorded one could have the chart to itself.
-    images = max(models, key=lambda images: sum(not name.endswith(RECORDED) for name in models[images]))
-    for piece in _pieces(list(reversed(models[images].values())), MOST_SERIES):
-        chart = Chart(
-            f"Clean against robust accuracy: suite {suite}, {images}", "points", "Clean (%)", "Robust (%)", {}
-        )
-        for each in piece:
-            chart.add(each.name, each.figures[CLEAN].value, each.figures[ROBUST])
+def _accuracy_rows(group: list[StoredEvaluation]) -> dict[tuple[str, str], dict[str, Cell]]:
+    """By name and images, the most images first."""
+    rows: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
+    for name, (first, *_), figures in families(sorted(group, key=lambda each: -each.report.samples)):
+        images, suite, source = first.conditions.images, f"Robust, {first.conditions.suite}", (first.path.as_posix(),)
+        row = rows[f"{name}, in {first.path}" if suite in rows[name, images] else name, images]
+        row.setdefault("Clean", Cell(figures[CLEAN], sources=source))
+        if MAJORITY in figures:
+            row["Majority baseline"] = Cell(figures[MAJORITY])
+        row[suite] = Cell(figures.get(ROBUST), sources=source, inconclusive=not first.report.conclusive)
+        if EVERY_DRAW in figures:
+            row[f"{suite}, on every draw"] = Cell(figures[EVERY_DRAW], sources=source)
+    return rows
+
+
+def _trade_off(ranking: Ranking) -> Iterator[Chart]:
+    if len(ranking.ranked) < 2:
+        return
+    title = f"Clean against robust accuracy: {ranking.conditions.without('data', 'threat')}"
+    for piece in _pieces(ranking.ranked, MOST_SERIES):
+        chart = Chart(title, "points", "Clean (%)", "Robust (%)", {})
+        for name, _, figures in piece:
+            chart.add(name, figures[CLEAN].value, figures[ROBUST])
         yield chart
 
 
 def eps_charts(evaluations: Iterable[StoredEvaluation]) -> Iterator[Chart]:
-    """For the models that one suite has met at more than one eps, on the same images."""
+    """For the models that were met at more than one eps, under conditions that are otherwise the same."""
 
-    def protocol(each: StoredEvaluation) -> str:
-        threat = each.report.threat
-        assert threat is not None
-        return f"suite {each.suite.title}, {threat.title}" + f" at {threat.resolution} px" * bool(threat.resolution)
+    def but_for_eps(each: StoredEvaluation) -> Conditions:
+        assert each.report.threat is not None
+        return each.conditions._replace(threat=at_any_eps(each.report.threat))
 
-    for title, group in _grouped((each for each in evaluations if each.report.threat), protocol).items():
-        for images, sample in _by_images(group).items():
-            curves = _eps_curves(sample)
-            factor, unit = eps_axis(eps for points in curves.values() for eps in points)
-            for piece in _pieces(list(curves), RUNS_IN_A_CHART):
-                chart = Chart(f"{title}, {images}", "lines", unit, "Robust accuracy (%)", {})
-                for name in piece:
-                    for eps, accuracy in sorted(curves[name].items()):
-                        chart.add(name, eps * factor, Measured.share(accuracy, sample[0].report.samples))
-                yield chart
+    for key, group in grouped((each for each in evaluations if ROBUST in each.figures), but_for_eps).items():
+        assert key.threat is not None
+        curves, title = _eps_curves(group), f"{kind_words(key.threat)}: {key.without('threat')}"
+        factor, unit = eps_axis(eps for points in curves.values() for eps in points)
+        for piece in _pieces(list(curves), RUNS_IN_A_CHART):
+            chart = Chart(title, "lines", unit, "Robust accuracy (%)", {})
+            for name in piece:
+                for eps, accuracy in sorted(curves[name].items()):
+                    chart.add(name, eps * factor, Measured.share(accuracy, group[0].report.samples))
+            yield chart
 
 
 def _eps_curves(evaluations: list[StoredEvaluation]) -> dict[str, dict[float, float]]:
@@ -136,8 +106,27 @@ def _eps_curves(evaluations: list[StoredEvaluation]) -> dict[str, dict[float, fl
     return {name: points for name, points in curves.items() if len(points) > 2}
 
 
-def learning_charts(runs: Iterable[StoredRun]) -> Iterator[tuple[str, list[Chart]]]:
-    for title, group in _grouped(runs, lambda run: run.threat).items():
+def harshest(evaluations: Iterable[StoredEvaluation]) -> dict[Conditions, list[StoredEvaluation]]:
+    """Under each threat, each model's largest evaluation and, of equals, the one that left it the least accuracy."""
+
+    def rank(each: StoredEvaluation) -> tuple[int, float, bool]:
+        return -each.report.samples, each.figures[ROBUST].value, each.suite.title != "adaptive"
+
+    conclusive = (each for each in evaluations if ROBUST in each.figures)
+    return {
+        key: [min(same, key=rank) for same in grouped(group, lambda each: each.name).values()]
+        for key, group in grouped(conclusive, lambda each: each.conditions.without("images", "suite")).items()
+    }
+
+
+def learning_charts(runs: Iterable[StoredRun]) -> Iterator[tuple[str, Threat, list[Chart]]]:
+    """With the title of their data, and the threat that they were validated under."""
+    groups = grouped(runs, lambda run: (run.data, run.record.threat))
+    titles = told_apart(
+        (data, [f"folder {end}" for end in path_ends(PurePath(data.root))] if data.root else [data.title])
+        for data, _ in groups
+    )
+    for title, ((_, threat), group) in zip(titles, groups.items(), strict=True):
         for piece in _pieces(group, RUNS_IN_A_CHART):
             charts = []
             for metric, (heading, unit) in _CURVES.items():
@@ -145,6 +134,13 @@ def learning_charts(runs: Iterable[StoredRun]) -> Iterator[tuple[str, list[Chart
                 for run in piece:
                     for epoch, value in run.curves.get(metric, []):
                         chart.add(run.name, epoch, Measured(100 * value if unit else value))
-                charts += [chart] if chart.series else []
+                if chart.series:
+                    charts.append(chart)
             if charts:
-                yield title, charts
+                yield title, threat, charts
+
+
+def _pieces(items: list[Item], most: int) -> list[list[Item]]:
+    """As few as can be, and of about the same length."""
+    count = ceil(len(items) / most)
+    return [items[len(items) * piece // count : len(items) * (piece + 1) // count] for piece in range(count)]

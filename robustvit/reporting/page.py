@@ -6,35 +6,32 @@ import io
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 from PIL import Image
 from tqdm import tqdm
 
 from robustvit import __version__
-from robustvit.config.bundle import RECORDED, SHIPPED
 from robustvit.errors import InputError
 from robustvit.files import write_text
-from robustvit.reporting.certificates import facts
+from robustvit.reporting import certificates, conditions, figures, formats, overview, verdicts
 from robustvit.reporting.charts import chart_svg, choose_looks
-from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.figures import cautions, class_rows, figures, median_distance
-from robustvit.reporting.formats import worded_blocks
-from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
+from robustvit.reporting.commands import command_for
+from robustvit.reporting.conditions import Conditions
+from robustvit.reporting.evaluations import StoredEvaluation, StoredResult
 from robustvit.reporting.survey import Survey, survey
 from robustvit.reporting.tables import Chart
 from robustvit.results.pictures import EXAMPLES_PICTURE
-from robustvit.text import valid_text
+from robustvit.text import printable, valid_text
 
 log = logging.getLogger(__name__)
 PAGE = "report.html"
-# Keeps the page small enough to send. The first few are open, and the rest take a click.
-MOST_EXAMPLES, OPEN_EXAMPLES = 40, 3
+# Keeps the page small enough to send. The threats share them.
+MOST_EXAMPLES = 40
 
 
 class _Example(NamedTuple):
@@ -45,42 +42,49 @@ class _Example(NamedTuple):
     width: int
 
 
-def write_page(folder: Path) -> Path:
-    """Write report.html about all that lies in `folder`, at any depth, and return its path."""
+def write_page(folder: Path, own_images: bool = False) -> Path:
+    """Write report.html about all that lies in `folder`, at any depth, and return its path.
+
+    The page is made to be passed on, so it holds the user's `own_images` only on request.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder: give the one that holds your runs")
     found = survey(folder)
     if not (found.runs or found.evaluations or found.tables or found.certificates):
         raise InputError(found.faults[0] if found.faults else f"{folder} holds no runs, evaluations or tables")
-    examples, faults = _examples(folder, found), _faults(folder, found)
+
+    # In every section, the threat that was measured most often comes first.
+    by_threat = conditions.grouped(found.evaluations.values(), lambda each: each.conditions.threat).values()
+    found.evaluations = {each.path: each for group in sorted(by_threat, key=len, reverse=True) for each in group}
+    pictured = [each for each in found.evaluations.values() if (each.folder / EXAMPLES_PICTURE).exists()]
+    shown = [each for each in pictured if own_images or each.data.is_public]
+    examples = _examples(shown, found.faults)
+    faults = list(_faults(folder, found))
     for fault in faults:
-        log.warning(fault)
-    write_text(folder / PAGE, valid_text(_render(folder.resolve().name, found, examples, faults)))
+        log.warning(printable(fault))
+    # Where the folder lies is nothing to the page's readers.
+    faults = [fault.replace(str(folder.absolute()), folder.absolute().name) for fault in faults]
+    page = _render(folder, found, faults=faults, examples=examples, hides_images=len(shown) < len(pictured))
+    write_text(folder / PAGE, valid_text(page))
     return folder / PAGE
 
 
-def _render(title: str, found: Survey, examples: list[_Example], faults: list[str]) -> str:
+def _render(folder: Path, found: Survey, **parts: Any) -> str:
     evaluations = list(found.evaluations.values())
-    warnings, by_run = defaultdict(list), defaultdict(list)
-    for each in evaluations:
-        by_run[each.run and each.run.path].append(each)
-        for warning in cautions(each.report):
-            warnings[warning].append(each)
-
-    compared = [*evaluations, *_recorded_beside(evaluations)]
-    accuracy, eps = list(accuracy_tables(compared)), list(eps_charts(evaluations))
-    learning = list(learning_charts(found.runs.values()))
+    rankings = verdicts.rankings(evaluations)
+    accuracy = list(overview.accuracy_tables([*evaluations, *found.recorded], rankings))
+    eps, learning = list(overview.eps_charts(evaluations)), list(overview.learning_charts(found.runs.values()))
+    proven = [(each, certificates.radius_chart(each.report)) for each in found.certificates.values()]
     # Lines first, as they have the most need of different colours.
-    panels = [*(charts for _, charts in learning), *([chart] for chart in eps)]
-    panels += [[each.chart] for each in found.certificates.values()]
+    panels = [*(charts for *_, charts in learning), *([chart] for chart in eps), *([chart] for _, chart in proven)]
     panels += [table.charts for table in found.tables.values()]
     panels += [[chart] for table in accuracy for chart in table.charts]
     looks = choose_looks(panels)
+    known = found.runs.keys() | found.evaluations.keys() | found.certificates.keys()
 
     def anchor(home: Path, source: Path | str = "") -> str | None:
         path = Path(os.path.normpath(home / source))
-        known = path in found.runs or path in found.evaluations
-        return f"at-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}" if known else None
+        return f"at-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}" if path in known else None
 
     with tqdm(desc="Drawing", total=sum(map(len, panels)), unit=" charts", delay=2, leave=False) as progress:
 
@@ -88,99 +92,74 @@ def _render(title: str, found: Survey, examples: list[_Example], faults: list[st
             progress.update()
             return _embedded(chart_svg(chart, looks), "svg+xml")
 
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.globals |= {"drawn": drawn, "looks": looks, "anchor": anchor, "blocks": worded_blocks}
-        environment.globals |= {"figures": figures, "class_rows": class_rows, "cautions": cautions}
-        environment.globals |= {"median_distance": median_distance, "facts": facts}
-        return environment.get_template("page.html").render(
-            title=title,
+        template = _template(found=found, drawn=drawn, looks=looks, anchor=anchor)
+        return template.render(
+            title=folder.resolve().name,
             written=f"robustvit {__version__} on {date.today():%d %B %Y}",
-            found=found,
             here=Path(),
-            faults=faults,
-            warnings=warnings,
-            by_run=by_run,
-            suites=sorted({each.suite for each in evaluations}, key=lambda suite: suite.title),
-            by_class=[each for each in _leading(evaluations) if each.report.per_class],
+            rankings=rankings,
+            notes=_notes([*evaluations, *found.certificates.values()]),
             accuracy=accuracy,
+            table_commands={
+                file: command_for(folder, table.command, table.working_directory, {})
+                for file, table in found.tables.items()
+            },
+            by_class=overview.harshest(each for each in evaluations if each.report.per_class),
             eps=eps,
+            distances=[each for each in evaluations if each.report.least_change],
+            proven=proven,
             learning=learning,
-            examples=examples,
-            open_examples=OPEN_EXAMPLES,
+            suites={each.conditions.suite: each.suite for each in [*evaluations, *found.recorded]},
+            by_run=conditions.grouped(evaluations, lambda each: each.run.path if each.run else None),
+            **parts,
         )
 
 
-def _recorded_beside(evaluations: list[StoredEvaluation]) -> list[StoredEvaluation]:
-    """The shipped results under a data set, threat and suite that the user has measured too, placed at their scale.
-
-    Those of barely trained models serve a study, and are no yardstick.
-    """
-
-    def setting(each: StoredEvaluation) -> tuple[object, ...]:
-        return each.data, each.report.threat, each.suite
-
-    scales = {setting(each): each.scale for each in evaluations}
-    own = {each.report.source["weights_sha256"] for each in evaluations}
-    return [
-        replace(
-            each,
-            name=f"{each.name}, {each.run.training} {RECORDED}",
-            scale=scales[setting(each)],
-            path=RECORDED / each.path,
-        )
-        for each in (survey(SHIPPED).evaluations.values() if scales else ())
-        if each.run
-        and each.report.beats_majority
-        and setting(each) in scales
-        and scales[setting(each)] in (None, each.scale)
-        and each.report.source["weights_sha256"] not in own
-    ]
+def _template(**shared: Any) -> jinja2.Template:
+    """The page and its macros see `shared`, and the modules that put results into words."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    modules = (certificates, conditions, figures, formats, verdicts)
+    environment.globals |= shared | {module.__name__.rpartition(".")[2]: module for module in modules}
+    return environment.get_template("page.html")
 
 
-def _faults(folder: Path, found: Survey) -> list[str]:
-    faults = [f"Left out: {fault}" for fault in found.faults]
+def _notes(results: list[StoredResult[Any]]) -> dict[str, list[StoredResult[Any]]]:
+    """Each warning and assumption once, with the results that it concerns."""
+    notes = defaultdict(list)
+    for each in results:
+        for note in figures.notes(each.report):
+            notes[note].append(each)
+    return notes
+
+
+def _faults(folder: Path, found: Survey) -> Iterator[str]:
+    yield from (f"Left out: {fault}" for fault in found.faults)
     for path, run in found.runs.items():
-        if run.unfinished:
-            faults.append(f"{folder / path} is an unfinished run: {run.unfinished}.")
-    for path, each in found.evaluations.items():
+        if not run.record.finished:
+            yield f"{folder / path} is an unfinished run: {run.shortfall}."
+    results: list[StoredResult[Any]] = [*found.evaluations.values(), *found.certificates.values()]
+    for each in results:
         if each.weights and each.weights.state == "replaced":
-            faults.append(f"{folder / path} is of former weights: {each.weights.file} has changed. Evaluate it again.")
-    return faults
+            yield f"{folder / each.path} is of former weights: {each.weights.file.name} has changed. Measure it again."
 
 
-def _leading(evaluations: Iterable[StoredEvaluation]) -> list[StoredEvaluation]:
-    """For each of the first models, the evaluation that left it the least accuracy, among those of most images."""
-    rivals = defaultdict(list)
-    for each in evaluations:
-        if each.report.threat:
-            rivals[each.name, each.data, each.scale].append(each)
-    return [
-        min(
-            group, key=lambda each: (-each.report.samples, each.report.robust_accuracy, each.report.suite != "adaptive")
-        )
-        for group in list(rivals.values())[:MOST_EXAMPLES]
-    ]
-
-
-def _examples(folder: Path, found: Survey) -> list[_Example]:
-    examples = []
-    for each in _leading(
-        each for each in found.evaluations.values() if (folder / each.path / EXAMPLES_PICTURE).exists()
-    ):
-        path = folder / each.path / EXAMPLES_PICTURE
-        try:
-            with Image.open(path, formats=["png"]) as picture:
-                picture.save(webp := io.BytesIO(), "webp", method=1)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-            found.faults.append(f"{path} is damaged")
-        else:
-            examples.append(_Example(each, _embedded(webp.getvalue(), "webp"), round(0.8 * picture.width)))
+def _examples(evaluations: list[StoredEvaluation], faults: list[str]) -> dict[Conditions, list[_Example]]:
+    examples, by_threat = defaultdict(list), overview.harshest(evaluations)
+    for key, group in by_threat.items():
+        for each in group[: max(1, MOST_EXAMPLES // len(by_threat))]:
+            try:
+                with Image.open(each.folder / EXAMPLES_PICTURE, formats=["png"]) as picture:
+                    picture.save(webp := io.BytesIO(), "webp", method=1)
+            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+                faults.append(f"{each.folder / EXAMPLES_PICTURE} is damaged")
+            else:
+                examples[key].append(_Example(each, _embedded(webp.getvalue(), "webp"), round(0.8 * picture.width)))
     return examples
 
 

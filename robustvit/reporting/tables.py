@@ -1,5 +1,6 @@
 """A table or figure with its values filled in, and the file that holds it."""
 
+import os
 from dataclasses import dataclass, field, replace
 from math import hypot, isfinite
 from pathlib import Path
@@ -129,6 +130,11 @@ class Table:
             else:
                 groups.append((traits, [row]))
         return [rows for _, rows in groups]
+
+
+def source_paths(table_file: Path, cell: Cell) -> list[Path]:
+    """The cell's sources, relative to whatever `table_file` is relative to."""
+    return [Path(os.path.normpath(table_file.parent / source)) for source in cell.sources]
 
 
 def reading_order(name: str) -> tuple[bool, bool, bool, int, str]:

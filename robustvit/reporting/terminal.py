@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from robustvit.reporting.certificates import facts, radius_rows
-from robustvit.reporting.figures import cautions, class_rows, figures, left_out_words, median_distance, sample_words
+from robustvit.reporting.figures import class_rows, figures, median_distance, notes, sample_words
 from robustvit.reporting.formats import INCONCLUSIVE, worded_blocks
 from robustvit.reporting.tables import Table
 from robustvit.results.certificate import Certificate
@@ -84,13 +84,8 @@ def _print_facts(lines: Iterable[tuple[str, str]]) -> None:
 
 
 def _print_notes(result: Report | Certificate) -> None:
-    """The weightiest come last, where the reader's eye is."""
-    if result.left_out:
-        print(left_out_words(result))
-    notes = {"Assumed": result.assumptions, "Warning": cautions(result), "Inconclusive": result.inconclusive}
-    for kind, sentences in notes.items():
-        for sentence in sentences:
-            print(f"{kind}: {printable(sentence)}")
+    for note in notes(result):
+        print(printable(note))
 
 
 def _text(plain: str) -> Text:

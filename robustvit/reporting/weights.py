@@ -17,7 +17,7 @@ from robustvit.results.run import CONFIG
 
 @dataclass(frozen=True)
 class Weights:
-    """A checkpoint's file, as a command that is run in the surveyed folder would name it, and the run that made it.
+    """A checkpoint's file, by its path from the surveyed folder, and the run that made it.
 
     Attributes:
         state: Whether the file has the hash that was recorded, is not there to be checked, or now has another.
@@ -41,7 +41,11 @@ class Checkpoints:
         """The weights of the evaluation at this path, whose report has this `source`."""
         recorded, wanted = Path(str(source["checkpoint"])), source["checkpoint_sha256"]
         own = source["model"].startswith(OWN)
-        runs = [run for run in self.runs if run.model == source["model"] or (own and run.model.startswith(OWN))]
+        runs = [
+            run
+            for run in self.runs
+            if run.record.model == source["model"] or (own and run.record.model.startswith(OWN))
+        ]
         around = sorted((run for run in runs if evaluation.is_relative_to(run.path)), key=_depth, reverse=True)[:1]
         named = sorted((run for run in runs if self._lies_at(run, recorded.parent)), key=_depth, reverse=True)
         likely = around + named
@@ -50,19 +54,20 @@ class Checkpoints:
                 if self._hash(self.folder / file) == wanted:
                     return Weights(file, run, "checked")
 
-        if (found := self._hash(recorded)) == wanted:
+        outside = Path(source.get("working_directory") or "", recorded)
+        if (found := self._hash(outside)) == wanted:
             # A run may have been copied here without its checkpoints.
-            config = self._hash(recorded.with_name(CONFIG))
+            config = self._hash(outside.with_name(CONFIG))
             copies = (run for run in likely if not self._files(run))
             copy = next((run for run in copies if self._hash(self.folder / run.path / CONFIG) == config), None)
-            return Weights(recorded.absolute(), copy, "checked")
+            return Weights(outside.absolute(), copy, "checked")
         for run in likely:
             file = run.path / recorded.name
             if self._hash(self.folder / file):
                 return Weights(file, run, "replaced")
             if run in named or not self._files(run):
                 return Weights(file, run, "absent")
-        return Weights(recorded, None, "replaced" if found else "absent")
+        return Weights(outside, None, "replaced" if found else "absent")
 
     def _lies_at(self, run: StoredRun, recorded: Path) -> bool:
         """`recorded` is relative to an unknown folder, and the surveyed one may have moved, so only ends can agree."""

@@ -1,25 +1,21 @@
 """A figure stands under the weights, data and protocol that gave it."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import yaml
 
-from robustvit.config.bundle import BUNDLE
+from robustvit.config.bundle import SHIPPED
 from robustvit.data.spec import STAND_INS
 from robustvit.reporting.figures import figures
 from robustvit.reporting.overview import accuracy_tables, eps_charts, learning_charts
-from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, table_json
 from tests.reporting import stored
 
-
-@pytest.fixture(autouse=True)
-def _elsewhere(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+RELEASED = Path(__file__).parents[1] / "releases/aa533b8/runs"
 
 
 def robust(folder):
@@ -27,7 +23,7 @@ def robust(folder):
     return [
         {
             " / ".join(filter(None, row.labels[1:])): {
-                column.removeprefix("Suite "): round(cell.ours.value)
+                column.removeprefix("Robust, "): round(cell.ours.value)
                 for column, cell in row.cells.items()
                 if column != "Clean"
             }
@@ -39,7 +35,8 @@ def robust(folder):
 
 def write_table(path, cells, scale="pocket", labels=("data", "method")):
     rows = [
-        TableRow(("digits", name), {"PGD": Cell(Measured(77.0), 70.0, (source,))}) for name, source in cells.items()
+        TableRow(("digits", name), {"PGD": Cell(Measured(77.0, threat="L-inf"), 70.0, (source,))})
+        for name, source in cells.items()
     ]
     table = Table(
         "t", "T", scale, labels, {"PGD": "percent"}, rows, [], [Chart("C", "bars", "", "", {"a": [("b", 77)]})]
@@ -51,10 +48,10 @@ def write_table(path, cells, scale="pocket", labels=("data", "method")):
 @pytest.mark.parametrize("out", ["pgd/quick", "evaluate-1"])
 def test_an_evaluation_follows_its_weights_to_a_renamed_run(tmp_path, out):
     stored.run(tmp_path / "pgd", "robust")
-    stored.run(tmp_path / "model", "natural", objective="nat")
+    stored.run(tmp_path / "model", "natural", objective={"class_path": "nat"})
     stored.evaluation(tmp_path / out, "model/best.ckpt", "robust", 0.77)
     assert robust(tmp_path) == [{"pgd": {"quick": 77}}]
-    assert "--checkpoint=pgd/best.ckpt" in survey(tmp_path).evaluations[Path(out)].command
+    assert "--checkpoint=pgd/best.ckpt" in survey(tmp_path).evaluations[Path(out)].command.line
 
 
 def test_a_run_without_checkpoints_keeps_its_evaluations_even_if_renamed(tmp_path):
@@ -73,18 +70,33 @@ def test_weights_that_lie_elsewhere_count_only_for_a_copy_of_their_run(tmp_path)
     shutil.copytree(original, tmp_path / "copies/model", ignore=shutil.ignore_patterns("*.ckpt"))
     assert robust(tmp_path / "copies") == [{"model": {"quick": 77}}]
     for name, weights in {"with": "natural", "without": None}.items():
-        shutil.copytree(original / "quick", stored.run(tmp_path / name / "model", weights, objective="nat") / "rival")
-        assert robust(tmp_path / name) == [{str(original): {"quick": 77}}]
+        shutil.copytree(
+            original / "quick",
+            stored.run(tmp_path / name / "model", weights, objective={"class_path": "nat"}) / "rival",
+        )
+        assert robust(tmp_path / name) == [{"old/model": {"quick": 77}}]
 
 
-def test_former_weights_have_a_row_of_their_own_and_a_warning(tmp_path):
+def test_former_weights_have_a_row_of_their_own_and_a_warning(tmp_path, text_of):
     run = stored.run(tmp_path / "model", "late")
     stored.evaluation(run / "a", "model/best.ckpt", "early", 0.15)
     stored.evaluation(run / "b", "model/best.ckpt", "late", 0.56, suite="adaptive")
     assert robust(tmp_path) == [{"model, former weights": {"quick": 15}, "model": {"adaptive": 56}}]
-    assert "best.ckpt has changed" in write_page(run / "a").read_text()
+    assert "best.ckpt has changed" in text_of(run / "a")
     (run / "best.ckpt").unlink()
     assert list(robust(tmp_path)[0].values()) == [{"quick": 15}, {"adaptive": 56}]
+
+
+def test_a_model_outside_the_folder_goes_by_the_end_of_its_path(tmp_path, text_of):
+    for number, name in enumerate(
+        ["jane/a/pgd/best.ckpt", "jane/b/pgd/best.ckpt", "jane/nat/last.ckpt", "jane/m.onnx"]
+    ):
+        (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(name)
+        stored.evaluation(tmp_path / "audit" / str(number), file, name, 0.5)
+    stored.model(tmp_path / "audit/hub", f"hf:{tmp_path}/jane/resnet-50", 0.5)
+    assert list(robust(tmp_path / "audit")[0]) == ["a/pgd", "b/pgd", "nat, last.ckpt", "m.onnx", "hf:resnet-50"]
+    assert str(tmp_path) not in text_of(tmp_path / "audit")
 
 
 def test_two_sets_of_weights_for_one_timm_model_never_share_a_row(tmp_path):
@@ -100,24 +112,23 @@ def test_two_crops_of_a_published_model_never_share_a_row(tmp_path):
     assert robust(tmp_path) == [{"resnet18, crop 0.95 bicubic": {"adaptive": 50}, "resnet18": {"quick": 50}}]
 
 
-def test_only_a_job_s_folder_gives_way_to_a_name_and_that_is_its_row_s(tmp_path):
-    jobs = ["digits-vit_tiny-pgd-aaaa111111", "digits-vit_tiny-pgd-bbbb111111", "trial-cccc111111"]
-    for name in ("baseline-2026122620", *jobs, "trial-2026122620"):
+def test_a_job_goes_by_its_row_in_a_table_and_any_other_run_by_its_folder(tmp_path):
+    for name in ("job-a", "job-b", "job-c", "mine"):
         stored.run(tmp_path / name, name)
-    stored.evaluation(tmp_path / jobs[0] / "quick", f"{jobs[0]}/best.ckpt", jobs[0], 0.77)
-    write_table(tmp_path / "paper.table.json", {"pgd+clip": f"{jobs[0]}/quick", "fog": jobs[1], "snow": jobs[1]})
-    write_table(tmp_path / "sweep.table.json", {"0.1": jobs[2]}, None, ("data", "optimizer.lr"))
-    assert [run.name for run in survey(tmp_path).runs.values()] == [
-        *("baseline-2026122620", "pgd+clip", "vit_tiny pgd 10-step", "trial-2026122620", "optimizer.lr=0.1")
-    ]
+    stored.evaluation(tmp_path / "job-a/quick", "job-a/best.ckpt", "job-a", 0.77)
+    write_table(tmp_path / "paper.table.json", {"pgd+clip": "job-a/quick", "fog": "job-b", "snow": "job-b"})
+    write_table(tmp_path / "sweep.table.json", {"0.1": "job-c"}, None, ("data", "optimizer.lr"))
+    assert [run.name for run in survey(tmp_path).runs.values()] == ["pgd+clip", "job-b", "optimizer.lr=0.1", "mine"]
     assert robust(tmp_path) == [{"pgd+clip": {"quick": 77}}]
 
 
-def test_only_the_jobs_of_reproduce_have_a_scale(tmp_path):
-    places = {"paper/runs/mine": None, "paper/runs/digits-vit/quick-0123456789": "paper"}
-    for place in places:
-        stored.evaluation(tmp_path / place, "best.ckpt", "w", 0.5)
-    assert {path.as_posix(): each.scale for path, each in survey(tmp_path).evaluations.items()} == places
+def test_jobs_of_one_name_are_told_apart_by_scale_seed_or_folder(tmp_path):
+    for name, (scale, seed) in {"a": ("smoke", 0), "b": ("pocket", 1), "c": ("pocket", 2), "d": ("pocket", 2)}.items():
+        stored.run(tmp_path / name, seed_everything=seed)
+        write_table(tmp_path / f"{name}.table.json", {"pgd": name}, scale)
+    assert [run.name for run in survey(tmp_path).runs.values()] == [
+        *("pgd, smoke scale", "pgd, pocket scale, seed 1", "pgd, pocket scale (c)", "pgd, pocket scale (d)")
+    ]
 
 
 def test_other_test_images_get_another_row_and_another_curve(tmp_path):
@@ -148,78 +159,72 @@ def test_reports_with_and_without_a_hash_of_every_pixel_share_a_row_while_they_c
 def test_a_table_holds_one_data_set_wherever_it_lies_and_however_it_is_spelt(tmp_path):
     sources = {"a": ("/pets", "1"), "b": ("/moved/pets", "1"), "c": ("/cars", "2"), "d": ("/pets", "3")}
     for name, (root, images) in sources.items():
-        run = stored.run(tmp_path / name, name, data__name="folder", data__root=root)
+        run = stored.run(tmp_path / name, name, data={"name": "folder", "root": root})
         source = {"data": "folder", "root": root, "images_sha256": images}
         stored.evaluation(run / "quick", f"{name}/best.ckpt", name, 0.5, source=source)
     for name, (data, warnings) in {"e": ("cifar10", []), "f": ("CIFAR-10", []), "g": ("cifar10", [STAND_INS])}.items():
         stored.evaluation(tmp_path / name, f"{name}/best.ckpt", name, 0.5, source={"data": data}, warnings=warnings)
     assert ["".join(rows) for rows in robust(tmp_path)] == ["ab", "c", "d", "ef", "g"]
-    assert ["".join(charts[0].series) for _, charts in learning_charts(survey(tmp_path).runs.values())] == ["ad", *"bc"]
+    assert ["".join(charts[0].series) for *_, charts in learning_charts(survey(tmp_path).runs.values())] == [
+        "ad",
+        *"bc",
+    ]
 
 
-@pytest.mark.parametrize("change", [("steps: 10", "steps: 1"), ("attacks:", "draws: 1\nattacks:")])
-def test_a_changed_copy_of_a_suite_is_not_ranked_as_the_shipped_one(tmp_path, change):
-    (tmp_path / "mine.yaml").write_text((BUNDLE / "configs/suites/quick.yaml").read_text().replace(*change))
-    stored.evaluation(tmp_path / "a", "a/best.ckpt", "a", 0.5)
-    stored.evaluation(tmp_path / "b", "b/best.ckpt", "b", 0.8, suite=tmp_path / "mine.yaml")
-    assert robust(tmp_path) == [{"a": {"quick": 50}, "b": {"quick, changed": 80}}]
+@pytest.mark.parametrize(("change", "title"), [({}, "adaptive"), ({"draws": 1}, "adaptive, changed")])
+def test_a_changed_copy_of_a_released_suite_is_not_ranked_as_the_shipped_one(tmp_path, change, title):
+    request = json.loads(min(SHIPPED.rglob("*-6da3269b7c/adaptive-*/request.json")).read_text())
+    request["suite"] |= change
+    (stored.model(tmp_path, "a", 0.5, suite="adaptive") / "request.json").write_text(json.dumps(request))
+    assert robust(tmp_path) == [{"a": {title: 50}}]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in BUNDLE.glob("configs/suites/*.yaml")))
-def test_each_shipped_suite_is_known_as_it_now_stands(tmp_path, name):
-    """After a change to one, raise its version, and give suites.SHIPPED the fingerprint that this shows."""
-    stored.evaluation(tmp_path, "best.ckpt", "w", 0.5, suite=name)
-    (each,) = survey(tmp_path).evaluations.values()
-    assert f"--suite={name} " in each.command, each.suite.fingerprint
-
-
-@pytest.mark.parametrize(
-    ("epochs", "settings", "said"),
-    [
-        (0, {}, "it has logged no step"),
-        (1, {}, "it was last seen in epoch 1 of 2"),
-        (1, {"trainer__max_epochs": -1, "trainer__max_steps": 5}, "it was last seen in step 3 of 5"),
-        (1, {"trainer__limit_val_batches": 0}, "it was last seen in epoch 1 of 2"),
-    ],
-)
-def test_a_killed_run_and_a_killed_evaluation_are_named(tmp_path, epochs, settings, said):
-    run = stored.run(tmp_path / "m", "w", epochs, **settings)
+def test_a_killed_run_and_a_killed_evaluation_are_named(tmp_path, text_of):
+    run = stored.run(tmp_path / "m", "w", epochs=1)
     (stored.evaluation(run / "killed", "m/best.ckpt", "w", 0.5) / "report.json").unlink()
-    page = write_page(tmp_path).read_text()
-    assert f"{run} is an unfinished run: {said}" in page
-    assert "<b>m, unfinished</b>" in page
-    assert f"{run / 'killed'} is an unfinished evaluation with suite quick" in page
+    page = text_of(tmp_path)
+    said = ["/m is an unfinished run: it was last seen at step 3 of 6", "/m/killed is an unfinished evaluation"]
+    assert [each for each in [*said, "m, unfinished"] if each not in page] == []
+    assert str(tmp_path) not in page
 
 
-def test_a_run_that_was_killed_within_its_last_epoch_is_unfinished(tmp_path):
-    with (stored.run(tmp_path / "m", epochs=1) / "metrics.csv").open("a") as metrics:
-        metrics.write("4,1,,\n")
-    assert [run.name for run in survey(tmp_path).runs.values()] == ["m, unfinished"]
+def test_a_run_that_has_lost_its_metrics_is_named(tmp_path):
+    stored.run(tmp_path / "new")
+    shutil.copytree(RELEASED / "photos", tmp_path / "released")
+    for name in ("new", "released"):
+        (tmp_path / name / "metrics.csv").unlink()
+    (tmp_path / "config.yaml").write_text("mine: true")
+    assert [fault.partition(" is missing")[0] for fault in survey(tmp_path).faults] == [
+        str(tmp_path / name / "metrics.csv") for name in ("new", "released")
+    ]
 
 
 def test_a_stored_table_loses_the_figures_whose_results_no_longer_stand(tmp_path):
     run, names = stored.run(tmp_path / "m", "w"), ["sound", "deleted", "cut", "killed", "former"]
     for name in names:
         stored.evaluation(run / name, "m/best.ckpt", "early" if name == "former" else "w", 0.77)
-    write_table(tmp_path / "t.table.json", {name: f"m/{name}" for name in names})
+    stored.inconclusive(run / "masked", "masked")
+    write_table(tmp_path / "t.table.json", {name: f"m/{name}" for name in [*names, "masked"]})
     shutil.rmtree(run / "deleted")
     (run / "cut/report.json").write_text('{"format": 1, "sui')
     (run / "killed/report.json").unlink()
-    (table,) = survey(tmp_path).tables.values()
-    assert [row.labels[1] for row in table.rows if row.cells["PGD"].ours] == ["sound", "deleted"]
+    found = survey(tmp_path)
+    (table,) = found.tables.values()
+    assert [row.labels[1] for row in table.rows if row.cells["PGD"].ours] == ["sound"]
+    assert [row.labels[1] for row in table.rows if row.cells["PGD"].inconclusive] == ["masked"]
     assert (table.charts, {row.cells["PGD"].published for row in table.rows}) == ([], {70})
+    assert found.faults[-1].endswith("m/cut, m/deleted, m/former, m/killed, m/masked")
 
 
-def test_the_whole_recipe_and_the_accuracy_on_every_draw_are_shown(tmp_path):
-    switches = dict.fromkeys(["ema", "awp", "eps_warmup", "label_smoothing", "model__conv_stem"], True)
-    stored.evaluation(
-        stored.run(tmp_path / "m", "w", **switches) / "a", "m/best.ckpt", "w", 0.7, every_draw_accuracy=0.6
-    )
-    (run,) = survey(tmp_path).runs.values()
-    assert (
-        "convolutional stem, at most 22 training images, EMA 0.995, AWP 0.01, eps warm-up, label smoothing 0.1"
-        in run.recipe
-    )
+def test_a_table_that_was_copied_without_its_results_keeps_its_figures_and_says_so(tmp_path, text_of):
+    write_table(tmp_path / "t.table.json", {"a": "../runs/a", "b": "../runs/b"})
+    assert all(each in text_of(tmp_path) for each in ("77.00", "its figures could not be checked"))
+
+
+def test_the_recipe_and_the_accuracy_on_every_draw_are_shown(tmp_path, text_of):
+    run = stored.run(tmp_path / "m", "w", ema={"decay": 0.995})
+    stored.evaluation(run / "a", "m/best.ckpt", "w", 0.7, every_draw_accuracy=0.6)
+    assert "vit_tiny pgd 10-step, 6 steps from scratch, EMA 0.995, adamw at 0.001, cosine rate" in text_of(tmp_path)
     assert robust(tmp_path) == [{"m": {"quick": 70, "quick, on every draw": 60}}]
 
 
@@ -228,6 +233,7 @@ def test_the_whole_recipe_and_the_accuracy_on_every_draw_are_shown(tmp_path):
     [
         {"robust_accuracy": None},
         {"robust_accuracy": 1.002},
+        {"robust_accuracy": 0.98, "every_draw_accuracy": 0.98},
         {"clean_accuracy": True},
         {"every_draw_accuracy": float("nan")},
         {"curve": {"2/255": -0.001}},
@@ -255,14 +261,14 @@ def test_a_report_with_an_impossible_value_is_left_out_by_name(tmp_path, damage)
         {"charts": [Chart("C", "lines", "", "", {"a": [("b", 1)]})]},
     ],
 )
-def test_a_table_that_cannot_be_drawn_is_left_out_by_name(tmp_path, damage):
+def test_a_table_that_cannot_be_drawn_is_left_out_by_name(tmp_path, text_of, damage):
     stored.run(tmp_path / "m", epochs=0)
     path = tmp_path / "t.table.json"
     path.write_text(table_json(replace(write_table(path, {"a": "m"}), **damage)))
-    assert f"Left out: {path} is damaged" in write_page(tmp_path).read_text()
+    assert f"Left out: {path.relative_to(tmp_path.parent)} is damaged" in text_of(tmp_path)
 
 
-def test_an_evaluation_with_no_attack_shows_its_errors(tmp_path):
+def test_an_evaluation_with_no_attack_shows_its_errors(tmp_path, text_of):
     unattacked = dict.fromkeys(["threat", "robust_interval", "every_draw_accuracy"])
     errors = {"clean": 0.1, "fog/1": 0.25}
     sets = {name: {"samples": 360, "error": error, "interval": [0, 1]} for name, error in errors.items()}
@@ -271,29 +277,24 @@ def test_an_evaluation_with_no_attack_shows_its_errors(tmp_path):
     (each,) = survey(tmp_path).evaluations.values()
     shown = {figure.label: figure.measured.value for figure in figures(each.report) if figure.label}
     assert shown == {"Clean accuracy": 90, "Error: fog": 25, "Mean error": 25, "mCE": 125}
-    assert "+15.00 points on a clean error of 10.00%" in write_page(tmp_path).read_text()
+    assert "+15.00 points on a clean error of 10.00%" in text_of(tmp_path)
 
 
-def test_a_run_from_python_is_shown_with_no_command_that_cannot_work(tmp_path):
-    file = stored.run(tmp_path / "mine") / "config.yaml"
-    config = yaml.safe_load(file.read_text())
-    config |= {"model": {"name": "MyNet"}, "threat": {"norm": "l2", "eps": 0.5}, "from_python": ["model", "data"]}
-    config["data"]["name"] = "given"
-    file.write_text(yaml.safe_dump(config))
-    page = write_page(tmp_path).read_text()
-    shown = ["images given from Python, L2 0.5", "MyNet pgd", "Trained from Python", "model, data"]
+def test_a_run_from_python_is_shown_with_no_command_that_cannot_work(tmp_path, text_of):
+    stored.run(tmp_path / "mine", model={"name": "own:MyNet"}, data={"name": "given"}, from_python=["model", "data"])
+    page = text_of(tmp_path)
+    shown = ["images given from Python, L-inf 8/255", "MyNet pgd", "Trained from Python", "model, data"]
     assert [text for text in shown if text not in page] == []
     assert "robustvit fit" not in page
 
 
-def test_a_factorys_run_keeps_its_evaluations_and_claims_no_timm_model(tmp_path):
-    file = stored.run(tmp_path / "mine", "w") / "config.yaml"
-    config = yaml.safe_load(file.read_text())
-    config["model"] |= {"factory": "nets.small_cnn", "pretrained": True}
-    file.write_text(yaml.safe_dump(config))
-    stored.evaluation(tmp_path / "mine/quick", "mine/best.ckpt", "w", 0.5, source={"model": "own:Sequential"})
+def test_a_released_factorys_run_keeps_its_evaluations_and_claims_no_timm_model(tmp_path):
+    run = shutil.copytree(RELEASED / "stopped", tmp_path / "mine", ignore=shutil.ignore_patterns("*.ckpt"))
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("\nmodel:\n", "\nmodel:\n  factory: nets.small_cnn\n"))
+    stored.evaluation(run / "quick", "mine/best.ckpt", "w", 0.5, source={"model": "own:Sequential"})
     (each,) = survey(tmp_path).evaluations.values()
-    assert each.run.recipe.startswith("small_cnn pgd 10-step, at most")
+    assert each.run.method.startswith("small_cnn ")
 
 
 def test_runs_that_differ_only_by_seed_share_a_row(tmp_path):
@@ -301,14 +302,17 @@ def test_runs_that_differ_only_by_seed_share_a_row(tmp_path):
         "a0": ({}, 0.4),
         "a1": ({}, 0.5),
         "a2": ({}, 0.6),
-        "b1": ({"optimizer__lr": 0.5}, 0.7),
+        "b1": ({"optimizer": {"name": "adamw", "lr": 0.5}}, 0.7),
+        "b2": ({"from_python": ["model"]}, 0.2),
+        "b4": ({"from_python": ["model"]}, 0.3),
         "c3": ({"epochs": 1}, 0.1),
     }
     for name, (changes, accuracy) in runs.items():
         stored.run(tmp_path / name, name, seed_everything=int(name[1]), **changes)
         stored.evaluation(tmp_path / name / "quick", f"{name}/best.ckpt", name, accuracy)
     assert robust(tmp_path) == [
-        {"a0 and 2 other seeds": {"quick": 50}, "b1": {"quick": 70}, "c3, unfinished": {"quick": 10}}
+        {"a0 and 2 other seeds": {"quick": 50}, "b1": {"quick": 70}, "b2": {"quick": 20}, "b4": {"quick": 30}}
+        | {"c3, unfinished": {"quick": 10}}
     ]
     (table,) = accuracy_tables(survey(tmp_path).evaluations.values())
-    assert table.rows[0].cells["Suite quick"].ours.deviation == pytest.approx(10)
+    assert table.rows[0].cells["Robust, quick"].ours.deviation == pytest.approx(10)

@@ -1,0 +1,110 @@
+"""Which model is best under each threat, and whether the difference is real."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from robustvit.errors import InputError
+from robustvit.reporting.conditions import Conditions, grouped
+from robustvit.reporting.evaluations import StoredEvaluation
+from robustvit.reporting.families import Family, families
+from robustvit.reporting.figures import CLEAN, MAJORITY, ROBUST
+from robustvit.reporting.seeds import difference_of
+from robustvit.reporting.suites import STRONG
+from robustvit.results.comparison import read_result
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The models that were measured under the same conditions, the most robust first.
+
+    Attributes:
+        inconclusive: Those that have no figure, and so no rank.
+        other_suites: The evaluations of the same images and threat by other suites.
+    """
+
+    conditions: Conditions
+    ranked: list[Family]
+    inconclusive: list[StoredEvaluation]
+    other_suites: list[StoredEvaluation]
+
+
+def rankings(evaluations: Iterable[StoredEvaluation]) -> list[Ranking]:
+    """One for each threat and set of images, by its best suite. A further suite gets one if it met a further model."""
+    found, attacked = [], [each for each in evaluations if each.report.threat]
+    for group in grouped(attacked, lambda each: each.conditions.without("suite")).values():
+        met = set[str]()
+        for conditions, members in sorted(grouped(group, lambda each: each.conditions).items(), key=_preference):
+            if not met.issuperset(names := [each.name for each in members]):
+                met.update(names)
+                found.append(_ranking(conditions, members, [each for each in group if each.conditions != conditions]))
+    return found
+
+
+def _preference(item: tuple[Conditions, list[StoredEvaluation]]) -> tuple[int, int, int]:
+    first = item[1][0]
+    place = STRONG.index(first.suite.title) if first.suite.title in STRONG else len(STRONG)
+    return place, -len(item[1]), -first.report.suite_version
+
+
+def _ranking(conditions: Conditions, members: list[StoredEvaluation], others: list[StoredEvaluation]) -> Ranking:
+    # Of a model that was evaluated twice, the lower figure counts, and an inconclusive result is the lowest of all.
+    by_name = grouped(members, lambda each: each.name).values()
+    lowest = [min(same, key=lambda each: (each.report.conclusive, each.report.robust_accuracy)) for same in by_name]
+    ranked = families(each for each in lowest if each.report.conclusive)
+    ranked.sort(key=lambda family: -family.figures[ROBUST].value)
+    return Ranking(conditions, ranked, [each for each in lowest if not each.report.conclusive], others)
+
+
+def verdict(ranking: Ranking) -> tuple[str, list[str]]:
+    """A headline, and the sentences that support or limit it."""
+    if not ranking.ranked:
+        return "No figure: no sound attack could be made.", []
+    best, *rest = ranking.ranked
+    robust, clean = best.figures[ROBUST], best.figures[CLEAN]
+    if not rest:
+        spread = "The 95% interval is {:.1f}% to {:.1f}%.".format(*robust.interval or (0, 100))
+        sentences = [spread, f"On clean images it has {clean.value:.1f}%.", *_doubts(ranking)]
+        return f"{best.name} keeps {robust.value:.1f}% under attack.", sentences
+
+    second = rest[0]
+    ours, theirs = ([each.figures[ROBUST] for each in family.members] for family in (best, second))
+    lead = difference_of(ours, theirs, _paired_scores(best, second))
+    low, high = lead.interval or (-100, 100)
+    headline = f"{best.name} is best." if low > 0 else f"There is no clear winner, though {best.name} comes first."
+    return headline, [
+        f"It keeps {robust.value:.1f}% under attack, and the next, {second.name}, {second.figures[ROBUST].value:.1f}%.",
+        f"The difference {'is real' if low > 0 else 'may be chance'}: {lead.value:.1f} points, "
+        f"with a 95% interval of {low:+.1f} to {high:+.1f}.",
+        f"On clean images they have {clean.value:.1f}% and {second.figures[CLEAN].value:.1f}%.",
+        *_doubts(ranking),
+    ]
+
+
+def _paired_scores(first: Family, second: Family) -> np.ndarray | None:
+    """(seeds, images) differences, as `robustvit compare` takes them. None if there are no rows to pair."""
+    if len(first.members) != len(second.members):
+        return None
+    try:
+        results = [[read_result(each.folder) for each in family.members] for family in (first, second)]
+    except (InputError, OSError):
+        return None
+    ours, theirs = (np.array([[row.robust for row in each.rows] for each in seeds]) for seeds in results)
+    return ours - theirs
+
+
+def _doubts(ranking: Ranking) -> Iterator[str]:
+    """About the best model's figure."""
+    best = ranking.ranked[0]
+    robust, majority = best.figures[ROBUST], best.figures.get(MAJORITY)
+    if majority and robust.interval and robust.interval[0] <= majority.value:
+        yield f"{best.name} does not clearly beat always predicting the majority class ({majority.value:.1f}%)."
+    if best.members[0].suite.title not in STRONG:
+        yield f"Suite {ranking.conditions.suite} can overrate a model: run suite adaptive before you quote this."
+    own = {each.name: each.figures[ROBUST].value for each in best.members}
+    for each in ranking.other_suites:
+        if each.name in own and not each.report.conclusive:
+            yield f"Under suite {each.conditions.suite}, {each.name} is inconclusive."
+        elif each.name in own and each.figures[ROBUST].value < own[each.name]:
+            yield f"Suite {each.conditions.suite} left {each.name} only {each.figures[ROBUST].value:.1f}%."
