@@ -36,9 +36,9 @@ def callers_fork_spares(garbage):
 
 
 def dali_pipeline():
-    from robustvit.data.catalogue import open_dataset
     from robustvit.data.loader import ImageLoader
     from robustvit.data.spec import DataSpec
+    from robustvit.data.splits import open_dataset
 
     loader = ImageLoader(open_dataset(DataSpec(train_images=20)).train, 10, 8, backend="dali")
     assert len(list(loader)) == 2
@@ -59,7 +59,7 @@ def onnx_session():
 
 
 def given_workers():
-    from robustvit.data.given_sources import Workers
+    from robustvit.data.python_sources import Workers
 
     garbage = as_garbage(set())
     assert list(Workers(1, context="fork").map(survives_a_collection, [(garbage,)])) == [True]

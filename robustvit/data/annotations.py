@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from robustvit.data.archives import read_members
-from robustvit.data.images import FileImages, image_files
+from robustvit.data.directories import image_files
+from robustvit.data.images import FileImages
 from robustvit.errors import InputError, first_line
 
 WNID = re.compile(r"n\d{8}")

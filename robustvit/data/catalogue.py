@@ -7,14 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from robustvit.data import splits
 from robustvit.data.folders import ImageFolders
-from robustvit.data.given_images import given_images, matched
+from robustvit.data.holdout import hold_out, topped_up
 from robustvit.data.images import FileImages, ImageSet, Source
 from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
 from robustvit.data.layouts import LAYOUT, distinct_texts, listed
+from robustvit.data.old_splits import record_split, recorded_copies, unseen_images
+from robustvit.data.python_data import matched, python_images
 from robustvit.data.sources import find_source
 from robustvit.data.spec import DataSpec
-from robustvit.data.splits import hold_out, record_split, recorded_copies, topped_up, unseen_images
 from robustvit.data.whole_photos import seen_whole
 from robustvit.errors import InputError
 from robustvit.text import as_text
@@ -25,35 +27,8 @@ LARGEST_SMALL_SIDE = 128
 
 
 @dataclass(frozen=True)
-class Splits:
-    """A set, ready for training.
-
-    Args:
-        size: Side of the loaders' images, or the longer side if they are not square.
-        test: None for data that is given from Python.
-        note: One line that tells the user what was read from where.
-        split: For files with no test folder, the record that `open_test_set` needs. Checkpoints store it.
-        flip: Whether a mirrored image keeps its class.
-    """
-
-    class_names: tuple[str, ...]
-    native_size: int
-    size: int
-    train: ImageSet
-    validation: ImageSet
-    test: ImageSet | None
-    note: str
+class Splits(splits.Splits):
     split: dict[str, Any] | None = None
-    flip: bool = True
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """(C, H, W) of the loaders' images."""
-        return self.train.shape(self.size)
-
-    @property
-    def highest_label(self) -> int:
-        return int(max(self.train.labels.max(), self.validation.labels.max()))
 
 
 class _TestFields(NamedTuple):
@@ -76,7 +51,7 @@ def open_dataset(spec: DataSpec, layout: int = LAYOUT, validation: Any = None) -
         validation: A path, Dataset, DataLoader or pair of tensors, in place of holding training images out.
     """
     known = known_set(spec.name)
-    source = find_source(known, spec, layout)
+    source = find_source(known, replace(spec, exact_folder_names=layout == 1))
     train, test, remark = _training_and_test(known, source, spec, validation is None)
     names = distinct_texts(source.class_names)
     if len(names) < 2:
@@ -91,7 +66,7 @@ def open_dataset(spec: DataSpec, layout: int = LAYOUT, validation: Any = None) -
         validation = open_validation(validation, spec, names, train.shape(spec.size or train.side or PHOTO_SIZE))
         train, validation = held_out(train, validation, spec, source.place)
 
-    split, warnings = None, source.warnings(whole, apart, test)
+    split, warnings = None, source.warnings([each for each in (whole, apart, test) if each])
     if not source.is_split and isinstance(whole, FileImages) and isinstance(test, FileImages):
         split = record_split(whole, test, source.class_names, photos=train.side is None)
         if copies := recorded_copies(split):
@@ -107,7 +82,17 @@ def open_dataset(spec: DataSpec, layout: int = LAYOUT, validation: Any = None) -
     if spec.whole:
         train, validation, test = map(seen_whole, (train, validation, test))
     train = topped_up(train, spec.balance, names)
-    return Splits(names, native_size, spec.size or native_size, train, validation, test, note, split, known.flip)
+    return Splits(
+        names,
+        native_size,
+        spec.size or native_size,
+        train,
+        validation,
+        test,
+        note,
+        known.flip or known.own,
+        split=split,
+    )
 
 
 def _training_and_test(known: KnownSet, source: Source, spec: DataSpec, own: bool) -> tuple[ImageSet, ImageSet, str]:
@@ -135,7 +120,7 @@ def open_test_set(spec: DataSpec, split: dict[str, Any] | None = None) -> TestSe
     source = find_source(known, spec)
     if split is not None and isinstance(source, ImageFolders) and source.is_split and _made_here(split, source):
         # The run saw no test folder here, so it read the root by the first rules.
-        source = find_source(known, spec, layout=1)
+        source = find_source(known, replace(spec, exact_folder_names=True))
     images, names = source.read("test"), distinct_texts(source.class_names)
     warnings: list[str] = []
     if split is not None and isinstance(files := images or source.read("train"), FileImages):
@@ -158,7 +143,7 @@ def open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], sh
     """A caller's validation set, in any form, to go with training images of these classes and this shape."""
     is_path = isinstance(given, str | os.PathLike)
     on_disk = open_test_set(DataSpec("folder", os.fspath(given), whole=spec.whole))[:2] if is_path else None
-    return matched(*(on_disk or given_images(given, spec)), class_names, shape)
+    return matched(*(on_disk or python_images(given, spec)), class_names, shape)
 
 
 def held_out(train: ImageSet, validation: ImageSet | None, spec: DataSpec, place: object) -> tuple[ImageSet, ImageSet]:
@@ -169,14 +154,16 @@ def held_out(train: ImageSet, validation: ImageSet | None, spec: DataSpec, place
         train, validation = hold_out(train, min(spec.validation_images, len(train) // 10), spec.split_seed)
     else:
         _, validation = hold_out(validation, spec.validation_images, spec.split_seed)
-    return train if spec.train_images is None else train.sample(spec.train_images, spec.split_seed), validation
+    return train if spec.train_images is None else train.sample(
+        spec.train_images, spec.split_seed, "balanced"
+    ), validation
 
 
 def small_side(spec: DataSpec) -> int | None:
     """The side of a user's images if all are the same small square. None for photos, as soon as one is met."""
     source = find_source(known_set(spec.name), spec)
     parts = [images for part in ("train", "test") if isinstance(images := source.read(part), FileImages)]
-    return _shared_side(images.measure(index) for images in parts for index in range(len(images)))
+    return _shared_side(images.header(index)[0] for images in parts for index in range(len(images)))
 
 
 def _checked(*parts: ImageSet, find_side: bool) -> tuple[ImageSet, ...]:

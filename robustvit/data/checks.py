@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from robustvit.errors import InputError, first_line
-from robustvit.imaging.decoding import opaque
+from robustvit.imaging.decoding import opaque, upright_turn
 
 # Resizing and undoing a normalisation leave pixels this little outside [0, 1].
 PIXEL_SLACK = 1e-4
@@ -107,6 +107,23 @@ def image_tensor(image: Any) -> Tensor:
         cure = ": give a grey image its channel with image[None]" if tensor.ndim == 2 else ""
         raise InputError(f"each image must have shape (C, H, W), not {tuple(tensor.shape)}{cure}")
     return tensor
+
+
+def levels(image: Tensor) -> np.ndarray:
+    """From (C, H, W) in [0, 1] to (H, W, C) from 0 to 255."""
+    return image.float().clamp(0, 1).mul(255).permute(1, 2, 0).cpu().numpy()
+
+
+def levels_if_image(image: Any) -> np.ndarray | None:
+    """The upright `levels` of what a transform is given: a Pillow image, or bytes as OpenCV or torchvision decode."""
+    if isinstance(image, Image.Image) and image.mode[0] not in "IF":
+        turn = upright_turn(image)
+        return np.asarray(opaque(image if turn is None else image.transpose(turn)))
+    if isinstance(image, Tensor) and image.ndim == 3 and image.dtype == torch.uint8:
+        image = image.permute(1, 2, 0).cpu().numpy()
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim > 1:
+        return np.atleast_3d(image.copy()) if image.shape[2:] in ((), (1,), (3,)) else None
+    return None
 
 
 def label_number(label: Any) -> float:

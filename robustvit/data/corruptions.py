@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from robustvit.data.images import ArrayImages, ImageSet, class_folders, read_class_folders, subfolders
+from robustvit.data.directories import class_folders, subfolders
+from robustvit.data.images import ArrayImages, ImageSet, read_class_folders
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
 from robustvit.errors import InputError, first_line
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from robustvit.data.images import IMAGE_SUFFIX
+from robustvit.data.directories import IMAGE_SUFFIX
 from robustvit.data.known import squash
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import LABEL_COLUMNS

@@ -16,9 +16,9 @@ from torch import Tensor
 from robustvit.data.batches import Share
 from robustvit.data.images import ArrayImages, FileImages, ImageSet
 from robustvit.data.threads import map_ahead
-from robustvit.data.views import Views
+from robustvit.data.transforms import Transform
 from robustvit.forks import guard_forks
-from robustvit.imaging.decoding import image_header, open_image, upright_turn
+from robustvit.imaging.decoding import image_header, upright_turn
 
 BATCHES_READ_AHEAD = 3
 # The last bytes of a whole file.
@@ -29,8 +29,10 @@ PNG_DEPTH_BYTE = 24
 class DaliBackend:
     """Each batch is one `run` on inputs that we hand over, so DALI keeps no position from one pass to the next."""
 
-    def __init__(self, images: ImageSet, views: Views, device: torch.device, workers: int, largest_batch: int) -> None:
-        self.images, self.views, self.device = images, views, device
+    def __init__(
+        self, images: ImageSet, transform: Transform, device: torch.device, workers: int, largest_batch: int
+    ) -> None:
+        self.images, self.transform, self.device = images, transform, device
         self.workers, self.largest_batch = workers, largest_batch
         # An abandoned pass may still have a batch in the pipeline.
         self._running = threading.Lock()
@@ -68,7 +70,7 @@ class DaliBackend:
         return pipeline
 
     def _graph(self, on_gpu: bool) -> Any:
-        side, size = self.images.side, self.views.size
+        side, size = self.images.side, self.transform.size
         images: Any
         if isinstance(self.images, ArrayImages):
             images = fn.external_source(name="images", layout="HWC", dtype=DALIDataType.UINT8)
@@ -90,26 +92,31 @@ class DaliBackend:
 
     def _inputs(self, indices: np.ndarray, draws: np.ndarray) -> dict[str, Any]:
         """The pipeline's named inputs. Corners are (row, column)."""
-        images, views = self.images, self.views
+        images, transform = self.images, self.transform
         sources: Any
         if isinstance(images, FileImages):
             sources, sizes = zip(*(_encoded(images, index) for index in indices), strict=True)
             sources = list(sources)
         else:
-            sources = [np.ascontiguousarray(images.pixels(index, views)) for index in indices]
+            sources = [np.ascontiguousarray(images.pixels(index, transform)) for index in indices]
         if images.side is None:
             boxes = np.array(
-                [views.box(w, h, int(draw)) for (w, h), draw in zip(sizes, draws, strict=True)], np.float32
+                [transform.box(w, h, int(draw)) for (w, h), draw in zip(sizes, draws, strict=True)], np.float32
             )
             starts, ends = boxes[:, [1, 0]].copy(), boxes[:, [3, 2]].copy()
         else:
-            starts = (views.corners(draws, images.side) - views.padding(images.side)).astype(np.int32)
+            starts = (transform.corners(draws, images.side) - transform.padding(images.side)).astype(np.int32)
             ends = starts + images.side
-        return {"images": sources, "starts": starts, "ends": ends, "mirrors": views.mirrored(draws).astype(np.int32)}
+        return {
+            "images": sources,
+            "starts": starts,
+            "ends": ends,
+            "mirrors": transform.mirrored(draws).astype(np.int32),
+        }
 
 
 def _encoded(images: FileImages, index: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """Bytes that DALI decodes to the pixels of `open_image`, and their width and height.
+    """Bytes that DALI decodes to the pixels of `images.image`, and their width and height.
 
     Whole, upright JPEG and PNG files in RGB or grey go as they are. DALI reads the rest differently or not at all
     (CMYK, transparency, 16 bits, GIF, a missing end), so Pillow decodes those and passes them on uncompressed.
@@ -124,6 +131,6 @@ def _encoded(images: FileImages, index: int) -> tuple[np.ndarray, tuple[int, int
         plain = header.mode in ("RGB", "L") and not (turned or deep or header.has_transparency_data)
         if ending and content.endswith(ending) and plain:
             return np.frombuffer(content, np.uint8), header.size
-    image, buffer = open_image(path), io.BytesIO()
+    image, buffer = images.image(index), io.BytesIO()
     image.save(buffer, "BMP")
     return np.frombuffer(buffer.getvalue(), np.uint8), image.size

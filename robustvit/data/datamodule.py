@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from lightning import LightningDataModule
 
-from robustvit.data.catalogue import Splits
 from robustvit.data.extra import MixedLoader, open_extra
 from robustvit.data.images import ImageSet
 from robustvit.data.loader import ImageLoader, choose_backend
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import Splits
 from robustvit.data.threads import default_workers
 
 
@@ -21,8 +21,8 @@ class ImageDataModule(LightningDataModule):
         self.spec, self.dataset, self.seed = spec, dataset, seed
         self.allow_zero_length_dataloader_with_multiple_devices = True
         self._loaders: dict[tuple[object, ...], ImageLoader | MixedLoader] = {}
-        self.extra = None
-        if spec.extra is not None:
+        self.extra = dataset.extra
+        if spec.extra is not None and self.extra is None:
             self.extra = open_extra(Path(spec.extra).expanduser(), dataset.native_size, len(dataset.class_names))
 
     @property

@@ -14,16 +14,21 @@ import numpy as np
 import torch
 from numpy.lib import format as npy
 from torch import Tensor
+from tqdm import tqdm
 
 from robustvit.data.batches import Share
 from robustvit.data.images import ArrayImages
 from robustvit.data.loader import ImageLoader
 from robustvit.data.torch_backend import TorchBackend
 from robustvit.errors import InputError, first_line
+from robustvit.imaging.copies import NARROWEST_RADIUS
+from robustvit.imaging.digests import pixel_hash
+from robustvit.imaging.seen import Digests
 
 log = logging.getLogger(__name__)
 # Read and sent to the device together, so that few steps wait for a copy.
 BATCHES_IN_A_BLOCK = 16
+MOST_RECORDED = 100_000
 
 
 class StoredArray:
@@ -61,6 +66,19 @@ class ExtraImages:
 
     def take(self, rows: np.ndarray) -> ArrayImages:
         return ArrayImages.of(np.asarray(self.image.mapped()[rows]), self.label.mapped()[rows].ravel())
+
+    def digests(self, others: np.ndarray) -> Digests:
+        """What a run records of them. Of millions, that is only their exact copies among the digests of `others`."""
+        starts = range(0, len(self), MOST_RECORDED)
+        if len(starts) == 1:
+            digests = self.take(np.arange(len(self))).digest()
+            digests["radius"] = NARROWEST_RADIUS
+            return Digests.with_copies(digests)
+        copies = Digests()
+        for start in tqdm(starts, "Looking for copies in data.extra", unit=" blocks", delay=2, leave=False):
+            hashes = np.fromiter(map(pixel_hash, self.image.mapped()[start : start + MOST_RECORDED]), np.uint64)
+            copies |= Digests.of(np.intersect1d(hashes, others["pixels"]))
+        return copies
 
 
 def open_extra(path: Path, side: int, classes: int) -> ExtraImages:
@@ -106,5 +124,5 @@ class MixedLoader:
         generator = np.random.default_rng([loader.seed, loader.epoch, loader.rank + 1, number])
         images = self.extra.take(generator.integers(len(self.extra), size=sum(sizes)))
         share = Share(np.arange(len(images)), generator.integers(2**62, size=len(images)), sizes)
-        batches = TorchBackend(images, loader.views, loader.device, workers=1).batches(share)
+        batches = TorchBackend(images, loader.transform, loader.device, workers=1).batches(share)
         return list(zip(batches, torch.from_numpy(images.labels).to(loader.device).split(sizes), strict=True))

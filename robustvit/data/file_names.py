@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from robustvit.data.images import IMAGE_SUFFIX
+from robustvit.data.directories import IMAGE_SUFFIX
 from robustvit.data.listings import role_in
 from robustvit.text import as_text
 

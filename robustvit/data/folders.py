@@ -1,23 +1,20 @@
 """Sets that lie on disk as image files: with train and test folders, or as one folder of classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from robustvit.data.annotations import WNID, annotated_wnids, read_annotated, read_text
-from robustvit.data.images import (
-    FileImages,
-    ImageSet,
-    Source,
-    class_folders,
-    image_files,
-    read_class_folders,
-    subfolders,
-)
+from robustvit.data.directories import class_folders, image_files, in_label_order, subfolders
+from robustvit.data.images import FileImages, ImageSet, Source, read_class_folders
 from robustvit.data.known import KnownSet
-from robustvit.data.layouts import LAYOUT, Role, distinct_texts, doubts, find_parts, role_of
-from robustvit.data.splits import copies_warning
+from robustvit.data.layouts import Role, distinct_texts, doubts, find_parts, role_of
+from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
+from robustvit.imaging.digests import group_hash
 
 TRAIN_FOLDERS = ("train", "training")
 VAL_FOLDERS = ("val", "valid", "validation")
@@ -28,18 +25,19 @@ class ImageFolders(Source):
     """Where a set's parts lie. A folder of classes with no split is both `train` and `test`."""
 
     known: KnownSet
+    spec: DataSpec
     place: Path
     train: Path | None
     test: Path | None
     validation: Path | None = None
 
     @classmethod
-    def at(cls, place: Path, known: KnownSet, layout: int = LAYOUT) -> "ImageFolders | None":
+    def at(cls, place: Path, known: KnownSet, spec: DataSpec) -> "ImageFolders | None":
         if not place.is_dir():
             return None
-        if known.own and layout > 1:
+        if known.own and not spec.exact_folder_names:
             parts = find_parts(place)
-            return cls(known, *parts) if parts else None
+            return cls(known, spec, *parts) if parts else None
         # The `test` folders of the ImageNet family have no labels.
         test_folders = VAL_FOLDERS if known.wnids else ("test", "testing", *VAL_FOLDERS)
         children = {folder.name.lower(): folder for folder in subfolders(place)}
@@ -48,15 +46,15 @@ class ImageFolders(Source):
             for names in (TRAIN_FOLDERS, test_folders)
         )
         if train or test:
-            return cls(known, place, train, test)
+            return cls(known, spec, place, train, test)
         if not _is_part(place, known):
             return None
         names = class_folders(place)
-        if len(names) == 1 and (wrapped := cls.at(place / names[0], known, layout)):
+        if len(names) == 1 and (wrapped := cls.at(place / names[0], known, spec)):
             return wrapped
         if len(names) > 1 and {name.lower() for name in names} <= {*TRAIN_FOLDERS, *test_folders}:
             raise InputError(f"{place / names[0]} holds loose images: put them in one folder for each class")
-        return cls(known, place, place, place)
+        return cls(known, spec, place, place, place)
 
     @cached_property
     def class_names(self) -> tuple[str, ...]:
@@ -68,7 +66,7 @@ class ImageFolders(Source):
         folder = self.train or self.test or self.place
         if not names and _is_flat(folder, self.known):
             return tuple(sorted(set(annotated_wnids(folder).values())))
-        return names or class_folders(folder)
+        return names or in_label_order(class_folders(folder))
 
     @property
     def is_split(self) -> bool:
@@ -84,6 +82,8 @@ class ImageFolders(Source):
             images = read_class_folders(folder, list(map(str, range(self.known.class_count))), self.known.side)
         else:
             images = read_class_folders(folder, distinct_texts(self.class_names), self.known.side)
+        if self.spec.group == "folder":
+            images = replace(images, groups=_subfolder_hashes(images.ids))
         if folder == self.place:
             return images
         prefix = folder.relative_to(self.place).as_posix()
@@ -93,24 +93,23 @@ class ImageFolders(Source):
         folders = {"training": self.train, "validation": self.validation, "test": self.test} if self.known.own else {}
         return {part: str(folder.relative_to(self.place)) for part, folder in folders.items() if folder}
 
-    def warnings(self, *trained_with: ImageSet | None) -> list[str]:
+    def warnings(self, trained_with: Sequence[ImageSet] = (), *, is_recorded: bool = False) -> list[str]:
         if not self.known.own:
             return []
         if trained_with:
-            used = {file for images in trained_with if images for file in images.ids}
-            found = doubts(self.place, used, self.train == self.place) + _copies(self.validation, self.train)
-        else:
-            found = doubts(self.test, set(image_files(self.test)), is_classes=True) if self.test else []
-            if self.test == self.train and role_of(self.place.absolute().name) == Role("train", plain=True):
-                found.append(f"All of {self.place} is scored, though its name says that these are training images.")
-        return found + _copies(self.test, self.train) + _copies(self.test, self.validation)
+            return doubts(
+                self.place, {file for images in trained_with for file in images.ids}, self.train == self.place
+            )
+        found = doubts(self.test, set(image_files(self.test)), is_classes=True) if self.test else []
+        if self.test == self.train and role_of(self.place.absolute().name) == Role("train", True) and not is_recorded:
+            found.append(f"All of {self.place} is scored, though its name says that these are training images.")
+        return found
 
 
-def _copies(held_out: Path | None, seen: Path | None) -> list[str]:
-    if held_out is None or seen is None or seen == held_out:
-        return []
-    files, originals = ([folder / file for file in image_files(folder)] for folder in (held_out, seen))
-    return copies_warning(files, held_out, originals, seen)
+def _subfolder_hashes(files: Sequence[str]) -> np.ndarray:
+    """Of the folder inside its class that each file lies in. A patient may have one in several classes."""
+    folders = (file.split("/")[1] if file.count("/") > 1 else "" for file in files)
+    return np.array([group_hash(folder) for folder in folders], np.uint64)
 
 
 def _is_flat(folder: Path, known: KnownSet) -> bool:

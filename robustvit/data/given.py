@@ -6,10 +6,10 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from robustvit.data.catalogue import Splits, TestSet, held_out, open_validation
-from robustvit.data.given_images import GivenImages, given_images
-from robustvit.data.given_sources import TensorSource
+from robustvit.data.holdout import topped_up
+from robustvit.data.python_data import PythonImages, python_images
+from robustvit.data.python_sources import TensorSource
 from robustvit.data.spec import GIVEN, DataSpec
-from robustvit.data.splits import topped_up
 from robustvit.errors import InputError
 
 
@@ -23,7 +23,7 @@ def open_given(data: Any, validation: Any, spec: DataSpec) -> Splits:
         raise InputError("data.backend dali cannot read data that is given from Python: leave it out")
     if spec.extra is not None:
         raise InputError("data.extra is not for data that is given from Python: join the sets with a ConcatDataset")
-    images, names = given_images(data, spec)
+    images, names = python_images(data, spec)
     apart = None if validation is None else open_validation(validation, spec, names, images.shape())
     if apart is None:
         # A sampler or Subset may repeat an image, which must not land on both sides.
@@ -37,17 +37,17 @@ def open_given(data: Any, validation: Any, spec: DataSpec) -> Splits:
         f"{f' and {len(names):,} classes' if names else ''}"
     )
     train = topped_up(train, spec.balance, names)
-    return Splits(names, max(images.source.shape[1:]), max(shape[1:]), train, apart, None, note)
+    return Splits(names, max(images.source.shape[1:]), max(shape[1:]), train, apart, None, note, True)
 
 
 def given_test_set(data: Any, labels: Any = None) -> TestSet:
     """Images to evaluate on, each read when it is asked for. With `labels`, `data` is a tensor or array of images."""
     if labels is None:
-        images, names = given_images(data, DataSpec(GIVEN))
+        images, names = python_images(data, DataSpec(GIVEN))
     else:
         # Whatever the order of their axes: here the model is the judge of that.
         source = TensorSource(data, labels)
-        images, names = GivenImages.of(source, np.arange(len(source.labels))), ()
+        images, names = PythonImages.of(source, np.arange(len(source.labels))), ()
     return TestSet(images, names, max(images.shape()[1:]))
 
 

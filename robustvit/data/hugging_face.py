@@ -23,7 +23,7 @@ from pyarrow import ipc, parquet
 from tqdm import tqdm
 
 from robustvit.data.archives import cache_folder, cached
-from robustvit.data.images import image_files
+from robustvit.data.directories import image_files
 from robustvit.data.known import squash
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import LABEL_COLUMNS, ListedImages, Listing, role_in

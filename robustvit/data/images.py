@@ -1,33 +1,42 @@
 """Labelled images, in memory or on disk."""
 
-import os
-import re
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from robustvit.data.directories import ATTENTION_SUFFIX as ATTENTION_SUFFIX
+from robustvit.data.directories import class_folders, image_files
 from robustvit.data.threads import default_workers, map_ahead, scan
-from robustvit.data.views import Views, to_float
+from robustvit.data.transforms import Transform, to_float
 from robustvit.errors import InputError
-from robustvit.imaging.decoding import image_header, open_image
+from robustvit.imaging.copies import Picture
+from robustvit.imaging.decoding import image_header, is_deep, open_image
+from robustvit.imaging.digests import DIGEST, digest_bytes, digest_photo, name_hash, pixel_hash, sketches
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.text import as_text
 
 Indices = Sequence[int] | np.ndarray
+Sampling = Literal["stratified", "balanced"]
+PARTS = ("train", "validation", "test")
+SKETCHED_AT_ONCE = 256
 
-# HEIC cannot be read. It is listed so that a phone's photos are refused, not passed over.
-IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[pg]m|avif|hei[cf])$", re.IGNORECASE)
-HIDDEN = (".", "__MACOSX", "@eaDir")
-# A file that marks its folder as a run, an evaluation, tables, an app or a virtual environment. These gather among a
-# user's classes when the root is the working folder, and their charts and icons are no images of a set.
-_WORK_FILE = re.compile(r"\.(run|evaluation)\.lock|examples\.npz|.*\.table\.json|offline\.js|pyvenv\.cfg")
-ATTENTION_SUFFIX = "-attention.png"
+
+class Effort(IntEnum):
+    """How much of each image is read for its digest."""
+
+    TAIL = 0
+    FILE = 1
+    PIXELS = 2
 
 
 def ranks_in_class(labels: np.ndarray) -> np.ndarray:
@@ -46,24 +55,43 @@ def ranks_in_class(labels: np.ndarray) -> np.ndarray:
 class ImageSet(ABC):
     """Images with int64 `labels` and stable `ids`.
 
-    `side` is the side of square images that are used whole. It is None for photos, which are cropped.
+    Args:
+        side: Of square images that are used whole. It is None for photos, which are cropped.
+        groups: Each image's `group_hash`, if they have groups.
+        digests: Each image's `DIGEST`, once they have been compared.
     """
 
+    from_python: ClassVar[bool] = False
     labels: np.ndarray
     ids: Sequence[str]
     side: int | None
+    groups: np.ndarray | None = field(default=None, kw_only=True)
+    digests: np.ndarray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def subset(self, indices: Indices) -> Self:
         rows = np.asarray(indices, dtype=np.int64)
-        return replace(self, labels=self.labels[rows], ids=[self.ids[row] for row in rows])
+        groups, digests = (None if column is None else column[rows] for column in (self.groups, self.digests))
+        ids = [self.ids[row] for row in rows]
+        return replace(self, labels=self.labels[rows], ids=ids, groups=groups, digests=digests)
 
-    def sample(self, count: int, seed: int) -> Self:
-        """Up to `count` seeded images, the classes taking turns. A smaller count gives a prefix of a larger."""
-        order = np.random.default_rng(seed).permutation(len(self))
-        return self.subset(order[np.argsort(ranks_in_class(self.labels[order]), kind="stable")[:count]])
+    def sample(self, count: int, seed: int, sampling: Sampling = "stratified") -> Self:
+        """Up to `count` seeded images. A smaller count gives a prefix of a larger.
+
+        Each class has its share of the set, so that the sample estimates the whole. `balanced` gives them equal shares.
+        """
+        generator = np.random.default_rng(seed)
+        order = generator.permutation(len(self))
+        order = order[np.argsort(ranks_in_class(self.labels[order]), kind="stable")]
+        if sampling == "stratified":
+            # Classes of one size take turns. Each size is spread evenly from a random start, so none is favoured.
+            _, labels, class_sizes = np.unique(self.labels[order], return_inverse=True, return_counts=True)
+            _, strata, sizes = np.unique(class_sizes[labels], return_inverse=True, return_counts=True)
+            places = (ranks_in_class(strata) + generator.random(len(sizes))[strata]) / sizes[strata]
+            order = order[np.argsort(places, kind="stable")]
+        return self.subset(order[:count])
 
     def epoch(self, generator: np.random.Generator, shuffle: bool) -> tuple[np.ndarray, np.ndarray]:
         """An epoch's images in order, and the random integer that augments each."""
@@ -75,18 +103,55 @@ class ImageSet(ABC):
         """(C, H, W) of what `read` and the loaders give."""
         return 3, size, size
 
-    def read(self, indices: Indices, size: int) -> Tensor:
-        """Float32 (N, 3, size, size) in [0, 1] on the CPU, as evaluation sees them."""
-        return to_float(torch.from_numpy(self._stack(indices, Views(size))).permute(0, 3, 1, 2), size)
+    def read(self, indices: Indices, size: int | Preprocess) -> Tensor:
+        """Float32 (N, C, H, W) in [0, 1] on the CPU: through a model's preprocessing, or as validation sees them."""
+        if isinstance(size, int):
+            return to_float(torch.from_numpy(self._stack(indices, Transform(size))).permute(0, 3, 1, 2), size)
+        channels, height, width = size.shape
+        if self.side is not None and (channels, height) == (3, width):
+            return self.read(indices, height)
+        workers = default_workers()
+        images = map_ahead(lambda index: size.pixels(self.image(index)), indices, workers, 4 * workers)
+        return torch.from_numpy(np.fromiter(images, np.dtype((np.float32, size.shape)), len(indices)))
+
+    def digest(self, effort: Effort = Effort.PIXELS) -> np.ndarray:
+        """Each image's `DIGEST`."""
+        digests = np.zeros(len(self), DIGEST)
+        self._fill_digests(digests, effort)
+        if self.groups is not None:
+            digests["group"] = self.groups
+        return digests
+
+    def digest_field(self, name: str) -> np.ndarray:
+        assert self.digests is not None, "the images have not been compared"
+        return self.digests[name]
 
     @abstractmethod
-    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
-        """uint8 (H, W, 3): a square image whole, or a photo's box at `views.size`."""
+    def checksums(self) -> list[bytes]:
+        """The SHA-256 of each image's content, which tells whether an evaluation still meets the same images."""
 
-    def _stack(self, indices: Indices, views: Views) -> np.ndarray:
+    @abstractmethod
+    def image(self, index: int) -> Image.Image:
+        """RGB, at its own size."""
+
+    def picture(self, index: int) -> Picture:
+        """The image as it is compared with one that may be its copy."""
+        return Picture(np.asarray(self.image(index)))
+
+    def pixels(self, index: int, transform: Transform, draw: int = 0) -> np.ndarray:
+        """uint8 (H, W, 3): a square image whole, or a photo's box at `transform.size`."""
+        image, size = self.image(index), transform.size
+        if self.side is None:
+            image = image.resize((size, size), Image.Resampling.BILINEAR, transform.box(*image.size, draw))
+        return np.asarray(image)
+
+    @abstractmethod
+    def _fill_digests(self, digests: np.ndarray, effort: Effort) -> None: ...
+
+    def _stack(self, indices: Indices, transform: Transform) -> np.ndarray:
         """The `pixels` of several images, (N, H, W, 3)."""
-        side, workers = self.side or views.size, default_workers()
-        decoded = map_ahead(lambda index: self.pixels(index, views), indices, workers, 4 * workers)
+        side, workers = self.side or transform.size, default_workers()
+        decoded = map_ahead(lambda index: self.pixels(index, transform), indices, workers, 4 * workers)
         return np.fromiter(decoded, np.dtype((np.uint8, (side, side, 3))), len(indices))
 
 
@@ -105,39 +170,72 @@ class ArrayImages(ImageSet):
     def subset(self, indices: Indices) -> Self:
         return replace(super().subset(indices), array=self.array[np.asarray(indices, dtype=np.int64)])
 
-    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
+    def checksums(self) -> list[bytes]:
+        return [hashlib.sha256(pixels.tobytes()).digest() for pixels in self.array]
+
+    def image(self, index: int) -> Image.Image:
+        return Image.fromarray(self.array[index])
+
+    def pixels(self, index: int, transform: Transform, draw: int = 0) -> np.ndarray:
         return self.array[index]
 
-    def _stack(self, indices: Indices, views: Views) -> np.ndarray:
+    def _stack(self, indices: Indices, transform: Transform) -> np.ndarray:
         return self.array[np.asarray(indices, dtype=np.int64)]
+
+    def _fill_digests(self, digests: np.ndarray, effort: Effort) -> None:
+        if effort == Effort.PIXELS:
+            digests["pixels"][:, 0] = [pixel_hash(pixels) for pixels in self.array]
+            for start in range(0, len(self), SKETCHED_AT_ONCE):
+                rows = slice(start, start + SKETCHED_AT_ONCE)
+                digests["sketches"][rows, 0] = sketches(self.array[rows])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FileImages(ImageSet):
-    """Image files, decoded when asked for. Each id is a path relative to `root`."""
+    """Image files, decoded when asked for. Each id is a path relative to `root`. The rest is as in `Preprocess`."""
 
     root: Path
+    bit_depth: int | None = field(default=None, kw_only=True)
+    black_level: int = field(default=0, kw_only=True)
 
     def path(self, index: int) -> Path:
         return self.root / self.ids[index]
 
     def check(self) -> set[tuple[int, int]]:
         """Refuse, from the headers alone, any file that is no image or not of `side`. Returns the sizes met."""
-        return set(scan(self.measure, range(len(self)), "Checking"))
+        return {size for size, _ in scan(self.header, range(len(self)), "Checking")}
 
-    def measure(self, index: int) -> tuple[int, int]:
-        """Width and height, from the file's header."""
+    def header(self, index: int) -> tuple[tuple[int, int], bool]:
+        """Width and height, and whether the file has more than 8 bits."""
         with image_header(self.path(index)) as image:
-            size = image.size
+            size, deep = image.size, is_deep(image)
         self._require_side(index, size)
-        return size
+        return size, deep
 
-    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
-        image = open_image(self.path(index))
+    def checksums(self) -> list[bytes]:
+        return list(scan(lambda row: hashlib.sha256(self.path(row).read_bytes()).digest(), range(len(self)), "Hashing"))
+
+    def image(self, index: int) -> Image.Image:
+        image = open_image(self.path(index), self.bit_depth, self.black_level)
         self._require_side(index, image.size)
-        if self.side is None:
-            image = image.resize((views.size, views.size), Image.Resampling.BILINEAR, views.box(*image.size, draw))
-        return np.asarray(image)
+        return image
+
+    def picture(self, index: int) -> Picture:
+        return Picture.read(self.path(index), self.bit_depth, self.black_level)
+
+    def _fill_digests(self, digests: np.ndarray, effort: Effort) -> None:
+        def fill(index: int) -> None:
+            digest, path = digests[index], self.path(index)
+            # A damaged file is named where it is needed. An evaluation needs no training file.
+            with suppress(InputError):
+                digest_bytes(digest, path, whole=effort > Effort.TAIL)
+                if effort > Effort.TAIL:
+                    digest["name"] = name_hash(self.ids[index])
+                if effort == Effort.PIXELS:
+                    digest_photo(digest, path, self.bit_depth, self.black_level, cropped=self.side is None)
+
+        for _ in scan(fill, range(len(self)), "Looking for copies"):
+            pass
 
     def _require_side(self, index: int, size: tuple[int, int]) -> None:
         if self.side is not None and size != (self.side, self.side):
@@ -164,51 +262,24 @@ class Source(ABC):
     def is_split(self) -> bool:
         return True
 
+    def count(self, part: str) -> int:
+        return len(self.read(part) or ())
+
+    def files(self) -> list[Path]:
+        """All that the set is read from."""
+        parts = [images for part in PARTS if isinstance(images := self.read(part), FileImages)]
+        return sorted({images.path(index) for images in parts for index in range(len(images))})
+
     def origins(self) -> dict[str, str]:
         """Where each part of a user's set comes from."""
         return {}
 
-    def warnings(self, *trained_with: ImageSet | None) -> list[str]:
-        """Where a user may have meant something else: about a run on these parts, or with none, about the test."""
+    def warnings(self, trained_with: Sequence[ImageSet] = (), *, is_recorded: bool = False) -> list[str]:
+        """Where a user may have meant something else: about a run on these parts, or with none, about the test.
+
+        Where the images that a model saw are known (`is_recorded`), the names of the parts do not matter.
+        """
         return []
-
-
-def image_files(folder: Path, suffix: re.Pattern[str] = IMAGE_SUFFIX) -> Iterator[str]:
-    """Relative paths of the images at any depth under `folder`, in a fixed order.
-
-    Hidden files are passed over, and so are the pictures that this package wrote.
-    """
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be listed: {error.strerror}")
-
-    visited = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if any(map(_WORK_FILE.fullmatch, files)):
-            folders.clear()
-            continue
-        visited.add(Path(parent).resolve())
-        folders[:] = sorted(
-            name for name in folders if not name.startswith(HIDDEN) and Path(parent, name).resolve() not in visited
-        )
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        names = [name for name in sorted(files) if suffix.search(name) and not name.startswith(HIDDEN)]
-        if not all(name.endswith(ATTENTION_SUFFIX) for name in names):
-            yield from (prefix + name for name in names)
-
-
-def subfolders(root: Path) -> list[Path]:
-    """The folders in `root` that are not hidden, sorted by name."""
-    try:
-        names = sorted(entry.name for entry in os.scandir(root) if entry.is_dir())
-    except OSError as error:
-        raise InputError(f"{root} cannot be listed: {error.strerror}") from error
-    return [root / name for name in names if not name.startswith(HIDDEN)]
-
-
-def class_folders(root: Path) -> tuple[str, ...]:
-    """Sorted names of the folders in `root` that hold an image."""
-    return tuple(folder.name for folder in subfolders(root) if any(image_files(folder)))
 
 
 def read_class_folders(

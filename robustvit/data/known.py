@@ -126,9 +126,14 @@ KNOWN_SETS = (
         advice="download the set from image-net.org, and give the folder that holds train and val",
     ),
     KnownSet(
-        "folder", "Your images", 10, own=True, advice="images belong in <root>/<class>/, or beside a CSV of labels"
+        "folder",
+        "Your images",
+        10,
+        flip=False,
+        own=True,
+        advice="images belong in <root>/<class>/, or beside a CSV of labels",
     ),
-    KnownSet(GIVEN, "Images given from Python", 10),
+    KnownSet(GIVEN, "Images given from Python", 10, flip=False),
 )
 
 

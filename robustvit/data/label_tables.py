@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robustvit.data.csv_files import LabelTable
+from robustvit.data.directories import image_files
 from robustvit.data.file_names import FileNames
-from robustvit.data.images import image_files
 from robustvit.data.layouts import listed, role_of
 from robustvit.data.listings import ListedImages, Listing, role_in
 from robustvit.errors import InputError

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from robustvit.data.images import IMAGE_SUFFIX, class_folders, image_files
+from robustvit.data.directories import IMAGE_SUFFIX, class_folders, image_files
 from robustvit.errors import InputError
 from robustvit.text import as_text
 

@@ -1,15 +1,15 @@
 """A user's set whose labels and parts are listed in tables, and not told by its folders."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from robustvit.data.directories import in_label_order
 from robustvit.data.images import FileImages, ImageSet, Source
 from robustvit.data.layouts import ROLES, role_of
-from robustvit.data.splits import copies_warning
 from robustvit.errors import InputError
 
 # The names of a column of classes, best first, without their case and punctuation.
@@ -42,7 +42,7 @@ class ListedImages(Source):
         listings = {part: by_role[role] for part, role in roles.items() if role in by_role}
         notes = notes + [f"{by_role[role].origin} is not used, as other parts do its job." for role in held_out[2:]]
         first, *others = listings.values()
-        names = names or _in_order(set(first.labels))
+        names = names or in_label_order(set(first.labels))
         for listing in others:
             if strangers := set(listing.labels).difference(names):
                 raise InputError(f"{listing.origin} has the class {min(strangers)}, which {first.origin} does not")
@@ -63,32 +63,19 @@ class ListedImages(Source):
     def origins(self) -> dict[str, str]:
         return {part.replace("train", "training"): listing.origin for part, listing in self.listings.items()}
 
-    def warnings(self, *trained_with: ImageSet | None) -> list[str]:
+    def count(self, part: str) -> int:
+        return len(self.listings[part].labels) if part in self.listings else 0
+
+    def warnings(self, trained_with: Sequence[ImageSet] = (), *, is_recorded: bool = False) -> list[str]:
         found = list(self.notes)
-        train = self.listings.get("train")
-        if train and not trained_with and not self.is_split and role_in([train.origin]) == "train":
-            found.append(f"All of {train.origin} is scored, though its name says that these are training images.")
-        if train and trained_with:
-            for listing in self.listings.values():
-                if listing is not train:
-                    found += copies_warning(_paths(listing), listing.origin, _paths(train), train.origin)
+        if (
+            not (trained_with or is_recorded or self.is_split)
+            and role_in([origin := self.listings["train"].origin]) == "train"
+        ):
+            found.append(f"All of {origin} is scored, though its name says that these are training images.")
         return found
 
 
 def role_in(names: Iterable[str]) -> str | None:
     """That of the first name which has one."""
     return next(filter(None, (role_of(name).name for name in names)), None)
-
-
-def _paths(listing: Listing) -> list[Path]:
-    root, ids = listing.files()
-    return [root / file for file in ids]
-
-
-def _in_order(names: Collection[str]) -> list[str]:
-    """
-    >>> _in_order({"10", "9", "-1"}), _in_order({"10", "9", "x"})
-    (['-1', '9', '10'], ['10', '9', 'x'])
-    """
-    numbers = all(name.removeprefix("-").isdecimal() for name in names)
-    return sorted(sorted(names), key=int) if numbers else sorted(names)

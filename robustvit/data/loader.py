@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from robustvit.data.batches import Share, shard, step_sizes
-from robustvit.data.given_images import GivenBackend, GivenImages
 from robustvit.data.images import ImageSet
+from robustvit.data.python_data import PythonBackend, PythonImages
 from robustvit.data.threads import default_workers
 from robustvit.data.torch_backend import TorchBackend, is_resident
-from robustvit.data.views import Views
+from robustvit.data.transforms import Transform
 from robustvit.data.whole_photos import WholePhotos
 from robustvit.errors import InputError
 
@@ -28,7 +28,7 @@ def has_dali() -> bool:
 
 def choose_backend(asked: str, images: ImageSet, size: int, device: torch.device) -> str:
     """`dali` or `torch`. `auto` is DALI where installed, but for resident sets that no GPU has to enlarge."""
-    if isinstance(images, GivenImages | WholePhotos):
+    if isinstance(images, PythonImages | WholePhotos):
         return "torch"
     if asked == "dali" and not has_dali():
         raise InputError("data.backend is dali, but DALI is not installed: use torch, or install nvidia-dali-cuda120")
@@ -74,18 +74,18 @@ class ImageLoader:
         self.backend = choose_backend(backend, images, size, self.device)
         self._steps = step_sizes(len(images), batch_size, world_size)
         self.epoch = self.first_batch = 0
-        self.views = views = Views(size, crop=augment, flip=augment and flip)
+        self.transform = transform = Transform(size, crop=augment, flip=augment and flip)
         workers = workers or default_workers()
         self._source: Backend
-        if isinstance(images, GivenImages):
-            self._source = GivenBackend(images, views, self.device)
+        if isinstance(images, PythonImages):
+            self._source = PythonBackend(images, transform, self.device)
         elif self.backend == "dali":
             from robustvit.data.dali_backend import DaliBackend
 
             largest_batch = -(-max(self._steps, default=1) // world_size)
-            self._source = DaliBackend(images, views, self.device, workers, largest_batch)
+            self._source = DaliBackend(images, transform, self.device, workers, largest_batch)
         else:
-            self._source = TorchBackend(images, views, self.device, workers)
+            self._source = TorchBackend(images, transform, self.device, workers)
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""

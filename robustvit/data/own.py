@@ -9,13 +9,14 @@ from robustvit.data.images import Source
 from robustvit.data.known import KnownSet
 from robustvit.data.label_tables import find_tables
 from robustvit.data.layouts import role_of
+from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 
 
-def find_own(root: Path, known: KnownSet, layout: int) -> Source | None:
+def find_own(root: Path, known: KnownSet, spec: DataSpec) -> Source | None:
     """Class folders come first, so that a table which is saved beside them changes no label."""
     try:
-        folders = ImageFolders.at(root, known, layout)
+        folders = ImageFolders.at(root, known, spec)
     except InputError:
         # Such as train and test folders of loose images, which a table would explain.
         if source := find_shards(root) or find_tables(root):

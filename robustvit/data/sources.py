@@ -10,12 +10,11 @@ import numpy as np
 from robustvit.data.archives import download
 from robustvit.data.cifar import ARCHIVE_SUFFIXES, CifarFiles
 from robustvit.data.folders import ImageFolders
+from robustvit.data.holdout import hold_out
 from robustvit.data.images import ArrayImages, Source
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
-from robustvit.data.layouts import LAYOUT
 from robustvit.data.own import find_own
 from robustvit.data.spec import GIVEN, DataSpec
-from robustvit.data.splits import hold_out
 from robustvit.errors import InputError
 
 DEEPEST_SET = 4
@@ -34,7 +33,7 @@ class BuiltIn(Source):
         return self.parts.get(part)
 
 
-def find_source(known: KnownSet, spec: DataSpec, layout: int = LAYOUT) -> Source:
+def find_source(known: KnownSet, spec: DataSpec) -> Source:
     if known.name == GIVEN:
         raise InputError(
             "this run's images were given from Python: give --data.name and --data.root, or to train on, "
@@ -45,19 +44,19 @@ def find_source(known: KnownSet, spec: DataSpec, layout: int = LAYOUT) -> Source
             raise InputError(f"data.root is {spec.root}, but the digits need no files: give --data.name too")
         return _digits(known)
     if spec.root is not None:
-        return _search(known, Path(spec.root).expanduser(), layout)
+        return _search(known, Path(spec.root).expanduser(), spec)
     if spec.stand_ins:
         return _stand_ins(known)
     if known.url is None:
         raise InputError(f"data.name {known.name} needs --data.root, the folder that holds the images")
-    return _search(known, download(known.name, known.url, known.md5), layout)
+    return _search(known, download(known.name, known.url, known.md5), spec)
 
 
-def _search(known: KnownSet, root: Path, layout: int) -> Source:
+def _search(known: KnownSet, root: Path, spec: DataSpec) -> Source:
     try:
         for place in _places(known, root, DEEPEST_SET):
-            find = find_own if known.own and layout > 1 else ImageFolders.at
-            if source := CifarFiles.at(place, known) or find(place, known, layout):
+            find = find_own if known.own and not spec.exact_folder_names else ImageFolders.at
+            if source := CifarFiles.at(place, known) or find(place, known, spec):
                 return source
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}") from error

@@ -1,7 +1,7 @@
 """Which images a run reads, and how."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from robustvit.errors import InputError, require_range
 
@@ -21,7 +21,7 @@ class DataSpec:
         root: Where the set lies. Without it, sets that can be downloaded go to the user's cache folder.
         batch_size: Images in one step, in total over all devices.
         size: Side in pixels of the loader's images, which the attacker works on. Default: the set's own.
-        augment: Crop and flip the training images.
+        augment: Crop the training images at random, and mirror them as `flip` says.
         backend: The loader. auto picks by the set and the machine.
         workers: Decoding threads for each device. Default: from the number of cores.
         validation_images: Most training images to hold out for choosing best.ckpt.
@@ -32,6 +32,14 @@ class DataSpec:
         extra_share: Their share of each batch. An epoch is still one pass over the set's own images.
         whole: Squeeze each photo into the square, in place of cutting out its centre. Training crops are then mild.
         balance: Repeat a rare class's training images, up to ten times, until it has this share of the largest's.
+        flip: Mirror training images at random. Default: in known sets but the digits, as it can change your classes.
+        group: A column, such as patient, whose images stay in one part. For class folders, `folder` takes the folders
+            inside each class.
+        label: The column of classes in your CSV or parquet files. Default: one that is named label, class or the like.
+        bit_depth: The bits in use in files of 16 or 32 bits, such as 12. Default: the fewest that hold the whole set.
+        find_copies: false holds images out with no regard to copies or earlier runs, so validation may flatter.
+            Evaluation still leaves out what was seen. Default: copies stay in one part, except in known sets.
+        exact_folder_names: Only folders named train, training, test, testing, val, valid or validation are parts.
     """
 
     name: str = "digits"
@@ -49,6 +57,12 @@ class DataSpec:
     extra_share: float = 0.7
     whole: bool = False
     balance: float = 0.0
+    flip: bool | None = None
+    group: str | None = None
+    label: str | None = None
+    bit_depth: int | None = None
+    find_copies: bool | None = None
+    exact_folder_names: bool | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in ("auto", "dali", "torch"):
@@ -64,6 +78,14 @@ class DataSpec:
         require_range("data.extra_share", self.extra_share, 0, 0.99)
         require_range("data.balance", self.balance, 0, 1)
         require_range("data.split_seed", self.split_seed, 0, 2**32 - 1)
+        require_range("data.bit_depth", self.bit_depth, 8, 32)
+        if self.group is not None and self.find_copies is False:
+            raise InputError("data.group keeps images together, which data.find_copies=false forbids: leave one out")
+
+    def resuming(self, stored: "DataSpec") -> Self:
+        """With a stored run's mirroring and ways of splitting, where these are left to the default."""
+        keys = [key for key in ("flip", "find_copies", "exact_folder_names") if getattr(self, key) is None]
+        return replace(self, **{key: getattr(stored, key) for key in keys})
 
     @property
     def is_generated(self) -> bool:

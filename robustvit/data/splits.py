@@ -1,190 +1,223 @@
-"""Holding images out, and keeping a folder's training images out of its evaluation."""
+"""From a DataSpec, or from data that is given from Python, to checked training, validation and test images."""
 
-import hashlib
 import logging
-import posixpath
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from robustvit.data.images import FileImages, ImageSet, ranks_in_class
+from robustvit.data.archives import cache_folder
+from robustvit.data.eval_sets import read_test_part
+from robustvit.data.extra import ExtraImages, open_extra
+from robustvit.data.headers import LARGEST_SMALL_SIDE, checked
+from robustvit.data.holdout import hold_out, topped_up
+from robustvit.data.images import FileImages, ImageSet, Source
+from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
 from robustvit.data.layouts import distinct_texts, listed
-from robustvit.data.threads import scan
-from robustvit.errors import InputError, require_format
-from robustvit.text import as_text
+from robustvit.data.partition import Parts, compare, deal, record
+from robustvit.data.python_data import python_images
+from robustvit.data.sources import find_source
+from robustvit.data.spec import DataSpec
+from robustvit.data.whole_photos import WholePhotos, seen_whole
+from robustvit.errors import InputError
+from robustvit.imaging.preprocess import Preprocess
+from robustvit.imaging.seen import NOTHING_SEEN, SeenImages, Use
+from robustvit.text import as_text, printable
 
 log = logging.getLogger(__name__)
-Images = TypeVar("Images", bound=ImageSet)
-
-SPLIT_VERSION = 1
-MOST_REPEATS, FEWEST_TO_LEARN_FROM = 10, 10
 
 
-def hold_out(images: Images, count: int, seed: int) -> tuple[Images, Images]:
-    """The rest, and `count` (at least one) seeded images in which each class has its share.
+@dataclass(frozen=True)
+class Splits:
+    """A set, ready for training.
 
-    Any prefix of the held-out images is stratified too. A class gives up its last image only if all others must.
+    Args:
+        size: Side of the loaders' images, or the longer side if they are not square.
+        test: None for data that is given from Python.
+        note: One line that tells the user what was read from where.
+        flip: Whether a mirrored image keeps its class.
+        recorded: `seen`, if dealing the parts has worked it out.
     """
-    order = np.random.default_rng(seed).permutation(len(images))
-    _, labels = np.unique(images.labels[order], return_inverse=True)
-    ranks, class_sizes = ranks_in_class(labels), np.bincount(labels)[labels]
-    order = order[np.lexsort(((ranks + 0.5) / class_sizes, ranks == class_sizes - 1))]
-    count = max(1, count)
-    return images.subset(np.sort(order[count:])), images.subset(order[:count])
+
+    class_names: tuple[str, ...]
+    native_size: int
+    size: int
+    train: ImageSet
+    validation: ImageSet
+    test: ImageSet | None
+    note: str
+    flip: bool = False
+    extra: ExtraImages | None = None
+    recorded: SeenImages | None = field(default=None, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(C, H, W) of the loaders' images."""
+        return self.train.shape(self.size)
+
+    @property
+    def highest_label(self) -> int:
+        return int(max(self.train.labels.max(), self.validation.labels.max()))
+
+    @property
+    def preprocess(self) -> Preprocess:
+        """What makes an image file like these images. Large squares from Python are taken for cropped photos."""
+        (channels, height, width), train = self.shape, self.train
+        preprocess = Preprocess((height, width), channels=channels)
+        if isinstance(train, FileImages):
+            preprocess = replace(preprocess, bit_depth=train.bit_depth, black_level=train.black_level)
+        if isinstance(train, WholePhotos):
+            return replace(preprocess, crop_mode="squash", crop_fraction=1.0)
+        if train.side is not None and train.side <= LARGEST_SMALL_SIDE:
+            return replace(preprocess, crop_fraction=1.0, native_size=train.side)
+        return preprocess if height == width else replace(preprocess, crop_fraction=1.0)
+
+    @cached_property
+    def seen(self) -> SeenImages:
+        """The images of this run, and of those before it."""
+        if self.recorded is not None:
+            return self.recorded
+        parts = Parts(self.train, self.validation, self.test)
+        digests = compare(parts.present(), thorough=False)
+        digests["cluster"] = np.arange(len(digests))
+        return record(parts.with_digests(digests), digests)
+
+    @property
+    def new_images(self) -> int:
+        """How many training and validation files the earlier run had not seen, which is none if this resumes it."""
+        files = [part for part in (self.train, self.validation) if isinstance(part, FileImages)]
+        return sum(int((part.digests["use"] < Use.VALIDATED).sum()) for part in files if part.digests is not None)
 
 
-def topped_up(images: Images, share: float, class_names: Sequence[str]) -> Images:
-    """With the images of rare classes repeated in turn, until each class has this share of the largest's."""
-    counts = np.bincount(images.labels)
-    wanted = np.clip(int(share * counts.max()), counts, MOST_REPEATS * counts)
-    scarce = np.flatnonzero((counts > 0) & (counts < FEWEST_TO_LEARN_FROM))
-    if share and class_names and len(scarce):
-        names = listed([f"{class_names[label]} ({counts[label]})" for label in scarce.tolist()])
-        log.warning("A class is hardly learnt from fewer than %d training images: %s.", FEWEST_TO_LEARN_FROM, names)
-    if (wanted == counts).all():
-        return images
-    by_class = np.split(np.argsort(images.labels, kind="stable"), np.cumsum(counts)[:-1])
-    return images.subset(np.concatenate([np.resize(rows, count) for rows, count in zip(by_class, wanted, strict=True)]))
+def open_dataset(
+    spec: DataSpec, *, validation: Any = None, earlier: SeenImages = NOTHING_SEEN, class_names: Sequence[str] = ()
+) -> Splits:
+    """Find or download the set, refuse bad files, and deal it into parts.
 
+    Args:
+        validation: A path, Dataset, DataLoader or pair of tensors, in place of holding training images out.
+        earlier: What the weights that the run starts from have seen. What they trained on is never held out.
+        class_names: Those of these weights. If a user's set has the same classes, it takes their order.
+    """
+    known = known_set(spec.name)
+    source = find_source(known, spec)
+    parts, remark = _read_parts(known, source, spec, with_validation=validation is None)
+    names = distinct_texts(source.class_names)
+    if len(names) < 2:
+        cure = "training needs two or more. If a CSV holds the labels, give it as --data.root"
+        raise InputError(f"{source.place} holds the one class {names[0]}: {cure}")
+    _require_groups(parts.train, spec)
+    present, assumptions = checked(parts.present(), find_side=known.own, bit_depth=spec.bit_depth)
+    for warning in [*source.warnings(present), *assumptions]:
+        log.warning(printable(as_text(warning)))
+    if known.own and sorted(class_names) == sorted(names):
+        present, names = [_relabelled(part, names, class_names) for part in present], tuple(class_names)
+    parts = parts.replaced([seen_whole(part) if spec.whole else part for part in present])
 
-def copies_warning(files: Sequence[Path], place: object, originals: Sequence[Path], their_place: object) -> list[str]:
-    """If any held-out files have the bytes of one of the `originals`. Only files of a shared size are read."""
-    ours, theirs = _sizes(files), _sizes(originals)
-    shared = set(ours.values()) & set(theirs.values())
-    marks, original_marks = (
-        list(scan(_fingerprint, [path for path, size in sizes.items() if size in shared], "Comparing"))
-        for sizes in (ours, theirs)
+    native_size = parts.train.side or PHOTO_SIZE
+    size = spec.size or native_size
+    if validation is not None:
+        parts = parts._replace(validation=_open_validation(validation, spec, names, parts.train, size))
+    extra = None if spec.extra is None else open_extra(Path(spec.extra).expanduser(), native_size, len(names))
+    (train, chosen, test), seen = deal(parts, spec, earlier, official=not known.own, extra=extra)
+    assert chosen is not None
+    assert test is not None
+    which = f" ({listed(names)})" if known.own else ""
+    note = as_text(
+        f"{known.title} from {source.place}: {len(train):,} training, {len(chosen):,} validation and "
+        f"{len(test):,} test images of {len(names):,} classes{which}{remark}"
     )
-    count = sum(map(set(original_marks).__contains__, marks))
-    fault = f"of the {len(files):,} images in {place} are copies of images in {their_place}, so they flatter the model"
-    return [f"{count:,} {fault}."] if count else []
+    flip = known.flip if spec.flip is None else spec.flip
+    train = topped_up(train, spec.balance, names)
+    return Splits(names, native_size, size, train, chosen, test, printable(note), flip, extra, seen)
 
 
-def _sizes(paths: Sequence[Path]) -> dict[Path, int]:
-    sizes = {}
-    for path in paths:
-        # An evaluation does not need the training files, so a link to one may be broken.
-        with suppress(OSError):
-            sizes[path] = path.stat().st_size
-    return sizes
+def open_python_dataset(
+    data: Any, spec: DataSpec, *, validation: Any = None, earlier: SeenImages = NOTHING_SEEN
+) -> Splits:
+    """As `open_dataset`, of a Dataset, DataLoader or pair of tensors. It has no test part, and may name no classes."""
+    if spec.backend == "dali":
+        raise InputError("data.backend dali cannot read data that is given from Python: leave it out")
+    if spec.extra is not None:
+        raise InputError("data.extra is not for data that is given from Python: join the sets with a ConcatDataset")
+    images, names = python_images(data, spec)
+    _require_groups(images, spec)
+    shape = images.shape()
+    given = None if validation is None else _open_validation(validation, spec, names, images, max(shape[1:]))
+    (train, chosen, _), seen = deal(Parts(images, given), spec, earlier)
+    assert chosen is not None
+    note = (
+        f"Images given from Python: {len(train):,} training and {len(chosen):,} validation images of shape {shape}"
+        f"{f' and {len(names):,} classes' if names else ''}"
+    )
+    train, native_size = topped_up(train, spec.balance, names), max(images.source.shape[1:])
+    return Splits(names, native_size, max(shape[1:]), train, chosen, None, note, bool(spec.flip), None, seen)
 
 
-def _fingerprint(path: Path) -> str:
+def find_seen(spec: DataSpec) -> SeenImages:
+    """For a run that recorded no images: those that its settings give, if they are still on this machine."""
+    known = known_set(spec.name)
+    if spec.root is None and known.url and not spec.stand_ins and not (cache_folder() / known.name).exists():
+        return NOTHING_SEEN
     try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+        return open_dataset(spec).seen
+    except InputError:
+        return NOTHING_SEEN
 
 
-def _fingerprints(images: FileImages) -> dict[str, str]:
-    paths = [images.path(index) for index in range(len(images))]
-    return dict(zip(images.ids, scan(_fingerprint, paths, "Fingerprinting"), strict=True))
+def _read_parts(known: KnownSet, source: Source, spec: DataSpec, *, with_validation: bool) -> tuple[Parts, str]:
+    """Those that the source has, and a remark on where they come from."""
+    train = source.read("train")
+    validation = source.read("validation") if with_validation else None
+    if train is not None and not source.is_split:
+        return Parts(train, validation, None), f"; no test folder, so split with seed {spec.split_seed}"
+    test = source.read("test")
+    origins = [f"{part} from {at}" for part, at in source.origins().items() if with_validation or part != "validation"]
+    remark = f"; {', '.join(origins)}" if origins else ""
+    if train is None and test is not None and spec.stand_ins:
+        train, test = hold_out(test, len(test) // 5, spec.split_seed)
+        remark = "; test images stand in for the missing training images"
+    if train is None or test is None:
+        raise InputError(f"{source.place} holds no {'training' if train is None else 'test'} images of {known.title}")
+    if known.versions:
+        remark += f"; {dict(known.versions).get(len(test), 'a subset of unknown version')}"
+    return Parts(train, validation, test), remark
 
 
-def record_split(train: FileImages, test: FileImages, class_names: Sequence[str], photos: bool) -> dict[str, Any]:
-    """Plain data that knows each image of both parts by its path and by its bytes."""
-    return {
-        "version": SPLIT_VERSION,
-        "class_names": list(class_names),
-        "photos": photos,
-        "train": _fingerprints(train),
-        "test": _fingerprints(test),
-    }
-
-
-def recorded_copies(split: dict[str, Any]) -> int:
-    """How many of the recorded test images have the bytes of a training image."""
-    return sum(map(set(split["train"].values()).__contains__, split["test"].values()))
-
-
-def unseen_images(
-    images: FileImages, class_names: Sequence[str], split: dict[str, Any], warn: Callable[[str], None] = log.warning
-) -> FileImages:
-    """The recorded test images that are still there, with labels among the recorded classes.
-
-    A folder with none of them is a new collection. It gives all that match no training image in name or in bytes.
-    """
-    require_format("the checkpoint's data split", split["version"], SPLIT_VERSION)
-    marks = list(_fingerprints(images).values())
-    trained_marks = set(split["train"].values())
-    tested = {name: mark for name, mark in split["test"].items() if mark not in trained_marks}
-    tested_marks = set(tested.values())
-    trained_stems = {_stem(name) for name in (*split["train"], *split["test"]) if name not in tested}
-    stems = list(map(_stem, images.ids))
-    # A training image that was converted or edited has other bytes, and is known by its name alone.
-    unseen = [
-        row
-        for row, mark in enumerate(marks)
-        if mark not in trained_marks and (mark in tested_marks or stems[row] not in trained_stems)
-    ]
-    if not unseen:
-        raise InputError(f"{images.root} holds only images that this checkpoint was trained on")
-
-    origins = _match_recorded({row: (stems[row], marks[row]) for row in unseen}, tested)
-    changed = sum(marks[row] != tested[name] for row, name in origins.items())
-    if changed == len(origins):
-        warn(
-            f"No test image that the checkpoint recorded is in {images.root} unchanged. Of its {len(images):,} images, "
-            f"the {len(unseen):,} that match no training image in name or in bytes are scored. A training image that "
-            "was both renamed and saved anew cannot be recognised, and would flatter the model."
+def _require_groups(images: ImageSet, spec: DataSpec) -> None:
+    if spec.group is not None and (images.groups is None or not images.groups.any()):
+        raise InputError(
+            f"the images have no {spec.group!r} for data.group: it names a column of their CSV or parquet files, a key "
+            "of a Dataset's items, or is `folder` for the folders inside each class"
         )
-        return _labelled(images, unseen, {}, class_names, split, warn)
-    total = len(split["test"])
-    for count, fate in (
-        (total - len(tested), "are copies of training images, and are left out"),
-        (len(tested) - len(origins), "are gone, so the figures are for the rest"),
-        (changed, "have changed since training, and are scored as they are now"),
-    ):
-        if count:
-            warn(f"{count:,} of the {total:,} recorded test images {fate}.")
-    return _labelled(images, sorted(origins), origins, class_names, split, warn)
 
 
-def _stem(name: str) -> str:
-    return as_text(name.rpartition(".")[0])
+def _open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], train: ImageSet, size: int) -> ImageSet:
+    """A caller's validation images, labelled as the training images are: by class name, if they share any."""
+    images: ImageSet
+    if isinstance(given, str | os.PathLike):
+        depth = (
+            Preprocess(bit_depth=train.bit_depth, black_level=train.black_level)
+            if isinstance(train, FileImages)
+            else None
+        )
+        on_disk = read_test_part(replace(spec, name="folder", root=os.fspath(given)), depth)
+        images, names = on_disk.images, on_disk.class_names
+    else:
+        images, names = python_images(given, spec)
+    if (found := images.shape(size)) != (shape := train.shape(size)):
+        raise InputError(f"the validation images have shape {found}, and the training images {shape}: make them alike")
+    if set(names).isdisjoint(class_names):
+        return images
+    if strangers := [names[label] for label in np.unique(images.labels) if names[label] not in class_names]:
+        raise InputError(f"the validation images have the class {strangers[0]}, and the training images do not")
+    return _relabelled(images, names, class_names)
 
 
-def _match_recorded(files: Mapping[int, tuple[str, ...]], recorded: dict[str, str]) -> dict[int, str]:
-    """The recorded name of each (stem, fingerprint) that has one: by both, else by bytes, else by name."""
-    origins: dict[int, str] = {}
-    missing: dict[str, tuple[str, ...]] = {name: (_stem(name), mark) for name, mark in recorded.items()}
-    for key in (slice(0, 2), slice(1, 2), slice(0, 1)):
-        free: dict[tuple[str, ...], list[int]] = {}
-        for row, file in files.items():
-            if row not in origins:
-                free.setdefault(file[key], []).append(row)
-        for name, file in list(missing.items()):
-            if rows := free.get(file[key]):
-                origins[rows.pop(0)] = name
-                del missing[name]
-    return origins
-
-
-def _labelled(
-    images: FileImages,
-    rows: list[int],
-    origins: dict[int, str],
-    class_names: Sequence[str],
-    split: dict[str, Any],
-    warn: Callable[[str], None],
-) -> FileImages:
-    """An image has its folder's class. Where the checkpoint has no such class, it keeps the one recorded for it."""
-    label_of = {name: label for label, name in enumerate(distinct_texts(split["class_names"]))}
-    # In a recorded path, the class follows the folders that all paths share, such as train.
-    depth = len(PurePosixPath(posixpath.commonpath([*split["train"], *split["test"]])).parts)
-    labels, moves = [], set()
-    for row in rows:
-        now = as_text(class_names[images.labels[row]])
-        before = as_text(origins[row].split("/")[depth]) if row in origins else now
-        if (scored := now if now in label_of else before) not in label_of:
-            raise InputError(f"{images.root} has the class {now!r}, which this checkpoint was not trained on")
-        if before != now and before in label_of:
-            moves.add((before, now, scored))
-        labels.append(label_of[scored])
-    for before, now, scored in sorted(moves):
-        warn(f"Test images that were recorded under {before} now lie under {now}. They are scored as {scored}.")
-    return replace(images.subset(rows), labels=np.array(labels, dtype=np.int64))
+def _relabelled(images: ImageSet, names: Sequence[str], wanted: Sequence[str]) -> ImageSet:
+    label_of = {name: label for label, name in enumerate(wanted)}
+    return replace(images, labels=np.array([label_of.get(name, -1) for name in names])[images.labels])

@@ -11,7 +11,7 @@ from torch.nn import functional
 from robustvit.data.batches import Share
 from robustvit.data.images import ArrayImages, ImageSet
 from robustvit.data.threads import map_ahead, scan
-from robustvit.data.views import Views, to_float
+from robustvit.data.transforms import Transform, to_float
 
 # CIFAR stays in memory anywhere, and Tiny-ImageNet on a GPU.
 RESIDENT_BYTES_CPU = 2**28
@@ -26,8 +26,8 @@ def is_resident(images: ImageSet, device: torch.device) -> bool:
 
 
 class TorchBackend:
-    def __init__(self, images: ImageSet, views: Views, device: torch.device, workers: int) -> None:
-        self.images, self.views, self.device, self.workers = images, views, device, workers
+    def __init__(self, images: ImageSet, transform: Transform, device: torch.device, workers: int) -> None:
+        self.images, self.transform, self.device, self.workers = images, transform, device, workers
 
     def batches(self, share: Share) -> Iterator[Tensor]:
         """The share goes to the device once, so a step on a resident set neither copies to it nor waits for it."""
@@ -36,9 +36,9 @@ class TorchBackend:
             batches = (self._resident.index_select(0, rows) for rows in self._upload(share.indices, share))
         else:
             batches = self._stream(share)
-        if self.views.crop or self.views.flip:
+        if self.transform.crop or self.transform.flip:
             batches = self._crop_and_flip(batches, share)
-        return (to_float(pixels, self.views.size) for pixels in batches)
+        return (to_float(pixels, self.transform.size) for pixels in batches)
 
     @cached_property
     def _resident(self) -> Tensor:
@@ -47,13 +47,13 @@ class TorchBackend:
         if isinstance(images, ArrayImages):
             array = images.array
         else:
-            decoded = scan(lambda index: images.pixels(index, self.views), range(len(images)), "Decoding")
+            decoded = scan(lambda index: images.pixels(index, self.transform), range(len(images)), "Decoding")
             array = np.fromiter(decoded, self._image_type, len(images))
         return torch.from_numpy(np.ascontiguousarray(array.transpose(0, 3, 1, 2))).to(self.device)
 
     @property
     def _side(self) -> int:
-        return self.images.side or self.views.size
+        return self.images.side or self.transform.size
 
     @property
     def _image_type(self) -> np.dtype:
@@ -64,7 +64,7 @@ class TorchBackend:
 
     def _stream(self, share: Share) -> Iterator[Tensor]:
         def decode(row: int) -> np.ndarray:
-            return self.images.pixels(share.indices[row], self.views, int(share.draws[row]))
+            return self.images.pixels(share.indices[row], self.transform, int(share.draws[row]))
 
         decoded = map_ahead(decode, range(len(share.indices)), self.workers, BATCHES_AHEAD * max(share.sizes))
         for size in share.sizes:
@@ -76,13 +76,13 @@ class TorchBackend:
     def _crop_and_flip(self, batches: Iterator[Tensor], share: Share) -> Iterator[Tensor]:
         """Both in one gather from the flattened, padded images. Photos were cropped as they were decoded."""
         side = self._side
-        padding = self.views.padding(side) if self.images.side else 0
+        padding = self.transform.padding(side) if self.images.side else 0
         stride = side + 2 * padding
         line = torch.arange(side, device=self.device)
         window = line[:, None] * stride + line
         windows = torch.stack([window, window.flip(1)]).view(2, 1, -1)
-        starts = self.views.corners(share.draws, side) @ (stride, 1) if padding else np.zeros_like(share.draws)
-        flips = self.views.mirrored(share.draws).astype(np.int64)
+        starts = self.transform.corners(share.draws, side) @ (stride, 1) if padding else np.zeros_like(share.draws)
+        flips = self.transform.mirrored(share.draws).astype(np.int64)
         moves = zip(self._upload(starts[:, None, None], share), self._upload(flips, share), strict=True)
         for pixels, (start, flip) in zip(batches, moves, strict=True):
             sources = (windows.index_select(0, flip) + start).expand(-1, 3, -1)

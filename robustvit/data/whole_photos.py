@@ -1,14 +1,13 @@
 """Photos that a model sees whole, squeezed into a square."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 from PIL import Image
 
 from robustvit.data.images import FileImages, ImageSet
-from robustvit.data.views import Views
-from robustvit.imaging.decoding import open_image
+from robustvit.data.transforms import Transform
 
 # Training crops keep at least this share of the photo's area.
 LEAST_AREA = 0.7
@@ -22,11 +21,11 @@ KEPT_BYTES = 2**31
 class WholePhotos(FileImages):
     _copies: dict[tuple[str, int], Image.Image] = field(default_factory=dict)
 
-    def pixels(self, index: int, views: Views, draw: int = 0) -> np.ndarray:
-        size = views.size, views.size
-        if not views.crop:
-            return np.asarray(self._resized(index, views.size))
-        side, generator = COPY_SCALE * views.size, random.Random(draw)
+    def pixels(self, index: int, transform: Transform, draw: int = 0) -> np.ndarray:
+        size = transform.size, transform.size
+        if not transform.crop:
+            return np.asarray(self._resized(index, transform.size))
+        side, generator = COPY_SCALE * transform.size, random.Random(draw)
         width, height = (side * generator.uniform(LEAST_AREA**0.5, 1) for _ in range(2))
         left, top = generator.uniform(0, side - width), generator.uniform(0, side - height)
         box = left, top, min(left + width, side), min(top + height, side)
@@ -34,7 +33,7 @@ class WholePhotos(FileImages):
 
     def _resized(self, index: int, side: int) -> Image.Image:
         if (copy := self._copies.get(key := (self.ids[index], side))) is None:
-            copy = open_image(self.path(index)).resize((side, side), Image.Resampling.BILINEAR)
+            copy = self.image(index).resize((side, side), Image.Resampling.BILINEAR)
             # Pillow takes four bytes for a pixel.
             if len(self._copies) * 4 * side**2 < KEPT_BYTES:
                 self._copies[key] = copy
@@ -44,5 +43,5 @@ class WholePhotos(FileImages):
 def seen_whole(images: ImageSet) -> ImageSet:
     """With no copies kept yet. Small squares are used whole as they are."""
     if isinstance(images, FileImages) and images.side is None:
-        return WholePhotos(images.labels, images.ids, None, images.root)
+        return WholePhotos(**{each.name: getattr(images, each.name) for each in fields(FileImages)})
     return images

@@ -15,6 +15,8 @@ from robustvit.errors import InputError, first_line
 
 # Named, because some of Pillow's other formats hand the file to an outside program.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
+JPEG_FORMATS = ("JPEG", "MPO")
+LARGE_PIXELS = 2**22
 # A deep file may have this share of its values outside the set's range, such as hot pixels. They are clipped.
 MOST_CLIPPED = 0.05
 
@@ -59,15 +61,20 @@ def image_header(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise InputError(f"{path} cannot be read as an image: {first_line(error)}") from error
 
 
-def open_image(path: Path | str, bit_depth: int | None = None, black_level: int = 0) -> Image.Image:
+def open_image(
+    path: Path | str, bit_depth: int | None = None, black_level: int = 0, *, draft: int | None = None
+) -> Image.Image:
     """An image file as upright 8-bit RGB. An animation gives its first frame.
 
     A file of 16 or 32 bits gives the top 8 of `bit_depth` bits. Without one, it is judged by its own values alone.
+    With `draft`, a large JPEG is decoded several times faster, at a reduced size whose sides are at least that long.
     """
     with image_header(Path(path)) as file:
         if is_deep(file):
             image = opaque(_eight_bits(file, Path(path), bit_depth, black_level))
         else:
+            if draft is not None and file.format in JPEG_FORMATS and is_large(file):
+                file.draft(None, (draft, draft))
             file.load()
             image = opaque(file)
         turn = upright_turn(file)
@@ -83,6 +90,10 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
         return _TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     except Exception:  # Pillow has no one error for damaged EXIF.
         return None
+
+
+def is_large(image: Image.Image) -> bool:
+    return image.width * image.height > LARGE_PIXELS
 
 
 def is_deep(file: ImageFile.ImageFile) -> bool:

@@ -28,13 +28,23 @@ def backend(request):
 
 
 @pytest.fixture
-def save_image():
-    """Writes a smooth picture, different at each call, and returns it."""
+def picture():
+    """Makes a smooth picture, different at each call."""
     generator = np.random.default_rng(0)
 
-    def save(path, size=(16, 16), mode="RGB", **options):
+    def make(size=(16, 16)):
         coarse = Image.fromarray(generator.integers(256, size=(4, 4, 3), dtype=np.uint8))
-        image = coarse.resize(size, Image.Resampling.BICUBIC)
+        return coarse.resize(size, Image.Resampling.BICUBIC)
+
+    return make
+
+
+@pytest.fixture
+def save_image(picture):
+    """Writes a new picture, and returns it."""
+
+    def save(path, size=(16, 16), mode="RGB", **options):
+        image = picture(size)
         path.parent.mkdir(parents=True, exist_ok=True)
         image.convert(mode).save(path, **options)
         return image

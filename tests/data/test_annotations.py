@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 
 # Tench, kit fox and toilet tissue: ImageNet's classes 0, 278 and 999.

@@ -13,8 +13,8 @@ import pytest
 
 from robustvit.data import known
 from robustvit.data.archives import cache_folder, download
-from robustvit.data.catalogue import open_dataset
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 
 
@@ -13,7 +14,7 @@ def test_the_digits_are_scikit_learns_in_three_separate_parts():
     rows = list(map(int, dataset.test.ids))
     assert np.array_equal(dataset.test.labels, digits.target[rows])
     assert np.abs(dataset.test.read(range(360), 8)[:, 1].numpy() - digits.images[rows] / 16).max() < 0.51 / 255
-    assert (dataset.size, dataset.flip, dataset.split, len(dataset.validation)) == (8, False, None, 143)
+    assert (dataset.size, dataset.flip, len(dataset.validation)) == (8, False, 143)
     assert open_test_set(DataSpec(split_seed=1)).images.ids == dataset.test.ids
 
 
@@ -49,7 +50,7 @@ def test_only_equal_small_squares_keep_their_size(tmp_path, save_classes, size, 
     spec = DataSpec("folder", str(save_classes(tmp_path, count=3, size=size)), size=48)
     dataset = open_dataset(spec)
     assert (dataset.native_size, dataset.size) == (native, 48)
-    assert open_test_set(spec, dataset.split).native_size == native
+    assert open_test_set(spec, dataset.seen).native_size == native
     assert len(open_test_set(spec).images) == 6
 
 
@@ -61,7 +62,6 @@ def test_a_folders_own_split_is_used_with_the_training_classes(tmp_path, save_cl
     dataset, test_set = open_dataset(spec), open_test_set(spec)
     assert dataset.class_names == test_set.class_names == ("cat", "dog", "train")
     assert dataset.test.labels.tolist() == test_set.images.labels.tolist() == [1, 1]
-    assert dataset.split is None
 
 
 def test_a_class_called_train_is_not_taken_for_a_split(tmp_path, save_classes):

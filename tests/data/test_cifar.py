@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 from pyarrow import parquet
 
-from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.known import known_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 32, 32, 3), dtype=np.uint8)

@@ -1,9 +1,9 @@
 import torch
 from lightning import LightningModule, Trainer
 
-from robustvit.data.catalogue import open_dataset
 from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 
 
 class Recorder(LightningModule):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
-from robustvit.data.catalogue import open_dataset
-from robustvit.data.images import open_image, read_class_folders
+from robustvit.data.images import read_class_folders
 from robustvit.data.loader import ImageLoader
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
-from robustvit.imaging.decoding import set_up_pillow
+from robustvit.imaging.decoding import open_image, set_up_pillow
 
 RAMP = np.arange(256).reshape(16, 16)
 COLOURS = np.dstack([RAMP, RAMP.T, 255 - RAMP])

@@ -8,8 +8,9 @@ from PIL import Image
 from pyarrow import ipc, parquet
 
 from robustvit.data.archives import cache_folder
-from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
@@ -70,7 +71,7 @@ def test_withheld_test_labels_leave_a_split_that_survives_a_move(tmp_path, caplo
     splits = open_dataset(spec(tmp_path / "set"))
     assert "4 of the images in test have no label" in caplog.text
     moved = (tmp_path / "set").rename(tmp_path / "moved")
-    assert rows_of(open_test_set(spec(moved), splits.split).images) == rows_of(splits.test)
+    assert rows_of(open_test_set(spec(moved), splits.seen).images) == rows_of(splits.test)
     assert open_dataset(spec(moved)).split == splits.split
 
 

@@ -4,17 +4,18 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from robustvit.data.images import ArrayImages, open_image, read_class_folders
+from robustvit.data.images import ArrayImages, read_class_folders
 from robustvit.errors import InputError
+from robustvit.imaging.decoding import open_image
 
 
 def test_a_sample_is_balanced_seeded_and_a_prefix_of_any_larger_one():
     images = ArrayImages.of(np.zeros((62, 1, 1, 3), np.uint8), [0] * 40 + [1] * 20 + [2] * 2)
-    everything = images.sample(1000, seed=3)
+    everything = images.sample(1000, 3, "balanced")
     assert sorted(everything.ids) == sorted(images.ids)
-    assert all(images.sample(count, seed=3).ids == everything.ids[:count] for count in range(63))
-    assert np.bincount(images.sample(12, seed=3).labels).tolist() == [5, 5, 2]
-    assert images.sample(12, seed=4).ids != everything.ids[:12]
+    assert all(images.sample(count, 3, "balanced").ids == everything.ids[:count] for count in range(63))
+    assert np.bincount(images.sample(12, 3, "balanced").labels).tolist() == [5, 5, 2]
+    assert images.sample(12, 4, "balanced").ids != everything.ids[:12]
 
 
 def test_a_subset_keeps_pixels_labels_and_ids_together():

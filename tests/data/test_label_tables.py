@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
-from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 
 CLASSES = ("café", "dog, small")
@@ -51,8 +52,8 @@ def labelled(images, names):
 def test_a_table_gives_the_same_labels_however_it_was_saved(root, content):
     (root / "labels.csv").write_bytes(content)
     for place in (root, root / "labels.csv"):
-        images, names, side = open_test_set(spec(place))
-        assert (labelled(images, names), names, side) == (EXPECTED, CLASSES, 16)
+        test = open_test_set(spec(place))
+        assert (labelled(test.images, test.class_names), test.class_names, test.native_size) == (EXPECTED, CLASSES, 16)
 
 
 def test_kaggles_layout_is_split_here_and_evaluated_on_that_split(tmp_path, save_image, caplog):
@@ -65,9 +66,9 @@ def test_kaggles_layout_is_split_here_and_evaluated_on_that_split(tmp_path, save
     splits = open_dataset(spec(tmp_path))
     assert splits.class_names == tuple(map(str, range(11)))
     assert "test.csv have no label" in caplog.text
-    test = open_test_set(spec(tmp_path), splits.split)
-    assert (sorted(test.images.ids), test.warnings) == (sorted(splits.test.ids), ())
-    assert labelled(*test[:2]).items() < {f"train/{n}.jpg": str(n % 11) for n in range(22)}.items()
+    test = open_test_set(spec(tmp_path), splits.seen)
+    assert sorted(test.images.ids) == sorted(splits.test.ids)
+    assert labelled(test.images, test.class_names).items() < {f"train/{n}.jpg": str(n % 11) for n in range(22)}.items()
     assert "training images" in open_test_set(spec(tmp_path)).warnings[-1]
 
 
@@ -82,15 +83,15 @@ def test_kaggles_layout_is_split_here_and_evaluated_on_that_split(tmp_path, save
     ],
     ids=["imagefolder", "Roboflow"],
 )
-def test_a_table_in_each_parts_folder(root, name, text, caplog):
+def test_a_table_in_each_parts_folder(root, name, text, save_image):
     (root / "images" / name).write_text(text, encoding="utf-8")
     for part in ("train", "valid", "test"):
         shutil.copytree(root / "images", root / "parts" / part)
+        for stem, _ in ROWS:
+            save_image(root / "parts" / part / f"{stem}.png")
     splits = open_dataset(spec(root / "parts"))
     for part, images in {"train": splits.train, "valid": splits.validation, "test": splits.test}.items():
         assert labelled(images, splits.class_names) == {f"{part}/{stem}.png": label for stem, label in ROWS}
-    assert splits.split is None
-    assert f"12 of the 12 images in test/{name} are copies" in caplog.text
 
 
 def test_a_split_column_and_a_table_that_lies_apart(root):

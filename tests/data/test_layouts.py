@@ -3,11 +3,13 @@
 import os
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 
-from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 
 
@@ -44,7 +46,7 @@ def test_a_split_is_known_by_its_usual_names_and_printed(folder, caplog, train, 
     dataset = open_dataset(spec)
     assert dataset.class_names == ("cat", "dog")
     assert homes(dataset.train) == homes(dataset.validation) == {train}
-    assert homes(dataset.test) == homes(open_test_set(spec, dataset.split).images) == {test}
+    assert homes(dataset.test) == homes(open_test_set(spec, dataset.seen).images) == {test}
     assert f"2 classes (cat, dog); training from {train}, test from {test}" in dataset.note
     assert not caplog.messages
 
@@ -117,7 +119,7 @@ def test_what_the_package_writes_among_the_classes_is_no_class(folder, tmp_path,
     for picture, beside in written.items():
         save_image(tmp_path / picture)
         (tmp_path / beside).touch()
-    assert open_dataset(spec).split == before.split
+    assert open_dataset(spec).seen == before.seen
     assert not caplog.messages
     assert open_dataset(folder("runs")).class_names == ("cat", "dog", "runs")
 
@@ -133,8 +135,8 @@ def test_a_class_name_is_the_same_text_however_the_disk_spells_it(folder, tmp_pa
     shutil.rmtree(tmp_path / "test")
     dataset = open_dataset(spec)
     (tmp_path / "train" / on_disk).rename(tmp_path / "train/caf\u00e9")
-    images, class_names, _ = open_test_set(spec, dataset.split)
-    assert (sorted(images.labels), class_names) == ([0, 1], ("caf\u00e9", "猫"))
+    test = open_test_set(spec, dataset.seen)
+    assert (sorted(test.images.labels), test.class_names) == ([0, 1], ("caf\u00e9", "猫"))
 
 
 @pytest.mark.parametrize(
@@ -146,11 +148,12 @@ def test_a_class_name_is_the_same_text_however_the_disk_spells_it(folder, tmp_pa
     ],
 )
 def test_a_run_made_by_the_first_rules_keeps_its_classes_and_test_images(folder, names, classes, tested):
-    spec = folder(*names)
-    dataset = open_dataset(spec, layout=1)
+    spec = replace(folder(*names), exact_folder_names=True)
+    dataset = open_dataset(spec)
     assert (dataset.class_names, len(dataset.test)) == (classes, tested)
-    images, class_names, _ = open_test_set(spec, dataset.split)
-    assert class_names == classes
+    test = open_test_set(spec, dataset.seen)
+    images = test.images
+    assert test.class_names == classes
     assert set(zip(images.ids, images.labels, strict=True)) == set(
         zip(dataset.test.ids, dataset.test.labels, strict=True)
     )

@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 from robustvit.data import whole_photos
+from robustvit.data.holdout import topped_up
 from robustvit.data.images import ArrayImages, FileImages
-from robustvit.data.splits import topped_up
-from robustvit.data.views import Views
+from robustvit.data.transforms import Transform
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def test_evaluation_sees_all_of_a_photo(ramp):
 def test_training_crops_are_mild_and_the_same_with_no_room_for_copies(ramp, monkeypatch):
     def crops():
         photos = ramp()
-        return np.stack([photos.pixels(0, Views(64, crop=True), draw) for draw in range(40)])
+        return np.stack([photos.pixels(0, Transform(64, crop=True), draw) for draw in range(40)])
 
     kept = crops()
     areas = np.ptp(kept[..., :2], axis=(1, 2)).astype(float).prod(1) / 251**2
@@ -37,9 +37,9 @@ def test_training_crops_are_mild_and_the_same_with_no_room_for_copies(ramp, monk
 
 def test_a_photo_is_decoded_once(ramp, tmp_path):
     photos = ramp()
-    first = photos.pixels(0, Views(8, crop=True), 3)
+    first = photos.pixels(0, Transform(8, crop=True), 3)
     (tmp_path / "ramp.png").unlink()
-    assert np.array_equal(photos.subset([0]).pixels(0, Views(8, crop=True), 3), first)
+    assert np.array_equal(photos.subset([0]).pixels(0, Transform(8, crop=True), 3), first)
 
 
 def test_rare_classes_are_repeated_evenly_and_at_most_ten_times():

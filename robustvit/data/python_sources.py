@@ -1,24 +1,28 @@
 """Reading the rows of a caller's tensors or Dataset, with random transforms that follow our seeds."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, get_worker_info
 from torchvision import datasets
 from tqdm import tqdm
 
 from robustvit.data import checks
 from robustvit.errors import InputError
 from robustvit.forks import guard_forks
+from robustvit.seeding import seeded
 
 FIRST_BATCH = 32
+_FOLDER_READER = datasets.DatasetFolder.__getitem__
 # Classes whose items' labels are their `targets`, unless a subclass or a target_transform steps in.
 _HONEST_TARGETS = (datasets.CIFAR10.__getitem__, datasets.MNIST.__getitem__)
 
@@ -34,6 +38,15 @@ class TensorSource:
 
     def read(self, rows: np.ndarray, draws: np.ndarray) -> Tensor:
         return self.images[torch.from_numpy(rows)].float().clamp_(0, 1).contiguous()
+
+    def forms(self, row: int) -> list[np.ndarray]:
+        return [checks.levels(self.images[row])]
+
+    def path(self, row: int) -> Path | None:
+        return None
+
+    def groups(self, rows: np.ndarray, key: str) -> list[str] | None:
+        return None
 
 
 class DatasetSource:
@@ -72,12 +85,33 @@ class DatasetSource:
                 )
         return images
 
+    def forms(self, row: int) -> list[np.ndarray]:
+        """(H, W, C) levels of an image as it is stored, if that can be seen, and as it is transformed."""
+        with _transform_inputs(_leaf(self.dataset, row)[0]) as inputs:
+            shown = self.read(np.array([row]), np.array([row]))[0]
+        return [form for form in (*inputs[:1], checks.levels(shown)) if form is not None]
+
+    def path(self, row: int) -> Path | None:
+        """The file of an item of torchvision's ImageFolder."""
+        dataset, row = _leaf(self.dataset, row)
+        return Path(dataset.samples[row][0]) if type(dataset).__getitem__ is _FOLDER_READER else None
+
+    def groups(self, rows: np.ndarray, key: str) -> list[str] | None:
+        """What each item holds under `key`. None unless they are dicts that have it."""
+        with seeded(0):
+            first = self.dataset[int(rows[0])]
+            if not isinstance(first, Mapping) or key not in first:
+                return None
+            cells = (self.dataset[row][key] for row in tqdm(rows.tolist(), "Reading groups", delay=2, leave=False))
+            return ["" if cell is None else str(np.asarray(cell)) for cell in cells]
+
     def _read_labels(self, rows: np.ndarray) -> list[int]:
         return self._batch(rows, rows)[1]
 
     def _items(self, rows: np.ndarray, draws: np.ndarray) -> list[tuple[Any, Any]]:
         items = []
-        with generators_kept():
+        # A worker has no caller whose generators must be put back, and must not touch a GPU's.
+        with nullcontext() if get_worker_info() else seeded(0):
             for row, draw in zip(rows.tolist(), draws.tolist(), strict=True):
                 seed_generators(draw)
                 if self.collate is None:
@@ -114,7 +148,7 @@ def _listed_labels(dataset: Any) -> np.ndarray | None:
         return np.concatenate(parts) if len(parts) == len(dataset.datasets) else None
     if getattr(dataset, "target_transform", None) is not None:
         return None
-    if reader is datasets.DatasetFolder.__getitem__:
+    if reader is _FOLDER_READER:
         # People filter `samples`, and leave `targets` as it was.
         return np.array([label for _, label in dataset.samples])
     if reader in _HONEST_TARGETS:
@@ -126,16 +160,36 @@ def _listed_labels(dataset: Any) -> np.ndarray | None:
     return None
 
 
+def _leaf(dataset: Any, row: int) -> tuple[Any, int]:
+    """The data set that holds an item, beneath any Subset or ConcatDataset, and the item's index there."""
+    reader = type(dataset).__getitem__
+    if reader is Subset.__getitem__:
+        return _leaf(dataset.dataset, int(dataset.indices[row]))
+    if reader is ConcatDataset.__getitem__:
+        part = bisect_right(dataset.cumulative_sizes, row)
+        return _leaf(dataset.datasets[part], row - [0, *dataset.cumulative_sizes][part])
+    return dataset, row
+
+
 @contextmanager
-def generators_kept() -> Iterator[None]:
-    """Put back the generators that transforms and samplers draw from."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+def _transform_inputs(dataset: Any) -> Iterator[list[np.ndarray | None]]:
+    """Collect the images that go into `dataset.transform`, which are the same whatever that draws at random."""
+    inputs: list[np.ndarray | None] = []
+    transform = getattr(dataset, "__dict__", {}).get("transform")
+    if not callable(transform):
+        yield inputs
+        return
+
+    def watched(*arguments: Any, **keywords: Any) -> Any:
+        # Albumentations takes the image by keyword.
+        inputs.append(checks.levels_if_image(arguments[0] if arguments else keywords.get("image")))
+        return transform(*arguments, **keywords)
+
+    vars(dataset)["transform"] = watched
     try:
-        with torch.random.fork_rng(devices=[]):
-            yield
+        yield inputs
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        vars(dataset)["transform"] = transform
 
 
 def seed_generators(draw: int) -> None:
@@ -165,11 +219,16 @@ class Workers:
             multiprocessing_context=self.context,
             # Or it would take its seed from the caller's generator.
             generator=torch.Generator(),
+            collate_fn=_as_it_is,
         )
         for answer in answers:
             if isinstance(answer, InputError):
                 raise answer
             yield answer
+
+
+def _as_it_is(answer: Any) -> Any:
+    return answer
 
 
 @dataclass(frozen=True)

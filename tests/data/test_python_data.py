@@ -10,11 +10,12 @@ from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import datasets, transforms
 
-from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.data.datamodule import ImageDataModule
-from robustvit.data.given import given_test_set, loader_batch_size, open_given
+from robustvit.data.eval_sets import open_python_test_set, open_test_set
 from robustvit.data.loader import ImageLoader
+from robustvit.data.python_data import loader_batch_size
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset, open_python_dataset
 from robustvit.errors import InputError
 
 SPEC = DataSpec("given", batch_size=8, augment=False)
@@ -38,7 +39,7 @@ def rows_of(loader):
 
 
 def loaders(data, validation=None, spec=SPEC):
-    module = ImageDataModule(spec, open_given(data, validation, spec), seed=0)
+    module = ImageDataModule(spec, open_python_dataset(data, spec, validation=validation), seed=0)
     return module.train_dataloader(), module.val_dataloader()
 
 
@@ -62,10 +63,10 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_unrounded_batches(form):
-    test = given_test_set(FORMS[form])
+    test = open_python_test_set(FORMS[form])
     assert torch.equal(test.images.read(range(40), 224), IMAGES)
     assert (test.images.labels.tolist(), test.class_names) == (LABELS.tolist(), ())
-    splits = open_given(FORMS[form], None, SPEC)
+    splits = open_python_dataset(FORMS[form], SPEC)
     assert (splits.shape, len(splits.train), len(splits.validation), splits.test) == ((2, 5, 7), 36, 4, None)
     for ours, theirs in zip(loaders(FORMS[form]), loaders((IMAGES, LABELS)), strict=True):
         torch.testing.assert_close(list(ours), list(theirs), rtol=0, atol=0)
@@ -102,7 +103,7 @@ def test_random_transforms_follow_the_seed_and_epoch_and_leave_the_callers_gener
     ],
 )
 def test_a_sampler_keeps_other_images_out_and_none_is_on_both_sides(options):
-    splits = open_given(DataLoader(Subset(Noisy(), range(5, 40)), **options), None, SPEC)
+    splits = open_python_dataset(DataLoader(Subset(Noisy(), range(5, 40)), **options), SPEC)
     assert {*splits.train.ids, *splits.validation.ids} == set(map(str, range(15, 35)))
     assert set(splits.train.ids).isdisjoint(splits.validation.ids)
 
@@ -122,13 +123,13 @@ def test_torchvision_sets_give_names_and_labels_without_being_decoded(tmp_path, 
     root = save_classes(tmp_path / "all", ["ant", "bee", "cat"], count=20, size=(8, 6))
     folder = datasets.ImageFolder(root, lambda image: read.append(1) or image)
     folder.samples = folder.samples[1:]
-    test = given_test_set(Subset(folder, range(58, -1, -1)))
+    test = open_python_test_set(Subset(folder, range(58, -1, -1)))
     assert (test.class_names, test.images.labels.tolist()) == (("ant", "bee", "cat"), folder.targets[:0:-1])
     assert len(read) == 2 * 32
     assert torch.equal(test.images.read([0], 8)[0], transforms.ToTensor()(folder[58][0]))
 
     folder.target_transform = lambda label: min(label, 1)
-    assert (given_test_set(folder).class_names, given_test_set(folder).images.labels.max()) == ((), 1)
+    assert (open_python_test_set(folder).class_names, open_python_test_set(folder).images.labels.max()) == ((), 1)
 
 
 def test_pillow_images_keep_grey_unless_some_have_colour():
@@ -136,15 +137,17 @@ def test_pillow_images_keep_grey_unless_some_have_colour():
         features = {"label": SimpleNamespace(names=["no", "yes"])}  # noqa: RUF012
 
     grey = [{"image": Image.new("L", (6, 5), 51), "label": 1}]
-    assert given_test_set(grey).images.read([0]).shape == (1, 1, 5, 6)
-    test = given_test_set(Named([*grey, {"image": Image.new("RGBA", (6, 5), (255, 0, 0, 255)), "label": 0}]))
+    assert open_python_test_set(grey).images.read([0]).shape == (1, 1, 5, 6)
+    test = open_python_test_set(Named([*grey, {"image": Image.new("RGBA", (6, 5), (255, 0, 0, 255)), "label": 0}]))
     torch.testing.assert_close(test.images.read([0, 1])[:, :, 0, 0], torch.tensor([[0.2] * 3, [1, 0, 0]]))
     assert test.class_names == ("no", "yes")
 
 
 def test_augmenting_and_resizing_match_those_of_a_named_set():
     digits = open_dataset(DataSpec(train_images=30)).train
-    given = open_given((digits.read(range(30), 8), digits.labels), [(torch.zeros(3, 8, 8), 0)], DataSpec(size=12))
+    given = open_python_dataset(
+        (digits.read(range(30), 8), digits.labels), DataSpec(size=12), validation=[(torch.zeros(3, 8, 8), 0)]
+    )
     ours, theirs = (ImageLoader(images, 8, 12, shuffle=True, augment=True) for images in (given.train, digits))
     torch.testing.assert_close(list(ours), list(theirs))
     assert given.shape == (3, 12, 12)
@@ -156,13 +159,13 @@ def test_a_validation_set_is_matched_by_class_name(tmp_path, save_classes):
     for validation in (other, datasets.ImageFolder(other)):
         for splits in (
             open_dataset(spec, validation=validation),
-            open_given(datasets.ImageFolder(root), validation, SPEC),
+            open_python_dataset(datasets.ImageFolder(root), SPEC, validation=validation),
         ):
             ((images, labels),) = ImageDataModule(spec, splits, 0).val_dataloader()
             assert (images.shape, sorted(labels.tolist())) == ((4, 3, 16, 16), [0, 0, 2, 2])
             assert len(splits.train) == (24 if splits.test else 30)
     with pytest.raises(InputError, match="have the class bee"):
-        open_given(datasets.ImageFolder(other), root, SPEC)
+        open_python_dataset(datasets.ImageFolder(other), SPEC, validation=root)
     with pytest.raises(InputError, match=r"validation images have shape \(2, 5, 7\)"):
         open_dataset(spec, validation=PAIRS)
 
@@ -206,12 +209,12 @@ class Resampler:
 )
 def test_bad_data_is_refused_with_the_cure(data, message):
     with pytest.raises(InputError, match=message):
-        open_given(data, None, SPEC)
+        open_python_dataset(data, SPEC)
 
 
 def test_a_label_that_changes_is_refused():
     pairs = list(PAIRS)
-    images = given_test_set(pairs).images
+    images = open_python_test_set(pairs).images
     pairs[3] = IMAGES[3], 0
     with pytest.raises(InputError, match="had the label 3, and now has 0"):
         images.read([3])
