@@ -5,6 +5,7 @@ from math import ceil
 from statistics import stdev
 from typing import NamedTuple, cast
 
+from robustvit.reporting.conditions import canonical
 from robustvit.reporting.tables import Measured
 from robustvit.results.certificate import Certificate
 from robustvit.results.report import ClassFigures, CorruptionSummary, Report, ShiftSummary
@@ -35,9 +36,10 @@ def figures(report: Report) -> Iterator[Figure]:
     if not report.threat:
         yield from _errors(report)
         return
-    yield from _attacks(report)
+    threat = str(canonical(report.threat))
+    yield from _attacks(report, threat)
     if report.robust_accuracy is not None:
-        yield from _robust(report, report.robust_accuracy)
+        yield from _robust(report, report.robust_accuracy, threat)
     if report.majority_accuracy is not None:
         baseline = Measured(100 * report.majority_accuracy, samples=report.samples)
         yield Figure(MAJORITY, "Majority baseline", baseline, "what always predicting the majority class keeps")
@@ -47,10 +49,10 @@ def by_key(report: Report) -> dict[str, Measured]:
     return {figure.key: figure.measured for figure in figures(report)}
 
 
-def _attacks(report: Report) -> Iterator[Figure]:
+def _attacks(report: Report, attacked_under: str) -> Iterator[Figure]:
     """Each attack or stage. Those of an inconclusive result have no label, as they would pass for its figure."""
     for name, accuracy in report.attacks.items():
-        details, threat = report.attack_details[name], None if name == CLEAN else str(report.threat)
+        details, threat = report.attack_details[name], None if name == CLEAN else attacked_under
         samples, repeats, distance = details["samples"], details["repeats"], details.get("median_distance")
         deviation, notes = 0.0, []
         if len(repeats) > 1:
@@ -67,11 +69,11 @@ def _attacks(report: Report) -> Iterator[Figure]:
         yield Figure(f"{name} deviation", "", Measured(100 * deviation, None, samples, threat), detail=True)
 
 
-def _robust(report: Report, accuracy: float) -> Iterator[Figure]:
-    measured = Measured.share(accuracy, report.samples, str(report.threat))
+def _robust(report: Report, accuracy: float, threat: str) -> Iterator[Figure]:
+    measured = Measured.share(accuracy, report.samples, threat)
     yield Figure(ROBUST, "Robust accuracy", measured, _above_an_attack(report, accuracy))
     if report.every_draw_accuracy is not None and report.every_draw_accuracy != accuracy:
-        every_draw = Measured.share(report.every_draw_accuracy, report.samples, measured.threat)
+        every_draw = Measured.share(report.every_draw_accuracy, report.samples, threat)
         yield Figure(EVERY_DRAW, "Right on every draw", every_draw)
     # Suite distance gives up to 50 points.
     stride = ceil(len(report.curve) / SHOWN_POINTS) if report.least_change else 1

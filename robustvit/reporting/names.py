@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
+from robustvit.reporting.conditions import grouped
 from robustvit.reporting.evaluations import StoredEvaluation, StoredResult
 from robustvit.reporting.runs import StoredRun
 from robustvit.reporting.tables import Table, source_paths
@@ -54,7 +55,7 @@ def name_runs(
             row += f", {scale} scale"
         by_row = [row, f"{row}, seed {run.record.seed}", f"{row} ({run.name})"]
         choices[run.data.title][path] = by_row if row else [run.name]
-    names = {}
+    names: dict[Path, str] = {}
     for group in choices.values():
         names |= dict(zip(group, told_apart(group.items()), strict=True))
     return {
@@ -87,19 +88,17 @@ def name_results(folder: Path, results: Sequence[Result], runs: dict[Path, Store
             places.append(_place(each.weights.file))
     ends = dict(zip(places, told_apart((place, path_ends(place)) for place in places), strict=True))
 
-    groups = defaultdict(list)
-    for each in results:
+    def renamed(each: Result) -> Result:
         if each.weights and each.weights.run:
-            weights = replace(each.weights, run=runs[each.weights.run.path])
-            groups[each.data.title].append(replace(each, name=weights.run.name + each.variant, weights=weights))
-        elif each.weights:
-            groups[each.data.title].append(replace(each, name=ends[_place(each.weights.file)] + each.variant))
-        else:
-            # Such as hf:/home/me/model.
-            groups[each.data.title].append(replace(each, name=re.sub(r"(^|:)/[^,]*/(?=[^,])", r"\1", each.name)))
+            run = runs[each.weights.run.path]
+            return replace(each, name=run.name + each.variant, weights=replace(each.weights, run=run))
+        if each.weights:
+            return replace(each, name=ends[_place(each.weights.file)] + each.variant)
+        # A model's name can hold a path, as hf:/home/me/model does.
+        return replace(each, name=re.sub(r"(^|:)/.*/(?=.)", r"\1", each.report.source["model"]) + each.variant)
 
-    named = {}
-    for group in groups.values():
+    named: dict[Path, Result] = {}
+    for group in grouped(map(renamed, results), lambda each: each.data.title).values():
         names = told_apart(_with_hash(each.name, "weights", each.report.source["weights_sha256"]) for each in group)
         named |= {each.path: replace(each, name=name) for each, name in zip(group, names, strict=True)}
     return [named[each.path] for each in results]

@@ -62,23 +62,34 @@ def verdict(ranking: Ranking) -> tuple[str, list[str]]:
     if not ranking.ranked:
         return "No figure: no sound attack could be made.", []
     best, *rest = ranking.ranked
-    robust, clean = best.figures[ROBUST], best.figures[CLEAN]
-    if not rest:
-        spread = "The 95% interval is {:.1f}% to {:.1f}%.".format(*robust.interval or (0, 100))
-        sentences = [spread, f"On clean images it has {clean.value:.1f}%.", *_doubts(ranking)]
-        return f"{best.name} keeps {robust.value:.1f}% under attack.", sentences
+    headline, sentences = _compared(best, rest[0]) if rest else _alone(best)
+    interval, majority = best.figures[ROBUST].interval, best.figures.get(MAJORITY)
+    if majority and interval and interval[0] <= majority.value:
+        # A model that ignores the image would otherwise win.
+        unbeaten = f"No model clearly beats always predicting the majority class, which keeps {majority.value:.1f}%."
+        headline = unbeaten if rest else f"{headline} {unbeaten}"
+    return headline, [*sentences, *_doubts(ranking)]
 
-    second = rest[0]
+
+def _alone(model: Family) -> tuple[str, list[str]]:
+    robust, clean = model.figures[ROBUST], model.figures[CLEAN]
+    low, high = robust.interval or (0, 100)
+    return f"{model.name} keeps {robust.value:.1f}%.", [
+        f"It is the only model with a figure here, and has {clean.value:.1f}% on clean images.",
+        f"Its robust accuracy has a 95% interval of {low:.1f}% to {high:.1f}%.",
+    ]
+
+
+def _compared(best: Family, second: Family) -> tuple[str, list[str]]:
     ours, theirs = ([each.figures[ROBUST] for each in family.members] for family in (best, second))
     lead = difference_of(ours, theirs, _paired_scores(best, second))
     low, high = lead.interval or (-100, 100)
-    headline = f"{best.name} is best." if low > 0 else f"There is no clear winner, though {best.name} comes first."
-    return headline, [
-        f"It keeps {robust.value:.1f}% under attack, and the next, {second.name}, {second.figures[ROBUST].value:.1f}%.",
+    return f"{best.name} is best." if low > 0 else "There is no clear winner.", [
+        f"{best.name} keeps {best.figures[ROBUST].value:.1f}% under attack.",
+        f"The next, {second.name}, keeps {second.figures[ROBUST].value:.1f}%.",
         f"The difference {'is real' if low > 0 else 'may be chance'}: {lead.value:.1f} points, "
         f"with a 95% interval of {low:+.1f} to {high:+.1f}.",
-        f"On clean images they have {clean.value:.1f}% and {second.figures[CLEAN].value:.1f}%.",
-        *_doubts(ranking),
+        f"On clean images they have {best.figures[CLEAN].value:.1f}% and {second.figures[CLEAN].value:.1f}%.",
     ]
 
 
@@ -97,9 +108,6 @@ def _paired_scores(first: Family, second: Family) -> np.ndarray | None:
 def _doubts(ranking: Ranking) -> Iterator[str]:
     """About the best model's figure."""
     best = ranking.ranked[0]
-    robust, majority = best.figures[ROBUST], best.figures.get(MAJORITY)
-    if majority and robust.interval and robust.interval[0] <= majority.value:
-        yield f"{best.name} does not clearly beat always predicting the majority class ({majority.value:.1f}%)."
     if best.members[0].suite.title not in STRONG:
         yield f"Suite {ranking.conditions.suite} can overrate a model: run suite adaptive before you quote this."
     own = {each.name: each.figures[ROBUST].value for each in best.members}

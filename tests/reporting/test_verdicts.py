@@ -71,6 +71,7 @@ def test_a_curve_joins_the_same_threat_at_another_eps_and_a_union_in_any_order(t
     assert union.title.startswith("multiples of L-inf 4/255 or L2 0.5")
     stored.model(tmp_path / "z", "new", 0.6, threat=Union(L2(0.5), Linf(4 / 255)).plain())
     assert ["new", "old"] in ranked(tmp_path)
+    assert all(len(table.blocks()) == 1 for table in accuracy_tables(survey(tmp_path).evaluations.values()))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_a_lead_that_the_seeds_do_not_share_is_not_real(tmp_path, text_of):
                 stored.evaluation(run / "a", f"{name}/best.ckpt", name, robust), range(round(360 * robust))
             )
     text = text_of(tmp_path, "verdict")
-    assert "no clear winner, though trades0 and 2 other seeds comes first. It keeps 50.0%" in text
+    assert "no clear winner. trades0 and 2 other seeds keeps 50.0%" in text
     assert "may be chance: 10.0 points" in text
 
 
@@ -121,7 +122,8 @@ def test_the_best_suite_decides_and_a_weaker_one_is_doubted(tmp_path, text_of):
     ]:
         stored.model(tmp_path / f"{name}-{suite}", name, robust, suite=suite, majority_accuracy=0.38)
     assert ranked(tmp_path) == [["b", "a"]]
-    assert "b does not clearly beat always predicting the majority class (38.0%)" in text_of(tmp_path, "verdict")
+    assert "majority class, which keeps 38.0%. b keeps 40.0%" in text_of(tmp_path, "verdict")
+    assert "is best" not in text_of(tmp_path, "verdict")
     stored.model(tmp_path / "c", "c", 0.3)
     assert ranked(tmp_path) == [["b", "a"], ["a", "b", "c"]]
     assert re.search("Suite quick can overrate.*Suite adaptive left a only 10.0%", text_of(tmp_path, "verdict"))
