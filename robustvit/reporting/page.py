@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,8 +93,11 @@ def _render(folder: Path, found: Survey, **parts: Any) -> str:
             progress.update()
             return _embedded(chart_svg(chart, looks), "svg+xml")
 
-        template = _template(found=found, drawn=drawn, looks=looks, anchor=anchor)
-        return template.render(
+        return _template().render(
+            found=found,
+            drawn=drawn,
+            looks=looks,
+            anchor=anchor,
             title=folder.resolve().name,
             written=f"robustvit {__version__} on {date.today():%d %B %Y}",
             here=Path(),
@@ -115,8 +119,9 @@ def _render(folder: Path, found: Survey, **parts: Any) -> str:
         )
 
 
-def _template(**shared: Any) -> jinja2.Template:
-    """The page and its macros see `shared`, and the modules that put results into words."""
+@cache
+def _template() -> jinja2.Template:
+    """It can call on the modules that put results into words."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -125,7 +130,7 @@ def _template(**shared: Any) -> jinja2.Template:
         lstrip_blocks=True,
     )
     modules = (certificates, conditions, figures, formats, verdicts)
-    environment.globals |= shared | {module.__name__.rpartition(".")[2]: module for module in modules}
+    environment.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
     return environment.get_template("page.html")
 
 

@@ -8,7 +8,9 @@ from robustvit.reporting.page import write_page
 
 @pytest.fixture(autouse=True)
 def _elsewhere(tmp_path, monkeypatch):
+    """With no shipped results to read for each page."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("robustvit.reporting.survey.SHIPPED", tmp_path / "no results")
 
 
 @pytest.fixture
