@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from robustvit import __version__
-from robustvit.data.spec import LATER_KEYS, DataSpec
+from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, first_line, require_format
 from robustvit.files import atomic_path
+from robustvit.migrations.checkpoint import migrated
 from robustvit.models.build import build
+from robustvit.models.card import ModelCard, attach_card
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import graft
 from robustvit.models.spec import OWN, WHOLE, ModelSpec
@@ -20,8 +22,7 @@ from robustvit.models.weight_files import load_exactly
 from robustvit.results.run import BEST, LAST
 from robustvit.threats import Threat, named_threat
 
-# 2 holds models from beyond timm's own list, and data's later keys. All else is still written as 1, which 0.1.0 reads.
-FORMAT = 2
+FORMAT = 3
 _HEADER_KEY = "robustvit"
 _WEIGHT_PREFIX = "classifier.backbone."
 
@@ -45,6 +46,10 @@ class Header:
     # A digest of the training and validation images' names, which 0.1.0 lacks too.
     images: str | None = field(default=None, kw_only=True)
 
+    @property
+    def card(self) -> ModelCard:
+        return self.spec.card
+
 
 @dataclass(frozen=True)
 class Checkpoint(Header):
@@ -55,6 +60,10 @@ class Checkpoint(Header):
     step: int
 
     def classifier(self, model: nn.Module | None = None) -> Classifier:
+        """As `load`, giving (N, classes) logits whatever the network itself returns."""
+        return self.load(model).as_logits()
+
+    def load(self, model: nn.Module | None = None) -> Classifier:
         """The model in eval mode. Given a `model`, bare or from `wrap`, the weights go into that."""
         spec = self.spec
         if model is None and spec.is_own:
@@ -69,21 +78,36 @@ class Checkpoint(Header):
         if not isinstance(model, nn.Module):
             raise InputError(f"model= takes an instance of torch.nn.Module, not a {type(model).__name__}")
         classifier = model if isinstance(model, Classifier) else Classifier(model, spec)
-        if (classifier.spec.mean, classifier.spec.std) != (spec.mean, spec.std):
-            raise InputError(f"{self.path} was trained with mean {spec.mean} and std {spec.std}, unlike this model")
+        self._require_normalisation(classifier)
         load_exactly(classifier.backbone, self.weights, f"the weights in {self.path} do not fit {classifier.spec.name}")
         if spec.reit is not None:
             graft(classifier, spec.reit)
         classifier.spec = replace(spec, crop=WHOLE) if self.data.whole else spec
+        classifier.set_card(self.card)
+        attach_card(classifier.backbone, self.card)
         return classifier.eval()
+
+    def resume_in(self, classifier: Classifier) -> None:
+        """Give this run's card to the model that its config makes, which must be the same. Weights are left alone."""
+        spec = classifier.spec
+        if replace(spec, card=self.card) != self.spec or spec.class_names != self.spec.class_names:
+            raise InputError(f"{self.path} is from another model: its classes or its input differ from this run's")
+        self._require_normalisation(classifier)
+        outputs = spec.card.outputs
+        classifier.set_card(self.card if self.card.outputs else self.card.with_outputs(outputs, "file"))
+
+    def _require_normalisation(self, classifier: Classifier) -> None:
+        card = classifier.card
+        if card.origin("normalisation") == "user" and card.normalisation != self.card.normalisation:
+            mean, std, _ = self.card.normalisation
+            raise InputError(f"{self.path} was trained with mean {mean} and std {std}, unlike this model")
 
 
 def write_checkpoint(path: Path, header: Header, lightning_state: dict[str, Any]) -> None:
     """Write atomically. The state's `state_dict` holds the classifier under the name `classifier`."""
-    data = {key: value for key, value in asdict(header.data).items() if (key, value) not in LATER_KEYS.items()}
-    is_later = ":" in header.spec.name or data.keys() & LATER_KEYS
-    plain = {"format": FORMAT if is_later else 1, "version": __version__, **asdict(header)}
-    plain |= {"spec": header.spec.to_plain(), "threat": header.threat.plain(), "data": data}
+    plain = {"format": FORMAT, "version": __version__, "spec": header.spec.to_plain(), "threat": header.threat.plain()}
+    plain |= {"data": asdict(header.data), "config": header.config, "images": header.images}
+    plain |= {"split": header.split, "native_size": header.native_size, "layout": header.layout}
     # Given a path, torch would write by itself, and lose the cause of a failure.
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         torch.save({**lightning_state, _HEADER_KEY: plain}, file)
@@ -102,9 +126,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     plain = stored.get(_HEADER_KEY) if isinstance(stored, dict) else None
     if not isinstance(plain, dict):
         raise _ForeignFile(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
-    if plain.get("format") != 1:
-        require_format(path, plain.get("format"), FORMAT)
+    require_format(path, plain.get("format"), FORMAT, 1, 2)
     try:
+        plain = migrated(plain)
         return Checkpoint(
             spec=ModelSpec.from_plain(plain["spec"]),
             threat=named_threat(**plain["threat"]),

@@ -1,16 +1,21 @@
 """The network as an attacker and a user see it."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit.errors import InputError
-from robustvit.models.outputs import logits_in
+from robustvit.imaging.preprocess import Preprocess
+from robustvit.imaging.seen import SeenImages
+from robustvit.models.card import HasCard, ModelCard, attach_card
+from robustvit.models.outputs import as_logits, call_with_ending, logits_in, output_tensor
 from robustvit.models.spec import ModelSpec
 
 
-class Classifier(nn.Module):
-    """From images (N, C, H, W) in [0, 1] to logits. Resizing and normalising happen inside, so eps is in pixels.
+class Classifier(nn.Module, HasCard):
+    """From images (N, C, H, W) in [0, 1] to the backbone's outputs. It resizes and normalises, so eps is in pixels.
 
     Attributes:
         head_names: Of the backbone's layers that give the logits. Empty where they are not known.
@@ -22,20 +27,43 @@ class Classifier(nn.Module):
     def __init__(self, backbone: nn.Module, spec: ModelSpec, head_names: tuple[str, ...] = ()) -> None:
         super().__init__()
         self.backbone, self.spec, self.head_names, self.training = backbone, spec, head_names, backbone.training
-        device = next((weight.device for weight in backbone.parameters()), None)
-        self.register_buffer("mean", torch.tensor(spec.mean, device=device).view(1, -1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(spec.std, device=device).view(1, -1, 1, 1), persistent=False)
+        self.set_card(spec.card)
+
+    @property
+    def card(self) -> ModelCard:
+        return self.spec.card
+
+    def set_card(self, card: ModelCard) -> None:
+        """From now on, images are normalised as it says."""
+        self.spec = replace(self.spec, card=card)
+        device = next((weight.device for weight in self.backbone.parameters()), None)
+        for name, values in {"mean": card.preprocess.mean, "std": card.preprocess.std}.items():
+            self.register_buffer(name, torch.tensor(values, device=device).view(1, -1, 1, 1), persistent=False)
+
+    def record_training(self, framing: Preprocess, seen: SeenImages) -> None:
+        """Call it before the first step. The backbone gets the card too, as that may be all that its owner keeps."""
+        card = self.spec.card.with_framing(framing, "file").having_seen(seen)
+        if card.origin("normalisation") == "default":
+            card = card.with_normalisation(*card.normalisation, "file")
+        self.set_card(card)
+        attach_card(self.backbone, card)
 
     def forward(self, images: Tensor) -> Tensor:
-        size = self.spec.image_size
-        if self.spec.is_own:
-            if len(self.spec.mean) not in (1, images.shape[1]):
-                raise InputError(f"mean and std are for {len(self.spec.mean)} channels, and not {images.shape[1]}")
-        elif images.shape[-2:] != (size, size):
-            images = F.interpolate(images, (size, size), mode="bilinear", antialias=max(images.shape[-2:]) > size)
+        size = self.spec.input_shape[1:]
+        if len(self.spec.mean) not in (1, images.shape[1]):
+            raise InputError(f"mean and std are for {len(self.spec.mean)} channels, and not {images.shape[1]}")
+        if not self.spec.is_own and images.shape[-2:] != size:
+            shrinks = images.shape[-2] > size[0] or images.shape[-1] > size[1]
+            images = F.interpolate(images, size, mode="bilinear", antialias=shrinks)
         if self.spec.channel_order == "bgr":
             images = images.flip(1)
         return logits_in(self.backbone((images - self.mean) / self.std))
+
+    def as_logits(self) -> "Classifier":
+        """The same backbone, giving (N, classes) logits even if it has a single output or ends in a softmax."""
+        if self.spec.is_own or self.card.output_count == 1:
+            return LogitsClassifier(self.backbone, self.spec, self.head_names)
+        return self
 
     def head(self) -> dict[str, nn.Module]:
         return {name: layer for name, layer in self.backbone.named_modules() if name in self.head_names}
@@ -51,3 +79,26 @@ class Classifier(nn.Module):
         with next(iter(head.values())).register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])):
             self(images)
         return read[0] if read[0].ndim == 2 else read[0].flatten(2).mean(2)
+
+
+class LogitsClassifier(Classifier):
+    """What `Classifier.as_logits` gives. Its `card` describes itself, and its `spec.card` the backbone."""
+
+    @property
+    def card(self) -> ModelCard:
+        card = self.spec.card
+        outputs = "logits" if card.outputs else None
+        return replace(card, outputs=outputs, output_count=len(self.spec.class_names))
+
+    def as_logits(self) -> Classifier:
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        count = images.shape[0]
+        if self.spec.card.outputs != "probabilities":
+            return as_logits(output_tensor(super().forward(images), count))
+        answer = call_with_ending(super().forward, images)
+        if answer.ending in ("softmax", "sigmoid"):
+            # A probability that has rounded to 0 or 1 has no gradient.
+            return as_logits(output_tensor(answer.before, count))
+        return as_logits(output_tensor(answer.output, count), "probabilities")

@@ -15,12 +15,6 @@ _USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-def keep_freed_memory() -> None:
-    if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 2**25)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
 @contextmanager
 def reusing_memory(device: torch.device) -> Iterator[None]:
     """For work on a CPU. What is free at the end goes back to the system."""

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 
 from robustvit.errors import InputError, first_line, require_format
 from robustvit.forks import guard_forks
+from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
 from robustvit.models.onnx_operators import OPERATORS
 from robustvit.models.spec import OWN, WHOLE, ModelSpec
@@ -60,7 +61,8 @@ def onnx_classifier(path: Path) -> Classifier:
     if fault := network.copy_graph(model, size or 64):
         log.warning("%s %s", path.name, fault)
     names, crop = tuple(about.get("class_names", ())), WHOLE if about.get("whole_photos") else None
-    return Classifier(network, ModelSpec(OWN + path.name, names, size, (0,), (1,), crop=crop)).eval()
+    card = ModelCard().with_classes(names, len(names), "file")
+    return Classifier(network, ModelSpec(OWN + path.name, card, size, crop=crop)).eval()
 
 
 class OnnxNetwork(nn.Module):

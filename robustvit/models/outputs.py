@@ -45,8 +45,6 @@ def logits_in(output: Any) -> Tensor:
             f"the model returns a {type(output).__name__} with no logits: "
             "return a tensor, a tuple that starts with one, or a dict or object with `logits`"
         )
-    if not output.is_floating_point():
-        raise InputError(f"the model returns {output.dtype}, not logits: remove its argmax")
     return output
 
 
@@ -67,6 +65,8 @@ def as_logits(values: Tensor, kind: str | None = None) -> Tensor:
     >>> as_logits(torch.tensor([[3.0]])), as_logits(torch.tensor([[0.75]]), "probabilities").softmax(1)
     (tensor([[0., 3.]]), tensor([[0.2500, 0.7500]]))
     """
+    if not values.is_floating_point():
+        raise InputError(f"the model returns {values.dtype}, not logits: remove its argmax")
     is_single = values.shape[1] == 1
     if kind != "probabilities":
         return F.pad(values, (1, 0)) if is_single else values
@@ -83,7 +83,8 @@ def call_with_ending(model: Callable[[Tensor], Any], images: Tensor) -> Answer:
     >>> answer
     Answer(output=tensor([1.]), ending='sigmoid', before=tensor([[40.]]))
     """
-    with _LastEnding() as watcher:
+    watcher = _LastEnding()
+    with watcher:
         output = model(images)
     last = watcher.last
     return last._replace(output=output) if last.output is logits_in(output) else Answer(output, None, None)

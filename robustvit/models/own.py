@@ -1,8 +1,7 @@
 """The adapter for a user's own nn.Module, which robustvit can run but not rebuild."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -10,67 +9,91 @@ from torch import Tensor, nn
 
 from robustvit.config.user_code import import_users
 from robustvit.errors import InputError, first_line
+from robustvit.imaging.preprocess import Preprocess
+from robustvit.models.card import ModelCard, Outputs, card_of, recorded_card
 from robustvit.models.classifier import Classifier
+from robustvit.models.normalisation import PerChannel, with_users_normalisation
+from robustvit.models.outputs import Ending, call_with_ending, output_tensor
 from robustvit.models.sources import source_of
-from robustvit.models.spec import OWN, ModelSpec, Shape, is_unnamed, unnamed_classes
+from robustvit.models.sources.base import as_class_names
+from robustvit.models.spec import OWN, ModelSpec, Shape
+from robustvit.models.state import eval_mode, preserved
+from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
-PerChannel = float | Sequence[float] | Tensor
 
 
-def wrap(net: nn.Module, *, mean: PerChannel, std: PerChannel) -> Classifier:
-    """A network that wants normalised input, as a model from [0, 1] images to logits. It shares the network's weights.
+def wrap(
+    net: nn.Module,
+    *,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    classes: Sequence[str] | None = None,
+    outputs: Outputs | None = None,
+) -> Classifier:
+    """Say what a network takes and gives. The result shares its weights, takes [0, 1] images, and returns its outputs.
+
+    What is left out is taken from the run that trained the network, if robustvit did.
 
     Args:
-        mean: One number, or one for each channel, on the scale of [0, 1] pixels.
-        std: Likewise.
+        mean: What to subtract from [0, 1] pixels: one number, or one for each channel.
+        std: What to divide by then. Give it together with `mean`.
+        classes: Their names, in the order of the outputs. A single output scores the second of two.
+        outputs: "logits" or "probabilities".
 
     >>> wrap(nn.Flatten(), mean=0.5, std=0.25)(torch.ones(1, 1, 1, 2))
     tensor([[2., 2.]])
     """
     _require_module(net)
-    if isinstance(net, Classifier) and not net.spec.is_bare:
-        raise InputError("this model takes [0, 1] images already, and normalises them itself: use it as it is")
-    means, stds = _numbers("mean", mean), _numbers("std", std)
-    if len(means) != len(stds) and min(len(means), len(stds)) > 1:
-        raise InputError(f"mean is for {len(means)} channels, and std for {len(stds)}")
-    if stds.min() <= 0:
-        raise InputError(f"std must be above 0, not {stds.min():g}")
-    if means.abs().max() > 1 or stds.max() > 1:
-        raise InputError("mean and std are on the scale of [0, 1] pixels: divide them by 255")
-    means, stds = torch.broadcast_tensors(means, stds)
-    spec = ModelSpec(OWN + type(net).__name__, (), 0, tuple(means.tolist()), tuple(stds.tolist()))
-    if isinstance(net, Classifier):
-        return Classifier(net.backbone, replace(net.spec, mean=spec.mean, std=spec.std))
-    return Classifier(net, spec)
+    card = net.spec.card if isinstance(net, Classifier) else _with_configured_classes(recorded_card(net), net)
+    if isinstance(net, Classifier) and not net.spec.is_bare and (mean is not None or std is not None):
+        raise InputError(
+            "this model takes [0, 1] images already, and normalises them itself: use it as it is, "
+            "or give mean and std to robustvit.load"
+        )
+    card = with_users_normalisation(card, mean, std)
+    if classes is not None:
+        card = card.with_classes(_class_names(classes), 0, "user")
+    if outputs is not None:
+        card = card.with_outputs(outputs, "user")
+    if not isinstance(net, Classifier):
+        return Classifier(net, ModelSpec(OWN + type(net).__name__, card))
+    if count := net.spec.card.output_count:
+        card = card.for_outputs(count)
+    return type(net)(net.backbone, replace(net.spec, card=card), net.head_names)
 
 
-def adopt(model: nn.Module, class_names: tuple[str, ...], shape: Shape) -> Classifier:
+def adopt(model: nn.Module, class_names: Sequence[str], shape: Shape) -> Classifier:
     """A caller's model, ready to train on images of this shape and these classes, which may be unknown and so empty.
 
     A Classifier is changed in place. If its head is for other classes, it gets the one that `build` would draw now.
+    Train the result's `as_logits()`.
     """
-    classifier = model if isinstance(model, Classifier) else wrap(model, mean=0, std=1)
+    _require_module(model)
+    card = _with_configured_classes(card_of(model), model)
+    classifier = model if isinstance(model, Classifier) else wrap(model)
     if next(classifier.parameters(), None) is None:
         raise InputError(f"{classifier.spec.name.removeprefix(OWN)} has no parameters that torch can train")
-    outputs, spec = _count_outputs(classifier, shape), replace(classifier.spec, crop=None)
-    own_names = _own_names(classifier, outputs)
-    names = tuple(class_names) or own_names
-    is_other = len(names) != outputs or not (is_unnamed(own_names) or own_names == names)
-    if is_other and classifier.head():
-        _replace_head(classifier, replace(spec, class_names=names))
-    elif len(names) > outputs:
-        raise InputError(
-            f"the model has {outputs} outputs, and the data has {len(names)} classes: "
-            f"give its last layer {len(names)} outputs, one logit for each class"
-        )
-    else:
-        names += unnamed_classes(outputs)[len(names) :]
+    values, ending = _first_outputs(classifier, shape)
+    card = card.for_outputs(values.shape[1])
+    if card.origin("outputs") != "user":
+        card = card.with_outputs(_kind_of(values, ending) if classifier.spec.is_own else "logits", "file")
+
+    spec, names = classifier.spec, tuple(class_names) or card.classes
+    if names and classifier.head() and not card.serves(names):
+        card = card.with_classes(names, len(names), "file")
+        _replace_head(classifier, replace(spec, card=card))
+    elif names:
+        _require_room(card, names)
+        card = card.with_classes(names, card.output_count, "file")
+
+    channels, height, width = shape
     if spec.is_own:
-        spec = replace(spec, shape=(shape[0], shape[1], shape[2]), image_size=max(shape[1:]))
-    else:
-        source_of(spec.name).relabel(classifier.backbone, names)
-    classifier.spec = replace(spec, class_names=names)
+        classifier.spec = replace(spec, shape=(channels, height, width), image_size=max(height, width))
+    classifier.spec = replace(classifier.spec, crop=None)
+    classifier.set_card(card.with_framing(Preprocess((height, width), channels=channels), "default"))
+    if not spec.is_own:
+        source_of(spec.name).relabel(classifier.backbone, classifier.spec)
     return classifier
 
 
@@ -91,61 +114,70 @@ def _require_module(model: object) -> None:
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}: {cure}")
 
 
-def _numbers(name: str, given: PerChannel) -> Tensor:
+def _class_names(classes: Sequence[str]) -> tuple[str, ...]:
+    # A set has no order, and that of a dict need not be the order of the numbers in it.
+    if isinstance(classes, str | set | dict) or not hasattr(classes, "__len__"):
+        raise InputError(f"classes must be a list of names in the order of the outputs, not a {type(classes).__name__}")
+    if len(classes) < 2:
+        raise InputError("classes must name two or more: for a single output, the class that it scores comes second")
+    return tuple(as_text(str(name)) for name in classes)
+
+
+def _with_configured_classes(card: ModelCard, net: nn.Module) -> ModelCard:
+    """A model of transformers names its classes in its config, also from inside a wrapper such as LoRA's."""
+    if isinstance(net, Classifier) or card.classes:
+        return card
+    configs = (getattr(module, "config", None) for module in net.modules())
+    labels = next((each.id2label for each in configs if isinstance(getattr(each, "id2label", None), dict)), {})
+    names = as_class_names([labels[key] for key in sorted(labels, key=int)])
+    return card.with_classes(names, len(names), "file") if names else card
+
+
+def _first_outputs(classifier: Classifier, shape: Shape) -> tuple[Tensor, Ending | None]:
+    """For a black and a white image. The model and the random state are left as they were."""
+    images = torch.stack([classifier.mean.new_zeros(shape), classifier.mean.new_ones(shape)])
+    gpus = list({weight.device for weight in classifier.parameters() if weight.is_cuda})
     try:
-        numbers = torch.as_tensor(given, dtype=torch.float64, device="cpu").flatten()
-    except (TypeError, ValueError, RuntimeError):
-        numbers = torch.empty(0)
-    if not len(numbers) or not numbers.isfinite().all():
-        raise InputError(f"{name} must be a number, or one for each channel, not {given!r}")
-    return numbers
-
-
-def _own_names(classifier: Classifier, outputs: int) -> tuple[str, ...]:
-    """Also from inside a wrapper, such as LoRA's."""
-    for module in classifier.modules():
-        if isinstance(module, Classifier):
-            names = module.spec.class_names
-        else:
-            labels = getattr(getattr(module, "config", None), "id2label", None) or {}
-            names = tuple(str(labels[key]) for key in sorted(labels) if not str(labels[key]).startswith("LABEL_"))
-        if len(names) == outputs:
-            return names
-    return unnamed_classes(outputs)
-
-
-def _count_outputs(classifier: Classifier, shape: Shape) -> int:
-    try:
-        with _unobserved(classifier):
-            logits = classifier(classifier.mean.new_zeros(2, *shape))
+        with torch.no_grad(), torch.random.fork_rng(gpus), preserved(classifier), eval_mode(classifier):
+            answer = call_with_ending(classifier, images)
     except InputError:
         raise
     except Exception as error:  # The user's own code can fail in any way.
         raise InputError(f"the model fails on float32 images of shape {tuple(shape)}: {first_line(error)}") from error
-    if logits.ndim != 2 or len(logits) != 2 or logits.shape[1] < 2:
+    values = output_tensor(answer.output, len(images))
+    if not values.is_floating_point():
+        raise InputError(f"the model returns {values.dtype}, and training needs logits: remove its argmax")
+    return values, answer.ending
+
+
+def _kind_of(values: Tensor, ending: Ending | None) -> Outputs:
+    """An untrained model's values say little, so they count only where its last function cannot be seen."""
+    is_single, are_shares = values.shape[1] == 1, bool(((values >= 0) & (values <= 1)).all())
+    if is_single and ending in ("softmax", "log_softmax", "logsigmoid"):
+        raise InputError(f"the model's single output comes from a {ending}: return the logit, or its sigmoid")
+    if ending is not None:
+        return "probabilities" if ending in ("softmax", "sigmoid") else "logits"
+    if is_single and are_shares:
         raise InputError(
-            f"the model returns shape {tuple(logits.shape)} for 2 images: training needs (images, classes), "
-            "with one logit for each class even if there are only two"
+            "the model's single output could be a logit or a probability: "
+            'say which, with robustvit.wrap(net, outputs="logits") or outputs="probabilities"'
         )
-    return logits.shape[1]
+    return "probabilities" if are_shares and bool(((values.sum(1) - 1).abs() < 1e-3).all()) else "logits"
 
 
-@contextmanager
-def _unobserved(model: nn.Module) -> Iterator[None]:
-    """In eval mode, and leaving no trace in the modes, the buffers or the random state."""
-    modes = {layer: layer.training for layer in model.modules()}
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not nn.parameter.is_lazy(buffer)]
-    gpus = {weight.device for weight in model.parameters() if weight.is_cuda}
-    with torch.no_grad(), torch.random.fork_rng(devices=list(gpus)):
-        try:
-            for layer in modes:
-                layer.training = False
-            yield
-        finally:
-            for layer, training in modes.items():
-                layer.training = training
-            for buffer, before in buffers:
-                buffer.data = before
+def _require_room(card: ModelCard, names: tuple[str, ...]) -> None:
+    """For a head that cannot be replaced."""
+    if len(names) > max(card.output_count, 2):
+        raise InputError(
+            f"the model has {card.output_count} outputs, and the data has {len(names)} classes: "
+            f"give its last layer {len(names)} outputs, one logit for each class"
+        )
+    for position, (own, name) in enumerate(zip(card.classes, names, strict=False)):
+        if own != name and card.origin("classes") == "user":
+            raise InputError(
+                f"class {position} is {own!r} in classes=, and {name!r} in the data, so training would change what "
+                "the model's outputs mean: number the data's classes alike, or leave out classes="
+            )
 
 
 def _replace_head(classifier: Classifier, spec: ModelSpec) -> None:

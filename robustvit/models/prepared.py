@@ -1,5 +1,6 @@
 """Published models as files in a prepared folder, for machines with no network."""
 
+import filecmp
 import logging
 import re
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 from huggingface_hub import file_exists, hf_hub_download
 from safetensors.torch import save_file
 
+from robustvit.errors import InputError
 from robustvit.files import atomic_folder, atomic_path
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.sources import source_of
@@ -25,7 +27,7 @@ def weights_file(name: str, folder: Path | str) -> Path:
 
 def prepared_weights(name: str, pretrained: bool | str, root: str | None) -> bool | str:
     """`pretrained`, with the hub replaced by the copy in `root` if there is one."""
-    if pretrained is True and root is not None and (file := weights_file(name, root)).is_file():
+    if pretrained is True and (file := _prepared_file(name, root)):
         log.info("The published weights come from %s", file)
         return str(file)
     return pretrained
@@ -36,6 +38,10 @@ def prepare_weights(name: str, folder: Path) -> dict[str, str]:
     if ":" in name and isinstance(source := source_of(name), FolderSource):
         if not (place := folder / _as_file_name(name)).is_dir():
             _copy_model(source, name, place)
+        elif not source.repository(name):
+            names = [file.name for file in folder_in(name).iterdir() if file.is_file()]
+            if filecmp.cmpfiles(folder_in(name), place, names, shallow=False)[0] != names:
+                raise InputError(f"{folder} already holds another version of {name}: choose another --out")
         return {"model.name": f"{source.folder_prefix}{place}"}
     if not (file := weights_file(name, folder)).is_file():
         log.info("Fetching the weights of %s", name)
@@ -68,4 +74,12 @@ def _as_file_name(name: str) -> str:
 
 def weights_address(name: str, root: str | None) -> str | None:
     """The server that the weights would have to come from. None if they are at hand."""
-    return None if root is not None and weights_file(name, root).is_file() else source_of(name).address(name)
+    return None if _prepared_file(name, root) else source_of(name).address(name)
+
+
+def _prepared_file(name: str, root: str | None) -> Path | None:
+    """A user's own images lie up to three levels down in a prepared folder, as in folder/annotations/labels.csv."""
+    if root is None:
+        return None
+    files = (weights_file(name, folder) for folder in (Path(root), *Path(root).parents[:3]))
+    return next((file for file in files if file.is_file()), None)

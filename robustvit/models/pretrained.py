@@ -1,65 +1,134 @@
-"""Starting weights, from the hub or a file, fitted to another input size and other classes."""
+"""Weights from the hub or a file: as they are for scoring, or fitted to another size and other classes for training."""
 
 import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robustvit.errors import InputError, first_line
+import torch
+
+from robustvit.errors import InputError, decoding, first_line
 from robustvit.models.build import build, published_spec
-from robustvit.models.checkpoint import own_checkpoint
+from robustvit.models.card import ModelCard, card_of
+from robustvit.models.checkpoint import Checkpoint, own_checkpoint
 from robustvit.models.classifier import Classifier
+from robustvit.models.config import ModelConfig
+from robustvit.models.normalisation import PerChannel, with_users_normalisation
+from robustvit.models.own import made_by
 from robustvit.models.sources import source_of
-from robustvit.models.spec import is_unnamed, unnamed_classes
-from robustvit.models.weight_files import Weights, load_exactly, read_weights, some_keys
+from robustvit.models.spec import ModelSpec
+from robustvit.models.weight_files import Weights, WeightSet, load_exactly, read_weights, some_keys
 
-# The weights that timm resamples, without a word, for another size of image, patch or window.
-_RESAMPLED = ("pos_embed", "position_bias_table", "patch_embed.proj.weight")
+# The weights that are resampled for another size of image, patch or window.
+_RESAMPLED = ("pos_embed", "position_embedding", "position_bias_table", "patch_embed.proj.weight")
 
 
-def named_classifier(name: str, pretrained: bool | str = True) -> Classifier:
+def named_classifier(
+    name: str,
+    pretrained: bool | str = True,
+    *,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    weights_key: str | None = None,
+) -> Classifier:
     """A model at its own input size, in eval mode. It has exactly the given weights, with their head."""
     if isinstance(pretrained, bool):
+        if weights_key is not None:
+            raise InputError("weights_key chooses among the weights in a file, and no file is given")
         classifier = build(published_spec(name))
         load_pretrained(classifier, pretrained)
-        return classifier.eval()
-
-    # A head of any size shows which keys to look for.
-    spec = source_of(name).published(name)
-    classifier = build(replace(spec, class_names=unnamed_classes(2)))
-    weights, class_names = _from_file(pretrained, classifier)
-    origin = f"the weights in {pretrained}"
-    classes = _head_size(weights, classifier, origin)
-    if class_names or classes != len(spec.class_names):
-        spec = replace(spec, class_names=class_names or unnamed_classes(classes))
-    classifier = build(spec)
-    for key, own in classifier.backbone.state_dict().items():
-        if key.endswith(_RESAMPLED) and key in weights and weights[key].numel() != own.numel():
-            raise InputError(
-                f"{origin} are for another size than {name}: their {key} is {tuple(weights[key].shape)}, "
-                f"not {tuple(own.shape)}. Build their model in a function, and give that as --model.factory"
-            )
-    _load(classifier, weights, origin)
+    elif run := run_at(pretrained):
+        if run.spec.name.partition(".")[0] != name.partition(".")[0]:
+            raise InputError(f"{run.path} holds a {run.spec.name}, not a {name}: give it as the checkpoint")
+        classifier = run.load()
+    else:
+        classifier = _with_weights_of(Path(pretrained).expanduser(), name, weights_key)
+    classifier.set_card(with_users_normalisation(classifier.card, mean, std))
     return classifier.eval()
 
 
-def load_pretrained(classifier: Classifier, source: bool | str) -> None:
-    """Load every weight but a head for other classes, or refuse. True is the hub, and False loads nothing."""
+def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str | None = None) -> None:
+    """Load every weight but a head for other classes, or refuse. True is the hub, and False loads nothing.
+
+    The classifier also takes the normalisation that a file records, unless the user gave one, and a run's seen images.
+    """
     if source is False:
         return
-    name = classifier.spec.name
+    name, fresh = classifier.spec.name, classifier.backbone.state_dict()
     if source is True:
-        # The head of one of timm's own names serves any classes of its number, as it always has.
-        weights, class_names = _from_hub(name), source_of(name).published(name).class_names if ":" in name else ()
+        # The head of one of timm's own names serves any classes of its number.
+        weights, theirs = _from_hub(name), source_of(name).published(name).card if ":" in name else ModelCard()
+    elif run := run_at(source):
+        weights, theirs = run.weights, run.card
     else:
-        weights, class_names = _from_file(source, classifier)
+        found = read_weights(Path(source).expanduser(), fresh.keys(), weights_key)
+        weights, theirs = found.weights, _as_file_says(classifier.spec, found).card
 
-    fresh = classifier.backbone.state_dict()
+    card = classifier.card.having_seen(theirs.seen)
+    if source is not True and theirs.origin("normalisation") != "default" and card.origin("normalisation") != "user":
+        card = card.with_normalisation(*theirs.normalisation, "file")
+    classifier.set_card(card)
+
     head = _head_keys(classifier)
     same_shape = all(key in weights and weights[key].shape == fresh[key].shape for key in head)
-    if not same_shape or not (is_unnamed(class_names) or class_names == classifier.spec.class_names):
+    if not same_shape or (theirs.origin("classes") != "default" and theirs.classes != card.classes):
         weights = weights | {key: fresh[key] for key in head}
     _load(classifier, weights, "the published weights" if source is True else f"the weights in {source}")
+
+
+def starting_card(config: ModelConfig) -> ModelCard:
+    """What is known of the weights that a run starts from: above all, the images that they have seen."""
+    if isinstance(config.pretrained, str):
+        run = run_at(config.pretrained)
+        return run.card if run else ModelCard()
+    if config.factory is None:
+        return ModelCard()
+    with torch.random.fork_rng(devices=[]):
+        return card_of(made_by(config.factory))
+
+
+def run_at(pretrained: str) -> Checkpoint | None:
+    """The checkpoint that `model.pretrained` names, or None for another file of weights."""
+    path = Path(pretrained).expanduser()
+    if not path.exists():
+        raise InputError(f"model.pretrained is true, false or a file of weights, and {path} does not exist")
+    return own_checkpoint(path)
+
+
+def _with_weights_of(path: Path, name: str, weights_key: str | None) -> Classifier:
+    # A head of any size shows which keys to look for.
+    published, origin = source_of(name).published(name), f"the weights in {path}"
+    probe = build(replace(published, card=published.card.with_classes((), 2, "default")))
+    found = read_weights(path, probe.backbone.state_dict().keys(), weights_key, to_score=True)
+    spec, outputs = _as_file_says(published, found), _head_size(found.weights, probe, origin)
+    card = spec.card.for_outputs(outputs)
+    if not card.classes and outputs == published.card.output_count:
+        card = card.with_classes(published.card.classes, outputs, "default")
+    classifier = build(replace(spec, card=card))
+    for key, own in classifier.backbone.state_dict().items():
+        if (
+            any(part in key for part in _RESAMPLED)
+            and key in found.weights
+            and found.weights[key].numel() != own.numel()
+        ):
+            raise InputError(
+                f"{origin} are for another size than {name}: their {key} is {tuple(found.weights[key].shape)}, "
+                f"not {tuple(own.shape)}. Build their model in a function, and give that as --model.factory"
+            )
+    _load(classifier, found.weights, origin)
+    return classifier
+
+
+def _as_file_says(spec: ModelSpec, found: WeightSet) -> ModelSpec:
+    """For weights that need not be the published ones, so whatever their file does not record is only assumed."""
+    spec = replace(spec, card=replace(spec.card, origins={"outputs": "file"}))
+    if found.script_arguments and not spec.is_own:
+        with decoding(f"`args` beside {found.name or 'the weights'}"):
+            spec = source_of(spec.name).as_trained(spec, found.script_arguments)
+    card = spec.card.with_classes(found.classes, len(found.classes), "file")
+    if found.normalisation:
+        card = card.with_normalisation(*found.normalisation, spec.channel_order, "file")
+    return replace(spec, card=card)
 
 
 def _load(classifier: Classifier, weights: Weights, origin: str) -> None:
@@ -70,8 +139,10 @@ def _load(classifier: Classifier, weights: Weights, origin: str) -> None:
         except (RuntimeError, AttributeError, KeyError, ValueError, AssertionError) as error:
             detail = " ".join(str(error).split())[:200]
             raise InputError(f"{origin} do not fit {spec.name}. Their keys: {some_keys(weights)}. {detail}") from error
-        # All that can be missing now is a convolutional stem, which has no counterpart to load.
-        weights = {key: fitted.get(key, value) for key, value in fresh.items()}
+        weights = fitted
+        if spec.conv_stem:
+            # The stem has no counterpart to load.
+            weights = {key: fitted.get(key, value) for key, value in fresh.items()}
     load_exactly(classifier.backbone, weights, f"{origin} do not fit {spec.name}")
 
 
@@ -104,13 +175,3 @@ def _from_hub(name: str) -> Weights:
             f"cannot get the pretrained weights of {name} ({first_line(error)[:100]}): "
             "give a file with --model.pretrained=FILE, or start at random with --model.pretrained=false"
         ) from error
-
-
-def _from_file(source: str, classifier: Classifier) -> tuple[Weights, tuple[str, ...]]:
-    """The weights, and the classes of their head where the file records them."""
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(f"model.pretrained is true, false or a file of weights, and {path} does not exist")
-    if ours := own_checkpoint(path):
-        return ours.weights, ours.spec.class_names
-    return read_weights(path, classifier.backbone.state_dict().keys()), ()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from robustvit.models import attention
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import reit_mode, set_reit_mode
-from robustvit.models.state import eval_mode, preserved
+from robustvit.models.state import eval_mode
 
 
 class _ClassTokenBlock(Block):
@@ -73,10 +73,6 @@ def fuse_attention(model: nn.Module) -> None:
     for layer in attention.attention_layers(model):
         if not attention.extra_parts(layer):
             attention.open_up(layer)
-
-
-def undone_afterwards(model: nn.Module) -> AbstractContextManager[Any]:
-    return preserved(model, keep_weights=True)
 
 
 def frozen_twin(

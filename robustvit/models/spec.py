@@ -1,13 +1,13 @@
-"""Plain data that rebuilds a network."""
+"""Plain data that rebuilds a network. Importing this needs no torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from robustvit.errors import InputError, require_range
-from robustvit.text import as_text
+from robustvit.imaging.preprocess import ChannelOrder
+from robustvit.models.card import ModelCard
 
-ChannelOrder = Literal["rgb", "bgr"]
 ReitVariant = Literal["paper", "authors"]
 # Channels, height and width.
 Shape = tuple[int, int, int]
@@ -65,28 +65,45 @@ WHOLE = Crop(1.0, "bilinear", "squash", (0.0, 0.0, 0.0))
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Everything but the weights. `arguments` go to the library that `name` points to.
+    """Everything but the weights: the network's form, and its card.
 
-    Images are resized to `image_size`, except for a user's own class, which takes them as they are.
+    Attributes:
+        image_size: The longer side of the network's input. Images are resized to it, except for a user's own class.
+        arguments: For the library that `name` points to.
+        dropped_strides: MobileViT alone: how many of its first stride-2 convolutions run at stride 1.
+        architecture: timm's own name for a model from the hub or a folder.
+        shape: Of the network's input, for a user's own class and for a model that does not take RGB squares.
     """
 
     name: str
-    class_names: tuple[str, ...]
-    image_size: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    card: ModelCard
+    image_size: int = 0
     arguments: dict[str, Any] = field(default_factory=dict)
-    channel_order: ChannelOrder = "rgb"
-    # MobileViT alone: how many of its first stride-2 convolutions run at stride 1, for small images.
     dropped_strides: int = 0
     conv_stem: bool = False
     reit: ReitSpec | None = None
-    # timm's own name for a model from the hub or a folder, and the images that a user's own class was trained on.
     architecture: str | None = None
     shape: Shape | None = None
-    # Never stored: how a published model's authors cut out photos, and the call to a config's factory.
     crop: Crop | None = field(default=None, compare=False)
     make: Callable[[], Any] | None = field(default=None, compare=False)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """Something to show for each logit. To match a model's classes with the data's, use `card.classes`."""
+        count = 2 if self.card.output_count == 1 else self.card.output_count
+        return self.card.classes + unnamed_classes(count)[len(self.card.classes) :]
+
+    @property
+    def mean(self) -> tuple[float, ...]:
+        return self.card.preprocess.mean
+
+    @property
+    def std(self) -> tuple[float, ...]:
+        return self.card.preprocess.std
+
+    @property
+    def channel_order(self) -> ChannelOrder:
+        return self.card.preprocess.channel_order
 
     @property
     def is_own(self) -> bool:
@@ -95,22 +112,20 @@ class ModelSpec:
     @property
     def is_bare(self) -> bool:
         """Whether images reach the network just as they are."""
-        return self.is_own and (self.mean, self.std) == ((0,), (1,))
+        return self.is_own and not self.card.normalises
 
     @property
     def input_shape(self) -> Shape:
         return self.shape or (3, self.image_size, self.image_size)
 
     def to_plain(self) -> dict[str, Any]:
-        """For timm's own names, with no key that 0.1.0 lacks."""
-        plain = asdict(replace(self, crop=None, make=None))
-        return {key: value for key, value in plain.items() if value is not None or key == "reit"}
+        plain = asdict(replace(self, card=ModelCard(), crop=None, make=None)) | {"card": self.card.to_plain()}
+        return {key: value for key, value in plain.items() if key not in ("crop", "make")}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
-        names = tuple(map(as_text, plain["class_names"]))  # 0.1.0 stored them as the disk spelt them.
-        reit = plain["reit"] and ReitSpec(**plain["reit"])
-        return cls(**{**plain, "class_names": names, "reit": reit}, crop=None, make=None)
+        reit = ReitSpec(**plain["reit"]) if plain["reit"] else None
+        return cls(**{**plain, "card": ModelCard.from_plain(plain["card"]), "reit": reit})
 
 
 def unnamed_classes(count: int) -> tuple[str, ...]:

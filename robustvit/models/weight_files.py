@@ -2,37 +2,84 @@
 
 import argparse
 import logging
+import re
+import shlex
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from robustvit.errors import InputError
+from robustvit.models.normalisation import Normalisation, checked_normalisation
+from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]
 
-# Where a file holds several sets of weights, the first of these is taken. As in timm, an average comes first.
-_USUAL_KEYS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
+# Training starts from the first of these that a file holds. As in timm, an average comes first.
+_USUAL_SETS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
+# What a layer that normalises the input calls its two buffers.
+_MEAN = re.compile(r"(^|[._])(?<!running_)(means?|mu)$", re.IGNORECASE)
+_STD = re.compile(r"(^|[._])(stds?|stde?v|sigma)$", re.IGNORECASE)
+# What a training script keeps beside a network, and its answers do not depend on.
+_BOOKKEEPING = re.compile(r"loss|criterion|metric|acc(uracy)?\b|n_averaged|\b(step|epoch|initted)\b", re.IGNORECASE)
 
 
-def read_weights(path: Path, wanted: Collection[str]) -> Weights:
-    """The weights in `path`, less any prefix that stands before the `wanted` keys."""
-    try:
-        # timm's training script stores its arguments beside the weights.
-        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals([argparse.Namespace]):
-            if path.suffix == ".safetensors":
-                stored = timm.models.load_state_dict(str(path))
-            else:
-                stored = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged file can fail anywhere in pickle, zip or safetensors.
-        raise InputError(f"{path} is damaged, or holds more than weights (.safetensors, .pth or .bin)") from error
-    return _without_prefix(timm.models.clean_state_dict(_unwrapped(stored, path)), wanted, path)
+@dataclass(frozen=True)
+class WeightSet:
+    """One network's weights from a file, and what the file says of them.
+
+    Attributes:
+        name: The keys and the prefix that they lie under, such as state_dict.net.
+        normalisation: The mean and std of a layer that stood before the network, or that the file lists.
+        unused: The other tensors that stood with it.
+        classes: Their names, if the file lists them.
+        script_arguments: Those of the training script, if it stored them.
+    """
+
+    name: str
+    weights: Weights
+    normalisation: Normalisation | None = None
+    unused: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    script_arguments: dict[str, Any] = field(default_factory=dict)
+
+
+def read_weights(path: Path, wanted: Collection[str], key: str | None = None, *, to_score: bool = False) -> WeightSet:
+    """The set of weights in `path` that has the `wanted` keys.
+
+    Args:
+        key: The name of the set, or a part of it, where there are several.
+        to_score: Refuse to guess, as a figure would then be another model's. A start for training may be guessed.
+    """
+    sets = _sets_in(path, wanted)
+    named = [each for each in sets if key is None or each.name == key]
+    named = named or [each for each in sets if f".{key}." in f".{each.name}."]
+    if not named:
+        raise InputError(f"{path} has no weights under {key!r}. It has: {some_keys(each.name for each in sets)}")
+    chosen = named[0]
+    if not all(_are_equal(chosen.weights, each.weights) for each in named[1:]):
+        usual = [each for name in _USUAL_SETS for each in named if each.name == name]
+        if to_score or not usual:
+            names = ", ".join(each.name for each in named)
+            raise InputError(f"{path} holds different weights under each of {names}: {_choose(named[0].name)}")
+        chosen = usual[0]
+    if chosen.unused and to_score and key is None:
+        raise InputError(
+            f"{path} also holds {some_keys(chosen.unused)}, which this model has no place for: give the whole model "
+            f"as --model.factory. To score the network alone, {_choose(chosen.name)}"
+        )
+    if len(sets) > 1 or chosen.unused:
+        others = [*(each.name for each in sets if each is not chosen), *chosen.unused]
+        log.info("The weights under %s in %s are used, and not %s", chosen.name, path, some_keys(others))
+    return chosen
 
 
 def load_exactly(network: nn.Module, weights: Weights, refusal: str) -> None:
@@ -59,32 +106,76 @@ def some_keys(keys: Iterable[Any]) -> str:
     return ", ".join(names[:4] + ["..."] * (len(names) > 4)) or "none"
 
 
-def _tensors(stored: Any) -> Weights:
-    entries = stored.items() if isinstance(stored, dict) else ()
-    return {key: value for key, value in entries if isinstance(key, str) and isinstance(value, Tensor)}
+def _choose(name: str) -> str:
+    return f"choose with --model.weights_key={shlex.quote(name)}, or weights_key= in Python"
 
 
-def _holds_weights(stored: Any) -> bool:
-    """A tensor or two, such as a loss, may also lie beside the weights."""
-    return isinstance(stored, dict) and (
-        any("." in key for key in _tensors(stored))
-        or any(_holds_weights(value) for key, value in stored.items() if isinstance(key, str))
-    )
+def _are_equal(one: Weights, other: Weights) -> bool:
+    return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
 
 
-def _unwrapped(stored: Any, path: Path) -> Weights:
-    if not _holds_weights(stored):
+def _sets_in(path: Path, wanted: Collection[str]) -> list[WeightSet]:
+    """Those that have the wanted keys. If none has, all: the library may know them by older names."""
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals([argparse.Namespace]):
+            is_safetensors = path.suffix == ".safetensors"
+            stored = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged file can fail anywhere in pickle, zip or safetensors.
+        raise InputError(f"{path} is damaged, or holds more than weights (.safetensors, .pth or .bin)") from error
+    if not (holders := dict(_state_dicts(stored, ""))):
         raise InputError(f"{path} holds no weights. Its keys: {some_keys(stored if isinstance(stored, dict) else ())}")
-    holders = [key for key, value in stored.items() if _holds_weights(value)]
-    if not holders:
-        return _tensors(stored)
-    usual = [key for key in _USUAL_KEYS if key in holders]
-    if len(holders) > 1 and not usual:
-        raise InputError(f"{path} holds weights under each of {some_keys(holders)}: save those that you mean alone")
-    return _unwrapped(stored[(usual or holders)[0]], path)
+    arguments = stored.get("args")
+    arguments = vars(arguments) if isinstance(arguments, argparse.Namespace) else arguments
+    arguments = arguments if isinstance(arguments, dict) else {}
+    sets = [each for holder, weights in holders.items() for each in _sets_among(weights, holder, wanted)]
+    sets = sets or [WeightSet(holder.removesuffix("."), weights) for holder, weights in holders.items()]
+    notes = arguments | stored
+    listed = _normalisation({key: notes[key] for key in ("mean", "std") if isinstance(notes.get(key), list | tuple)})
+    classes = _listed_classes(notes)
+    return [
+        replace(each, normalisation=each.normalisation or listed, classes=classes, script_arguments=arguments)
+        for each in sets
+    ]
 
 
-def _without_prefix(weights: Weights, wanted: Collection[str], path: Path) -> Weights:
+def _sets_among(weights: Weights, holder: str, wanted: Collection[str]) -> Iterator[WeightSet]:
+    prefixes = _prefixes(weights, wanted)
+    # These can stand outside the network's prefix, or among its own keys.
+    others = {key: each for key, each in weights.items() if not any(key.removeprefix(at) in wanted for at in prefixes)}
+    statistics = {
+        key: each.flatten().tolist()
+        for key, each in others.items()
+        if (_MEAN.search(key) or _STD.search(key)) and each.numel() in (1, 3)
+    }
+    normalisation = _normalisation(statistics)
+    dropped = {key for key in others if _BOOKKEEPING.search(key) or (normalisation and key in statistics)}
+    kept = {key: each for key, each in weights.items() if key not in dropped}
+    unused = tuple(key for key in kept if not key.startswith(prefixes))
+    for prefix in prefixes:
+        own = {key.removeprefix(prefix): each for key, each in kept.items() if key.startswith(prefix)}
+        yield WeightSet((holder + prefix).removesuffix("."), own, normalisation, unused)
+
+
+def _listed_classes(notes: dict[str, Any]) -> tuple[str, ...]:
+    """Under the names that torchvision's data sets and its tutorials give them."""
+    positions = notes.get("class_to_idx")
+    if isinstance(positions, dict) and set(positions.values()) == set(range(len(positions))):
+        return tuple(as_text(str(name)) for name in sorted(positions, key=positions.__getitem__))
+    names = notes.get("class_names", notes.get("classes"))
+    return tuple(as_text(str(name)) for name in names) if isinstance(names, list | tuple) else ()
+
+
+def _state_dicts(stored: Any, name: str) -> Iterator[tuple[str, Weights]]:
+    """Each with the keys that lead to it. A tensor or two, such as a loss, may also lie beside them."""
+    entries = {key: value for key, value in stored.items() if isinstance(key, str)} if isinstance(stored, dict) else {}
+    inner = [found for key, value in entries.items() for found in _state_dicts(value, f"{name}{key}.")]
+    tensors = {key: value for key, value in entries.items() if isinstance(value, Tensor)}
+    yield from inner
+    if not inner and any("." in key for key in tensors):
+        yield name, timm.models.clean_state_dict(tensors)
+
+
+def _prefixes(weights: Weights, wanted: Collection[str]) -> tuple[str, ...]:
     """A wrapper's prefix stands before most of the model's top-level parts, which an inner layer's does not."""
     part_of = {key: key.partition(".")[0] for key in wanted}
     behind = defaultdict[str, set[str]](set)
@@ -94,15 +185,17 @@ def _without_prefix(weights: Weights, wanted: Collection[str], path: Path) -> We
                 behind[key[:at]].add(part_of[key[at:]])
     half = len(set(part_of.values())) / 2
     prefixes = sorted((prefix for prefix, parts in behind.items() if len(parts) > half), key=len)
-    if not prefixes or not prefixes[0]:
-        return weights
+    return ("",) if "" in prefixes else tuple(prefixes)
 
-    first, *others = (
-        {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
-        for prefix in prefixes
+
+def _normalisation(statistics: dict[str, Sequence[float]]) -> Normalisation | None:
+    """None unless they hold one mean and one std, however many copies of each."""
+    means, stds = (
+        {tuple(float(f"{each:.7g}") for each in value) for key, value in statistics.items() if kind.search(key)}
+        for kind in (_MEAN, _STD)
     )
-    if not all(torch.equal(first[key], other[key]) for other in others for key in first.keys() & other.keys()):
-        raise InputError(f"{path} holds weights under each of {some_keys(prefixes)}: save those that you mean alone")
-    if strays := [key for key in weights if not key.startswith(tuple(prefixes))]:
-        log.warning("Only the weights under %s in %s are used, and not %s", prefixes[0], path, some_keys(strays))
-    return first
+    if len(means) != 1 or len(stds) != 1:
+        return None
+    mean, std = means.pop(), stds.pop()
+    scale = 255 if max(*mean, *std) > 1 else 1
+    return checked_normalisation([each / scale for each in mean], [each / scale for each in std])

@@ -17,9 +17,10 @@ from robustvit.data.catalogue import open_dataset, open_test_set
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 from robustvit.evaluation import job, measure
-from robustvit.models.build import build
+from robustvit.models.build import build, spec_for
 from robustvit.models.checkpoint import Header, write_checkpoint
-from robustvit.models.spec import ModelSpec, ReitSpec
+from robustvit.models.config import ModelConfig
+from robustvit.models.spec import ReitSpec
 from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import Store, read_report, read_rows
 from robustvit.threats import named_threat
@@ -31,7 +32,7 @@ def save_run(folder, data=None, reit=None):
     """A ViT trained for a moment, with a threat model that is not the default."""
     data = data or DataSpec()
     dataset = open_dataset(data)
-    spec = ModelSpec("vit_tiny_patch16_224", dataset.class_names, 8, (0.5,) * 3, (0.5,) * 3, TINY, reit=reit)
+    spec = spec_for(ModelConfig(image_size=8, arguments=TINY), dataset.class_names, 8, reit)
     torch.manual_seed(0)
     model, rows = build(spec), range(min(200, len(dataset.train)))
     images, labels = dataset.train.read(rows, 8), torch.from_numpy(dataset.train.labels[rows])

@@ -4,7 +4,8 @@ from torch.nn import functional as F
 
 from robustvit.models import attention
 from robustvit.models.attention_maps import attention_map, has_attention_map
-from robustvit.models.build import ModelConfig, build
+from robustvit.models.build import new_classifier
+from robustvit.models.config import ModelConfig
 from tests import tiny
 
 
@@ -39,7 +40,7 @@ def test_swin_gets_what_each_position_receives_in_a_shifted_window():
 
 
 def test_mobilevit_gets_what_each_position_receives():
-    model = build(ModelConfig("mobilevit_xxs", dropped_strides=2).spec(("a", "b"), 32)).train()
+    model = new_classifier(ModelConfig("mobilevit_xxs", dropped_strides=2), ("a", "b"), 32)
     images, grids = tiny.batch(size=32)[0], []
     received = timms_own_weights(model, images)[-1].mean(1)
     block = model.backbone.stages[-1][-1]

@@ -3,10 +3,16 @@ import torch
 from torch.nn import functional as F
 
 from robustvit.errors import InputError
-from robustvit.models.build import ModelConfig, build, published_spec
+from robustvit.models.build import check_model, new_classifier, published_spec, spec_for
+from robustvit.models.config import ModelConfig
 from tests import tiny
 
 CLASSES = ("a", "b")
+
+
+def checked_and_built(config):
+    check_model(config)
+    return new_classifier(config, CLASSES, 32)
 
 
 @pytest.mark.parametrize(
@@ -19,17 +25,25 @@ CLASSES = ("a", "b")
     ],
 )
 def test_the_input_size_follows_the_loader_unless_the_model_is_built_for_one(config, image_size, arguments):
-    spec = config.spec(CLASSES, 32)
+    spec = spec_for(config, CLASSES, 32)
     assert (spec.image_size, spec.arguments) == (image_size, arguments)
 
 
 @pytest.mark.parametrize("order", ["rgb", "bgr"])
 def test_resizing_and_normalising_happen_inside(order):
-    model = build(ModelConfig("resnet10t", image_size=32, channel_order=order).spec(CLASSES, 8)).eval()
+    model = new_classifier(ModelConfig("resnet10t", image_size=32, channel_order=order), CLASSES, 8).eval()
     images = tiny.batch(size=8)[0]
     prepared = F.interpolate(images, 32, mode="bilinear")[:, [2, 1, 0] if order == "bgr" else [0, 1, 2]]
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
     torch.testing.assert_close(model(images), model.backbone((prepared - mean) / std))
+
+
+def test_the_users_mean_and_std_replace_the_published_ones():
+    model = checked_and_built(ModelConfig("test_resnet", mean=[0.1, 0.2, 0.3], std=0.5)).eval()
+    images = tiny.batch(size=32)[0]
+    expected = model.backbone((images - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) / 0.5)
+    torch.testing.assert_close(model(images), expected)
+    assert model.card.origin("normalisation") == "user"
 
 
 def test_dropping_two_strides_leaves_mobilevit_a_map_of_4_by_4():
@@ -45,7 +59,7 @@ def test_published_imagenet_models_name_their_classes_by_wnid():
     ("settings", "reason"),
     [
         ({"name": "vit_smal_patch16_224"}, "did you mean vit_small_patch16_224"),
-        ({"name": "someone/model"}, "follows hf-hub: or local-dir: or hf:"),
+        ({"name": "someone/model"}, "follows hf: or hf-hub: or local-dir:"),
         ({"name": "torchvision:resnet19"}, "did you mean resnet18"),
         ({"name": "torchvision:resnet18", "patch_size": 4}, "patch_size is for timm's models.*set it to null"),
         ({"name": "torchvision:resnet18", "arguments": {"weights": "DEFAULT"}}, "may not hold weights"),
@@ -55,8 +69,10 @@ def test_published_imagenet_models_name_their_classes_by_wnid():
         ({"arguments": {"dept": 2}}, "unexpected keyword argument 'dept'"),
         ({"arguments": {"checkpoint_path": "x"}}, "may not hold checkpoint_path"),
         ({"name": "test_resnet", "dropped_strides": 1}, "is for MobileViT"),
+        ({"mean": 0.5}, "mean and std together"),
+        ({"weights_key": "model"}, "give that as model.pretrained"),
     ],
 )
 def test_bad_choices_are_refused(settings, reason):
     with pytest.raises(InputError, match=reason):
-        build(ModelConfig(**settings).spec(CLASSES, 32))
+        checked_and_built(ModelConfig(**settings))

@@ -50,7 +50,7 @@ def test_loading_runs_no_code(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        (lambda stored: stored["robustvit"].update(format=3), "format 3"),
+        (lambda stored: stored["robustvit"].update(format=4), "format 4"),
         (lambda stored: stored.pop("robustvit"), "bare weights"),
         (lambda stored: stored["robustvit"].pop("spec"), "damaged"),
         (lambda stored: stored["state_dict"].popitem(), "do not fit"),

@@ -7,8 +7,9 @@ from torch import nn
 import robustvit
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
-from robustvit.models.build import ModelConfig, build
+from robustvit.models.build import new_classifier, spec_for
 from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
+from robustvit.models.config import ModelConfig
 from robustvit.models.own import adopt
 from tests import tiny
 
@@ -37,7 +38,7 @@ def test_adopting_shares_the_weights_and_leaves_no_trace():
     classifier = adopt(model, ("a", "b"), SHAPE)
     torch.testing.assert_close((torch.get_rng_state(), model.state_dict()), before, rtol=0, atol=0)
     assert (model.training, model[1].training, classifier.backbone) == (True, False, model)
-    assert (classifier.spec.class_names, classifier.spec.shape) == (("a", "b", "output 2"), SHAPE)
+    assert (classifier.card.classes, classifier.card.output_count, classifier.spec.shape) == (("a", "b"), 3, SHAPE)
     images = torch.rand(2, 1, 5, 7)
     assert torch.equal(classifier.eval()(images), model(images))
     assert classifier.head_parameters() == []
@@ -50,6 +51,8 @@ def test_adopting_shares_the_weights_and_leaves_no_trace():
         (net(outputs=1), "one logit for each class"),
         (net(channels=3), r"fails on float32 images of shape \(1, 6, 9\)"),
         (robustvit.wrap(net(), mean=[0.5] * 3, std=0.5), "for 3 channels, and not 1"),
+        (robustvit.wrap(net(), classes=["b", "a", "c"]), "class 0 is 'b' in classes=, and 'a' in the data"),
+        (robustvit.wrap(net(), classes=["a", "b"]), "names 2 classes, and the model has 3 outputs"),
         (nn.Flatten, r"as in Flatten\(\)"),
     ],
 )
@@ -63,7 +66,7 @@ def test_other_classes_get_the_head_that_the_command_line_draws():
     body = classifier.backbone.pos_embed.clone()
     torch.manual_seed(3)
     assert adopt(classifier, names, (3, 16, 16)) is classifier
-    drawn = build(ModelConfig(**tiny.MODELS["vit"]).spec(names, 16))
+    drawn = new_classifier(ModelConfig(**tiny.MODELS["vit"]), names, 16)
     torch.testing.assert_close(classifier.head_parameters(), drawn.head_parameters(), rtol=0, atol=0)
     assert (classifier.spec, classifier.backbone.num_classes) == (drawn.spec, 3)
     assert torch.equal(body, classifier.backbone.pos_embed)
@@ -100,20 +103,11 @@ def test_a_run_loads_into_the_owners_instance(tmp_path):
 
 def test_a_wrapped_factory_trains_and_loads_bare_or_wrapped(tmp_path):
     model = {"factory": f"{__name__}.wrapped_net"}
-    classifier, images = build(ModelConfig(**model).spec(tuple("0123456789"), 8)).eval(), torch.rand(2, 3, 8, 8)
+    classifier, images = new_classifier(ModelConfig(**model), "0123456789", 8).eval(), torch.rand(2, 3, 8, 8)
     path = saved(classifier, tmp_path / "own.ckpt")
-    assert read_checkpoint(path).spec == ModelConfig(**model).spec(tuple("0123456789"), 8)
+    assert read_checkpoint(path).spec == spec_for(ModelConfig(**model), "0123456789", 8)
     expected = classifier.backbone((images - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) / 0.5)
     for given in (net(3, 10), wrapped_net()):
         torch.testing.assert_close(robustvit.load(path, model=given)(images), expected)
     with pytest.raises(InputError, match="was trained with mean"):
         robustvit.load(path, model=robustvit.wrap(net(3, 10), mean=0.5, std=0.5))
-
-
-def test_only_models_that_the_first_release_cannot_build_get_the_new_format(tmp_path):
-    own, timms = (
-        torch.load(saved(classifier, tmp_path / "x.ckpt"), weights_only=True)["robustvit"]
-        for classifier in (adopt(net(), (), SHAPE), tiny.classifier())
-    )
-    assert (own["format"], timms["format"]) == (2, 1)
-    assert not timms["spec"].keys() & {"architecture", "shape", "crop", "make"}

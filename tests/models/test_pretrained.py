@@ -6,7 +6,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 
 from robustvit.errors import InputError
-from robustvit.models.build import ModelConfig, build
+from robustvit.models.build import new_classifier
+from robustvit.models.config import ModelConfig
 from robustvit.models.pretrained import load_pretrained, named_classifier
 from tests import tiny
 
@@ -15,7 +16,7 @@ SWIN = ("swin_tiny_patch4_window7_224", {"depths": (2, 1), "num_heads": (3, 6)})
 
 
 def target(name, arguments, classes=10, **sizes):
-    return build(ModelConfig(name, arguments=arguments, **sizes).spec(tuple(map(str, range(classes))), 32))
+    return new_classifier(ModelConfig(name, arguments=arguments, **sizes), tuple(map(str, range(classes))), 32)
 
 
 @pytest.mark.parametrize(
@@ -45,43 +46,6 @@ def test_a_head_that_fits_is_kept(tmp_path):
     torch.testing.assert_close(model.backbone.state_dict(), source.state_dict(), rtol=0, atol=0)
 
 
-def under(prefix, weights):
-    return {prefix + key: value for key, value in weights.items()}
-
-
-@pytest.mark.parametrize(
-    ("name", "wrapped"),
-    [
-        ("bare.ckpt", lambda weights: weights),
-        ("lightning.ckpt", lambda weights: {"epoch": 3, "state_dict": under("net.", weights)}),
-        ("tutorial.pth", lambda weights: {"model": "a name", "model_state_dict": weights, "loss": torch.ones(())}),
-        ("nested.pth", lambda weights: {"net": under("module.model.", weights), "optimiser": {"state": {0: {}}}}),
-        ("twice.pt", lambda weights: under("module.model.", weights) | under("module.attacker.model.", weights)),
-    ],
-)
-def test_weights_load_from_the_wrappings_that_training_scripts_give_them(tmp_path, name, wrapped):
-    weights = timm.create_model("test_resnet", num_classes=10).state_dict()
-    torch.save(wrapped(weights), tmp_path / name)
-    model = target("test_resnet", {})
-    load_pretrained(model, str(tmp_path / name))
-    torch.testing.assert_close(model.backbone.state_dict(), weights, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    ("wrapped", "shown"),
-    [
-        (lambda one, other: {"epoch": 3, "accuracy": 0.9}, "no weights. Its keys: epoch, accuracy"),
-        (lambda one, other: {"student": one, "teacher": other}, "each of student, teacher"),
-        (lambda one, other: under("student.", one) | under("teacher.", other), r"each of student\., teacher\."),
-        (lambda one, other: {"encoder.0.kernel": torch.ones(2)}, r"Their keys: encoder\.0\.kernel"),
-    ],
-)
-def test_a_file_that_cannot_be_used_is_refused_with_its_keys(tmp_path, wrapped, shown):
-    torch.save(wrapped(*(timm.create_model("test_resnet").state_dict() for _ in range(2))), tmp_path / "x.pth")
-    with pytest.raises(InputError, match=shown):
-        load_pretrained(target("test_resnet", {}), str(tmp_path / "x.pth"))
-
-
 def test_a_model_to_evaluate_is_never_resampled_to_another_size(tmp_path):
     torch.save(timm.create_model("test_vit", img_size=32).state_dict(), tmp_path / "small.pth")
     with pytest.raises(InputError, match=r"another size.*pos_embed"):
@@ -92,7 +56,7 @@ def test_a_model_to_evaluate_is_never_resampled_to_another_size(tmp_path):
 def test_a_run_can_be_the_start_and_its_head_serves_its_own_classes_alone(tmp_path, same_classes):
     run = tiny.train(tmp_path, "mobilevit", objective="nat", trainer__max_steps=1, trainer__limit_val_batches=0)
     names = tuple("0123456789" if same_classes else "abcdefghij")
-    model = build(ModelConfig(**tiny.MODELS["mobilevit"]).spec(names, 8))
+    model = new_classifier(ModelConfig(**tiny.MODELS["mobilevit"]), names, 8)
     load_pretrained(model, str(run))
     stored = tiny.weights(run / "best.ckpt")
     equal = {key: torch.equal(value, stored[f"classifier.{key}"]) for key, value in model.state_dict().items()}

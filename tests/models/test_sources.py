@@ -1,6 +1,7 @@
 """Models from transformers, torchvision and timm's folders, against each library's own pipeline."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -13,18 +14,20 @@ import transformers
 from PIL import Image
 
 import robustvit
-from robustvit.data.images import read_class_folders
 from robustvit.errors import InputError
-from robustvit.evaluation.crops import read_cropped
-from robustvit.models.build import ModelConfig, build
+from robustvit.models import sources
+from robustvit.models.build import build, new_classifier
+from robustvit.models.card import ModelCard
+from robustvit.models.config import ModelConfig
 from robustvit.models.own import adopt
-from robustvit.models.pretrained import load_pretrained
+from robustvit.models.pretrained import load_pretrained, named_classifier
 from robustvit.models.sources import hf_models, source_of
 from robustvit.models.spec import ModelSpec
 from tests.models.test_own import saved
 
 PIXELS = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
 IMAGE = torch.from_numpy(PIXELS).permute(2, 0, 1)[None] / 255
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 62, 3), dtype=np.uint8))
 
 
 def test_a_folder_of_transformers_gives_its_own_logits_classes_and_crop(hf_folder):
@@ -33,59 +36,60 @@ def test_a_folder_of_transformers_gives_its_own_logits_classes_and_crop(hf_folde
     inputs = transformers.AutoImageProcessor.from_pretrained(hf_folder)(PIXELS, do_resize=False, return_tensors="pt")
     torch.testing.assert_close(model(IMAGE), theirs(**inputs).logits, rtol=0, atol=1e-4)
     torch.testing.assert_close(theirs.classifier(model.features(IMAGE)), model(IMAGE))
-    assert (model.spec.class_names, model.spec.crop.fraction, model.spec.crop.mode) == (
-        ("b", "a", "c"),
-        0.8,
-        "center, floored",
-    )
+    assert (model.spec.class_names, model.card.preprocess.crop_fraction) == (("b", "a", "c"), 0.8)
+    assert model.card.assumptions("framing", "normalisation", "classes", "outputs") == []
     from_file = robustvit.load(f"hf:{hf_folder}", weights=hf_folder / "model.safetensors")
     assert torch.equal(from_file(IMAGE), model(IMAGE))
 
 
-def test_photos_are_cut_out_as_the_folders_processor_does(hf_folder, tmp_path):
-    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 62, 3), dtype=np.uint8))
-    (tmp_path / "a").mkdir()
-    photo.save(tmp_path / "a/photo.png")
+def test_photos_are_cut_out_as_the_folders_processor_does(hf_folder):
     processor = transformers.AutoImageProcessor.from_pretrained(hf_folder, do_normalize=False)
-    ours = read_cropped(read_class_folders(tmp_path, ["a"]), [0], 16, robustvit.load(f"hf:{hf_folder}").spec.crop)
-    torch.testing.assert_close(ours, processor(photo, return_tensors="pt").pixel_values, rtol=0, atol=2.1 / 255)
+    ours = torch.from_numpy(robustvit.load(f"hf:{hf_folder}").card.preprocess.pixels(PHOTO))
+    torch.testing.assert_close(ours, processor(PHOTO, return_tensors="pt").pixel_values[0], rtol=0, atol=2.1 / 255)
+
+
+def test_a_crop_that_is_larger_than_the_resized_photo_is_padded_as_the_processor_does():
+    processor = transformers.MobileViTImageProcessor(resample=Image.Resampling.BILINEAR)
+    preprocess = hf_models._measured(processor, "MobileViT")
+    assert (preprocess.size, preprocess.crop_fraction) == ((256, 256), 256 / 224)
+    ours = torch.from_numpy(preprocess.pixels(PHOTO)).flip(0)
+    torch.testing.assert_close(ours, processor(PHOTO, return_tensors="pt").pixel_values[0], rtol=0, atol=2.1 / 255)
 
 
 @pytest.mark.parametrize(("kind", "head"), [("clip", ("classifier",)), ("swiftformer", ("head", "dist_head"))])
 def test_the_head_is_found_whatever_the_class_calls_its_body(kind, head):
     with torch.device("meta"):
-        assert build(ModelSpec("hf:x", ("a", "b"), 8, (0,), (1,), {"model_type": kind})).head_names == head
+        assert build(ModelSpec("hf:x", ModelCard(output_count=2), 8, {"model_type": kind})).head_names == head
 
 
 @pytest.mark.parametrize(
     ("kind", "settings", "expected"),
     [
-        ("ViT", {}, (224, "rgb", 0.5, 0.5, 1.0, "squash, floored", "bilinear")),
-        ("ConvNext", {"size": {"shortest_edge": 224}}, (224, "rgb", 0.5, 0.5, 0.875, "center, floored", "bicubic")),
+        ("ViT", {}, (224, "rgb", 0.5, 0.5, 1.0, "squash", "bilinear")),
+        ("ConvNext", {"size": {"shortest_edge": 224}}, (224, "rgb", 0.5, 0.5, 0.875, "center", "bicubic")),
         (
             "DeiT",
             {"do_rescale": False, "do_normalize": False},
-            (224, "rgb", 0, 0.0039216, 0.875, "squash, floored", "bicubic"),
+            (224, "rgb", 0, 0.0039216, 0.875, "squash", "bicubic"),
         ),
         (
             "MobileViT",
             {"size": {"shortest_edge": 288}, "resample": 2},
-            (256, "bgr", 0, 1, 0.8888, "center, floored", "bilinear"),
+            (256, "bgr", 0, 1, 256 / 288, "center", "bilinear"),
         ),
     ],
 )
 def test_each_processors_way_is_read_from_what_it_does(kind, settings, expected):
     found = hf_models._measured(getattr(transformers, f"{kind}ImageProcessor")(**settings), kind)
-    crop = found["crop"]
-    read = found["image_size"], found["channel_order"], found["mean"][0], found["std"][0]
-    assert (*read, crop.fraction, crop.mode, crop.interpolation) == expected
+    read = found.size[0], found.channel_order, found.mean[0], found.std[0]
+    assert (*read, found.crop_fraction, found.crop_mode, found.interpolation) == expected
 
 
 def test_python_and_a_config_start_from_the_same_weights_and_the_run_needs_no_folder(hf_folder, tmp_path):
     name, classes = f"hf:{shutil.copytree(hf_folder, tmp_path / 'vit')}", ("x", "y", "z")
     torch.manual_seed(0)
     adopted = adopt(robustvit.load(name), classes, (3, 16, 16))
-    configured = build(ModelConfig(name).spec(classes, 16))
+    configured = new_classifier(ModelConfig(name), classes, 16)
     load_pretrained(configured, True)
     torch.testing.assert_close(adopted.state_dict(), configured.state_dict(), rtol=0, atol=0)
     assert (adopted.spec, adopted.backbone.config.id2label[2]) == (configured.spec, "z")
@@ -149,3 +153,96 @@ def test_a_folder_of_timms_gives_its_own_logits_and_classes(tmp_path):
     assert model.spec.class_names == ("a", "b")
     with pytest.raises(InputError, match="give it as local-dir:"):
         robustvit.load(f"hf:{tmp_path}")
+
+
+@pytest.mark.parametrize(("architecture", "arguments"), [("test_vit", {"img_size": [32, 16]}), ("test_resnet", {})])
+def test_a_folder_of_timms_keeps_an_input_that_is_not_square(tmp_path, architecture, arguments):
+    theirs = timm.create_model(architecture, num_classes=3, **arguments).eval()
+    theirs.pretrained_cfg |= {"input_size": (3, 32, 16), "test_input_size": None, "test_crop_pct": None}
+    timm.models._hub.save_for_hf(theirs, str(tmp_path), model_args=arguments, safe_serialization=True)
+    model = robustvit.load(f"local-dir:{tmp_path}")
+    expected = theirs(timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))(PHOTO)[None])
+    image = torch.from_numpy(model.card.preprocess.pixels(PHOTO))[None]
+    assert image.shape == (1, 3, 32, 16)
+    torch.testing.assert_close(model(image), expected)
+    torch.testing.assert_close(robustvit.load(saved(model, tmp_path / "x.ckpt"))(image), expected)
+
+
+def test_a_vit_of_transformers_takes_another_image_size(hf_folder, tmp_path):
+    model = new_classifier(ModelConfig(f"hf:{hf_folder}", image_size=24), ("b", "a", "c"), 16).eval()
+    load_pretrained(model, True)
+    theirs, images = robustvit.load(f"hf:{hf_folder}").backbone, torch.rand(2, 3, 24, 24)
+    expected = theirs((images - model.mean) / model.std, interpolate_pos_encoding=True).logits
+    torch.testing.assert_close(model(images), expected, rtol=0, atol=1e-4)
+    assert torch.equal(robustvit.load(saved(model, tmp_path / "x.ckpt"))(images), model(images))
+
+
+def test_a_model_of_transformers_that_takes_any_size_keeps_its_config():
+    spec = ModelSpec("hf:x", ModelCard(), 224, {"model_type": "dinov2", "image_size": 518, "num_hidden_layers": 1})
+    assert source_of("hf:x").resized(spec, 112) == replace(spec, image_size=112)
+
+
+def test_a_vit_of_torchvision_takes_another_image_size(tmp_path, monkeypatch):
+    def small_vit(_, image_size, num_classes):
+        return torchvision.models.VisionTransformer(image_size, 16, 1, 2, 8, 8, num_classes=num_classes)
+
+    monkeypatch.setattr(torchvision.models, "get_model", small_vit)
+    theirs = small_vit("vit_b_16", 224, 2)
+    torch.save(theirs.state_dict(), tmp_path / "224.pth")
+    model = new_classifier(ModelConfig("torchvision:vit_b_16", image_size=64), ("a", "b"), 32)
+    load_pretrained(model, str(tmp_path / "224.pth"))
+    assert model(IMAGE).shape == (1, 2)
+    # The class token's position and the four corners are where they were.
+    ours, published = model.backbone.encoder.pos_embedding, theirs.encoder.pos_embedding
+    torch.testing.assert_close(ours[0, [0, 1, 4, 13, 16]], published[0, [0, 1, 14, 183, 196]])
+
+
+def test_densenet_takes_the_keys_that_torchvision_publishes(tmp_path, monkeypatch):
+    def small_densenet(_, num_classes):
+        return torchvision.models.DenseNet(4, (1, 1), 8, num_classes=num_classes)
+
+    monkeypatch.setattr(torchvision.models, "get_model", small_densenet)
+    weights = small_densenet("densenet121", 3).state_dict()
+    published = {
+        re.sub(r"(denselayer\d+\.(norm|conv))(\d)", r"\1.\3", key): value
+        for key, value in weights.items()
+        if not key.endswith("num_batches_tracked")
+    }
+    assert "features.denseblock1.denselayer1.norm.1.weight" in published
+    torch.save(published, tmp_path / "x.pth")
+    model = robustvit.load("torchvision:densenet121", weights=tmp_path / "x.pth")
+    torch.testing.assert_close(model.backbone.state_dict(), weights, rtol=0, atol=0)
+
+
+NEW_SOURCE = """
+from torch import nn
+
+from robustvit.imaging.preprocess import Preprocess
+from robustvit.models.sources.base import Source, described
+
+
+class Linear(Source):
+    library, prefixes = "linear", ("linear:",)
+
+    def published(self, name):
+        return described(name, Preprocess((4, 4)), ("a", "b"), 2)
+
+    def weights(self, name):
+        return {key: value.fill_(1) for key, value in self.network(self.published(name)).state_dict().items()}
+
+    def network(self, spec):
+        return nn.Sequential(nn.Flatten(), nn.Linear(3 * spec.image_size**2, spec.card.output_count))
+
+
+SOURCE = Linear()
+"""
+
+
+def test_a_new_source_takes_one_file(tmp_path, monkeypatch):
+    (tmp_path / "linear_models.py").write_text(NEW_SOURCE)
+    monkeypatch.setattr(sources, "__path__", [*sources.__path__, str(tmp_path)])
+    monkeypatch.setattr(sources, "sources", sources.sources.__wrapped__)
+    model = named_classifier("linear:any")
+    assert model(torch.ones(1, 3, 8, 8)).tolist() == [[49, 49]]
+    adopt(model, ("x", "y", "z"), (3, 8, 8))
+    assert torch.equal(robustvit.load(saved(model, tmp_path / "x.ckpt"))(IMAGE), model(IMAGE))

@@ -1,24 +1,25 @@
-"""The libraries that models come from, by the prefix of a model's name."""
+"""The libraries that models come from. Each module here that holds a `SOURCE` is one."""
+
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
 
 from robustvit.errors import InputError
 from robustvit.models.sources.base import Source
-from robustvit.models.sources.hf_models import Transformers
-from robustvit.models.sources.timm_models import Timm
-from robustvit.models.sources.torchvision_models import Torchvision
 
-SOURCES: dict[str, Source] = {
-    "hf-hub:": Timm(),
-    "local-dir:": Timm(),
-    "hf:": Transformers(),
-    "torchvision:": Torchvision(),
-}
+
+@cache
+def sources() -> tuple[Source, ...]:
+    modules = (import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__))
+    return tuple(module.SOURCE for module in modules if hasattr(module, "SOURCE"))
 
 
 def source_of(name: str) -> Source:
-    """A name with no prefix is timm's."""
-    prefix, colon, rest = name.partition(":")
-    if not colon and "/" not in name:
-        return Timm()
-    if prefix + colon not in SOURCES or not rest:
-        raise InputError(f"a model's name is one of timm's, or follows {' or '.join(SOURCES)}, and {name!r} is neither")
-    return SOURCES[prefix + colon]
+    """A plain name that no library has goes to timm, which suggests the nearest."""
+    for source in sources():
+        if source.serves(name):
+            return source
+    if ":" not in name and "/" not in name:
+        return next(source for source in sources() if source.library == "timm")
+    prefixes = " or ".join(prefix for source in sources() for prefix in source.prefixes)
+    raise InputError(f"a model's name is one of timm's, or follows {prefixes}, and {name!r} is neither")

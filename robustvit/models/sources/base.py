@@ -1,73 +1,91 @@
 """What robustvit asks of a library of models."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from huggingface_hub import constants, try_to_load_from_cache
 from timm.data import ImageNetInfo
 from torch import nn
 
 from robustvit.errors import InputError, first_line
+from robustvit.imaging.preprocess import Preprocess
+from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
-from robustvit.models.spec import ModelSpec
+from robustvit.models.config import ModelConfig
+from robustvit.models.spec import FLOORED, Crop, ModelSpec
 from robustvit.models.weight_files import Weights
 from robustvit.text import as_text
-
-if TYPE_CHECKING:
-    from robustvit.models.build import ModelConfig
 
 HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 class Source(ABC):
-    """One library. Only `published` and `weights` may read files or the network: a spec can be anyone's."""
+    """One library. Only `published` and `weights` may read files or the network: a spec can be anyone's.
+
+    To add one, put a module in this package that subclasses this, and holds an instance as `SOURCE`.
+
+    Attributes:
+        prefixes: One of them starts the name of each of its models, such as "hf:".
+    """
 
     library: str
-
-    @abstractmethod
-    def check(self, name: str) -> None:
-        """Refuse a name that is plainly wrong."""
+    prefixes: tuple[str, ...]
 
     @abstractmethod
     def published(self, name: str) -> ModelSpec:
-        """The model with its authors' input, crop and classes. It has no classes if it comes with no head."""
+        """The model with its authors' input, crop and classes, as `described` puts them together."""
 
     @abstractmethod
     def weights(self, name: str) -> Weights:
         """The published ones."""
 
     @abstractmethod
+    def network(self, spec: ModelSpec) -> nn.Module:
+        """With random weights, and `spec.card.output_count` outputs."""
+
+    def serves(self, name: str) -> bool:
+        return name.startswith(self.prefixes) and name not in self.prefixes
+
+    def check(self, name: str) -> None:
+        """Refuse a name that is plainly wrong."""
+        return
+
     def address(self, name: str) -> str | None:
         """Where `weights` would download them from. None if they are at hand."""
+        return None
 
-    @abstractmethod
-    def network(self, spec: ModelSpec) -> nn.Module:
-        """With random weights."""
-
-    @abstractmethod
     def head(self, network: Any) -> tuple[str, ...]:
         """The names of the layers that give the logits."""
+        return ([name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1],)
 
-    @abstractmethod
     def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
-        """Weights that differ in names or shapes, as the network takes them. Raises if they are another's."""
+        """Weights that differ from the network's in names or shapes, as it takes them."""
+        return weights
 
-    def adapted(self, config: "ModelConfig", loader_size: int) -> ModelSpec:
+    def adapted(self, config: ModelConfig, loader_size: int) -> ModelSpec:
         """The published model with a user's changes."""
         config.refuse_changes(f"timm's models, not {config.name}", but=("image_size", "channel_order", "arguments"))
         spec = self.published(config.name)
-        return replace(
-            spec, image_size=config.image_size or spec.image_size, arguments=spec.arguments | config.arguments
-        )
+        spec = replace(spec, arguments=spec.arguments | config.arguments)
+        return spec if config.image_size is None else self.resized(spec, config.image_size)
 
-    def relabel(self, network: Any, class_names: tuple[str, ...]) -> None:
+    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+        """The model for square images of this side."""
+        return replace(spec, image_size=side, shape=None)
+
+    def as_trained(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
+        """The model as the library's training script made it, from the arguments that it stores beside the weights."""
+        return spec
+
+    def relabel(self, network: Any, spec: ModelSpec) -> None:
         """Correct the network's own record of its classes."""
         if hasattr(network, "num_classes"):
-            network.num_classes = len(class_names)
+            network.num_classes = spec.card.output_count
 
 
 class FolderSource(Source):
@@ -82,8 +100,19 @@ class FolderSource(Source):
         """The folder's name on the hub, if that is where `name` points."""
 
     @abstractmethod
-    def save(self, classifier: Classifier, folder: Path, kept_share: float) -> None:
-        """With its classes and its preprocessing, which keeps this share of an image's short side."""
+    def save(self, classifier: Classifier, folder: Path, kept_share: float | None = None) -> None:
+        """With the classes and the preprocessing of its card."""
+
+
+def described(name: str, preprocess: Preprocess, classes: Sequence[str], outputs: int, **form: Any) -> ModelSpec:
+    """A published model. It has no `outputs` if it comes with no head, and no `classes` if nothing names them."""
+    card = ModelCard(preprocess, origins={"framing": "file", "normalisation": "file"})
+    card = card.with_classes(classes, outputs, "file").with_outputs("logits", "file")
+    channels, height, width = preprocess.shape
+    shape = None if channels == 3 and height == width else preprocess.shape
+    mode = preprocess.crop_mode + (FLOORED if preprocess.floor_margin else "")
+    crop = Crop(math.floor(1e4 * preprocess.crop_fraction) / 1e4, preprocess.interpolation, mode, preprocess.mean)
+    return ModelSpec(name, card, max(height, width), shape=shape, crop=crop, **form)
 
 
 def hub_address(repository: str, files: Sequence[str] = HUB_WEIGHTS) -> str | None:
@@ -103,6 +132,9 @@ def as_class_names(labels: Sequence[str]) -> tuple[str, ...]:
     ('background', 'n01440764')
     """
     names = [as_text(str(label)) for label in labels]
+    # transformers' stand-ins name nothing, and a single output needs the names of two classes.
+    if len(names) < 2 or all(name.startswith("LABEL_") for name in names):
+        return ()
     if len(names) in (1000, 1001) and names[-1000].startswith("tench") and names[-999].startswith("goldfish"):
         names[-1000:] = ImageNetInfo().label_names()
     return tuple(names)

@@ -2,25 +2,27 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from timm.data import ImageNetInfo
-from torch import nn
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor, nn
 
 from robustvit.errors import InputError
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.classifier import Classifier
-from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
-from robustvit.models.spec import FLOORED, WHOLE, Crop, ModelSpec, unnamed_classes
+from robustvit.models.config import ModelConfig
+from robustvit.models.sources.base import FolderSource, as_class_names, described, folder_in, hub_address, reading
+from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights, some_keys
-
-if TYPE_CHECKING:
-    from robustvit.models.build import ModelConfig
 
 # The first three let their config choose other code to load, and the rest take more than a batch of pixels.
 _UNSERVED = ("timm_wrapper", "dinat", "shieldgemma2", "imagegpt", "perceiver", "siglip2")
@@ -31,7 +33,8 @@ _DARK, _LIGHT = 64, 192
 
 
 class Transformers(FolderSource):
-    library, folder_prefix, description = "transformers", "hf:", ("config.json", "preprocessor_config.json")
+    library, prefixes = "transformers", ("hf:",)
+    folder_prefix, description = "hf:", ("config.json", "preprocessor_config.json")
 
     def check(self, name: str) -> None:
         if find_spec("transformers") is None:
@@ -47,9 +50,10 @@ class Transformers(FolderSource):
                 raise InputError(f"{name} does not say how to prepare images: save its image processor there too")
             processor = transformers.AutoImageProcessor.from_pretrained(_place(name), trust_remote_code=False)
             form = {key: value for key, value in stored.items() if key not in _NOT_FORM and not key.startswith("_")}
-            return ModelSpec(name, _class_names(stored), arguments=form, **_measured(processor, name))
+            labels = _labels(stored)
+            return described(name, _measured(processor, name), as_class_names(labels), len(labels), arguments=form)
 
-    def adapted(self, config: "ModelConfig", loader_size: int) -> ModelSpec:
+    def adapted(self, config: ModelConfig, loader_size: int) -> ModelSpec:
         spec = super().adapted(config, loader_size)
         with self.library_for(spec.name) as transformers:
             known = _form_keys(transformers.AutoConfig.for_model(spec.arguments["model_type"]))
@@ -57,10 +61,24 @@ class Transformers(FolderSource):
             raise InputError(f"the config of {spec.name} has no {min(strangers)}: see model.arguments")
         return spec
 
+    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+        """Many models take any size as they are. The others get it in their config, and a new position table."""
+        spec = super().resized(spec, side)
+        try:
+            with torch.device("meta"):
+                self.network(replace(spec, card=spec.card.with_classes((), 2, "default")))(
+                    torch.empty(2, 3, side, side)
+                )
+        except (ValueError, RuntimeError):
+            is_nested = "vision_config" in spec.arguments
+            vision = spec.arguments.get("vision_config", {}) | {"image_size": side}
+            return replace(spec, arguments=spec.arguments | ({"vision_config": vision} if is_nested else vision))
+        return spec
+
     def weights(self, name: str) -> Weights:
         with self.library_for(name) as transformers:
             stored = _stored_config(transformers, name)
-            config = _config(transformers, stored, _class_names(stored) or unnamed_classes(2))
+            config = _config(transformers, stored, _labels(stored) or unnamed_classes(2))
             model, notes = transformers.AutoModelForImageClassification.from_pretrained(
                 _place(name), config=config, dtype="float32", trust_remote_code=False, output_loading_info=True
             )
@@ -74,7 +92,7 @@ class Transformers(FolderSource):
 
     def network(self, spec: ModelSpec) -> nn.Module:
         with self.library_for(spec.name) as transformers:
-            config = _config(transformers, spec.arguments, spec.class_names)
+            config = _config(transformers, spec.arguments, _output_names(spec))
             return transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
 
     def head(self, network: Any) -> tuple[str, ...]:
@@ -84,6 +102,10 @@ class Transformers(FolderSource):
     def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
         """transformers' files name many layers differently from its classes, and it renames them as it loads."""
         network: Any = self.network(spec)
+        tables = {
+            key: own for key, own in network.state_dict().items() if "position_embedding" in key and key in weights
+        }
+        weights = weights | {key: _resampled(weights[key], own.shape) for key, own in tables.items()}
         with self.library_for(spec.name):
             model, notes = type(network).from_pretrained(
                 None, config=network.config, state_dict=weights, dtype="float32", output_loading_info=True
@@ -92,26 +114,28 @@ class Transformers(FolderSource):
             raise ValueError(f"Missing or left over: {some_keys(faults)}")
         return model.state_dict()
 
-    def relabel(self, network: Any, class_names: tuple[str, ...]) -> None:
-        network.num_labels = len(class_names)
-        network.config.update(labels_of(class_names))
+    def relabel(self, network: Any, spec: ModelSpec) -> None:
+        network.num_labels = spec.card.output_count
+        network.config.update(_label_maps(_output_names(spec)))
 
-    def save(self, classifier: Classifier, folder: Path, kept_share: float) -> None:
-        spec, imagenet = classifier.spec, ImageNetInfo()
+    def save(self, classifier: Classifier, folder: Path, kept_share: float | None = None) -> None:
+        spec, framing, imagenet = classifier.spec, classifier.card.preprocess, ImageNetInfo()
+        if kept_share:
+            framing = Preprocess.whole((1, 1)) if spec.crop == WHOLE else Preprocess(crop_fraction=kept_share)
         network: Any = classifier.backbone
         if list(spec.class_names) == imagenet.label_names():
-            self.relabel(network, tuple(imagenet.label_descriptions()))
+            network.config.update(_label_maps(imagenet.label_descriptions()))
         with self.library_for(spec.name) as transformers:
             network.save_pretrained(folder)
             # Whatever the model: these two can frame a photo as training did.
             kind = (
                 transformers.BitImageProcessor if spec.channel_order == "rgb" else transformers.MobileViTImageProcessor
             )
-            square = {"height": spec.image_size, "width": spec.image_size}
+            side = round(spec.image_size / framing.crop_fraction)
             kind(
-                size=square if spec.crop == WHOLE else {"shortest_edge": round(spec.image_size / kept_share)},
-                crop_size=square,
-                resample=Image.Resampling.BILINEAR,
+                size={"height": side, "width": side} if framing.crop_mode == "squash" else {"shortest_edge": side},
+                crop_size={"height": spec.image_size, "width": spec.image_size},
+                resample=Image.Resampling[framing.interpolation.upper()],
                 image_mean=list(spec.mean),
                 image_std=list(spec.std),
             ).save_pretrained(folder)
@@ -130,8 +154,26 @@ class Transformers(FolderSource):
             transformers.logging.set_verbosity(verbosity)
 
 
-def labels_of(class_names: tuple[str, ...]) -> dict[str, Any]:
-    return {"id2label": dict(enumerate(class_names)), "label2id": {name: at for at, name in enumerate(class_names)}}
+SOURCE = Transformers()
+
+
+def _output_names(spec: ModelSpec) -> tuple[str, ...]:
+    """A single output is named by the class that it scores."""
+    return spec.class_names[-spec.card.output_count :]
+
+
+def _label_maps(names: Sequence[str]) -> dict[str, Any]:
+    return {"id2label": dict(enumerate(names)), "label2id": {name: at for at, name in enumerate(names)}}
+
+
+def _resampled(table: Tensor, shape: torch.Size) -> Tensor:
+    """A table of positions (..., tokens, width) for another square of patches. Class tokens keep their rows."""
+    if table.shape == shape:
+        return table
+    prefix = table.shape[-2] - math.isqrt(table.shape[-2]) ** 2
+    side = math.isqrt(shape[-2] - prefix)
+    rows = table.reshape(1, -1, shape[-1])
+    return resample_abs_pos_embed(rows, [side, side], num_prefix_tokens=prefix, antialias=False).reshape(shape)
 
 
 def _place(name: str) -> str:
@@ -155,7 +197,7 @@ def _stored_config(transformers: Any, name: str) -> dict[str, Any]:
     return stored
 
 
-def _config(transformers: Any, stored: dict[str, Any], class_names: tuple[str, ...]) -> Any:
+def _config(transformers: Any, stored: dict[str, Any], class_names: Sequence[str]) -> Any:
     """Of the settings that the model type defines alone. Others, such as auto_map, could name code to fetch."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as SERVED
 
@@ -167,7 +209,7 @@ def _config(transformers: Any, stored: dict[str, Any], class_names: tuple[str, .
     form = _form(stored, transformers.AutoConfig.for_model(kind))
     # Where a type has several classifiers, transformers picks by this list, and fails if there is none.
     form["architectures"] = form.get("architectures") or []
-    return transformers.AutoConfig.for_model(**form | {"model_type": kind}, **labels_of(class_names))
+    return transformers.AutoConfig.for_model(**form | {"model_type": kind}, **_label_maps(class_names))
 
 
 def _form_keys(default: Any) -> set[str]:
@@ -179,16 +221,16 @@ def _form(stored: dict[str, Any], default: Any) -> dict[str, Any]:
     return form | {key: _form(form[key], getattr(default, key)) for key in default.sub_configs if form.get(key)}
 
 
-def _class_names(stored: dict[str, Any]) -> tuple[str, ...]:
+def _labels(stored: dict[str, Any]) -> list[str]:
+    """One for each output."""
     if not any("Classification" in name for name in stored.get("architectures") or ["Classification"]):
-        return ()
+        return []
     # transformers stores no names for two classes that have none.
     labels = stored.get("id2label") or {at: f"LABEL_{at}" for at in range(stored.get("num_labels", 2))}
-    names = as_class_names([labels[key] for key in sorted(labels, key=int)])
-    return unnamed_classes(len(names)) if all(name.startswith("LABEL_") for name in names) else names
+    return [str(labels[key]) for key in sorted(labels, key=int)]
 
 
-def _measured(processor: Any, name: str) -> dict[str, Any]:
+def _measured(processor: Any, name: str) -> Preprocess:
     """A processor's size, scaling and crop, from what it makes of test cards. Each class spells them differently."""
 
     def prepared(card: np.ndarray) -> np.ndarray:
@@ -203,14 +245,20 @@ def _measured(processor: Any, name: str) -> dict[str, Any]:
     mean = -black[:, size // 2, size // 2] * std
 
     # The card is twice as wide as high, and a light box covers half of its height and a quarter of its width.
-    card = np.full((1024, 2048, 3), _DARK)
+    ground = np.full((1024, 2048, 3), _DARK)
+    card = ground.copy()
     card[256:768, 768:1280] = _LIGHT
-    box = ((prepared(card)[1] * std[1] + mean[1]) * 255 - _DARK) / (_LIGHT - _DARK)
-    high, wide = box[:, len(box[0]) // 2].sum(), box[len(box) // 2].sum()
-    filter_name = {0: "nearest", 3: "bicubic", 1: "lanczos"}.get(getattr(processor, "resample", 2), "bilinear")
-    # Rounded down, so that timm's transform comes back to the same number of pixels.
-    fraction = math.floor(1e4 * size / round(2 * high)) / 1e4
+    # Less the bare ground, so that black padding round a small image counts for nothing.
+    box = (prepared(card) - prepared(ground))[1] * std[1] * 255 / (_LIGHT - _DARK)
+    high, wide = box[:, size // 2].sum(), box[size // 2].sum()
     means, stds = (tuple(float(f"{each:.5g}") for each in values) for values in (mean.round(6) + 0.0, std))
-    crop = Crop(fraction, filter_name, ("center" if wide > 0.75 * high else "squash") + FLOORED, means)
-    order = "rgb" if (red - black)[0].any() else "bgr"
-    return {"image_size": size, "channel_order": order, "crop": crop, "mean": means, "std": stds}
+    return Preprocess(
+        (size, size),
+        crop_mode="center" if wide > 0.75 * high else "squash",
+        crop_fraction=size / round(2 * high),
+        interpolation=Image.Resampling(getattr(processor, "resample", Image.Resampling.BILINEAR)).name.lower(),
+        floor_margin=True,
+        mean=means,
+        std=stds,
+        channel_order="rgb" if (red - black)[0].any() else "bgr",
+    )

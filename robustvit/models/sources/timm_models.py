@@ -1,9 +1,11 @@
 """timm's models: by their own names, as `hf-hub:NAME`, or as `local-dir:FOLDER`."""
 
 import difflib
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset
@@ -12,13 +14,14 @@ from timm.models._hub import load_model_config_from_path, save_for_hf
 from torch import Tensor, nn
 
 from robustvit.errors import InputError
+from robustvit.imaging.preprocess import Preprocess
+from robustvit.models.card import Origin, Topic
 from robustvit.models.classifier import Classifier
-from robustvit.models.sources.base import FolderSource, as_class_names, folder_in, hub_address, reading
-from robustvit.models.spec import WHOLE, Crop, ModelSpec, unnamed_classes
+from robustvit.models.config import ModelConfig
+from robustvit.models.normalisation import checked_normalisation
+from robustvit.models.sources.base import FolderSource, as_class_names, described, folder_in, hub_address, reading
+from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights
-
-if TYPE_CHECKING:
-    from robustvit.models.build import ModelConfig
 
 PATCH_KERNEL = "patch_embed.proj.weight"
 # Through these, a spec read from a checkpoint could make timm open files or reach the network.
@@ -26,7 +29,11 @@ _LOADING_ARGUMENTS = {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", 
 
 
 class Timm(FolderSource):
-    library, folder_prefix, description = "timm", "local-dir:", ("config.json",)
+    library, prefixes = "timm", ("hf-hub:", "local-dir:")
+    folder_prefix, description = "local-dir:", ("config.json",)
+
+    def serves(self, name: str) -> bool:
+        return super().serves(name) or (":" not in name and timm.is_model(name))
 
     def check(self, name: str) -> None:
         if ":" not in name:
@@ -35,7 +42,7 @@ class Timm(FolderSource):
     def published(self, name: str) -> ModelSpec:
         return _described(name)[0]
 
-    def adapted(self, config: "ModelConfig", loader_size: int) -> ModelSpec:
+    def adapted(self, config: ModelConfig, loader_size: int) -> ModelSpec:
         spec, record = _described(config.name)
         sizes = {}
         if config.patch_size and str(record.first_conv).startswith("patch_embed"):
@@ -43,13 +50,36 @@ class Timm(FolderSource):
         if config.window_size and _architecture(spec).startswith("swin"):
             sizes["window_size"] = config.window_size
         keeps_own_size = record.fixed_input_size and "patch_size" not in sizes | config.arguments
-        image_size = config.image_size or (spec.image_size if keeps_own_size else loader_size)
-        if record.fixed_input_size:
-            sizes["img_size"] = image_size
-        if image_size % sizes.get("patch_size", 1):
-            raise InputError(f"model.patch_size {config.patch_size} does not divide the model's {image_size} px input")
+        if config.image_size or not keeps_own_size:
+            spec = self.resized(spec, config.image_size or loader_size)
+        if spec.image_size % sizes.get("patch_size", 1):
+            raise InputError(
+                f"model.patch_size {config.patch_size} does not divide the model's {spec.image_size} px input"
+            )
         spec = replace(spec, dropped_strides=config.dropped_strides, conv_stem=config.conv_stem)
-        return replace(spec, image_size=image_size, arguments=spec.arguments | sizes | config.arguments)
+        return replace(spec, arguments=spec.arguments | sizes | config.arguments)
+
+    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+        sizes = {"img_size": side} if "img_size" in spec.arguments else {}
+        return replace(super().resized(spec, side), arguments=spec.arguments | sizes)
+
+    def as_trained(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
+        """From timm's train.py, which takes what it is not told from the record of the model that it was given."""
+        given = {key: value for key, value in script_arguments.items() if value}
+        trained = given.get("model", "")
+        is_tag = "." in trained and ":" not in trained and trained.partition(".")[0] == spec.name.partition(".")[0]
+        record = timm_defaults(trained) if is_tag else _described(spec.name)[1]
+        record = _with_input(record, given.get("input_size") or given.get("img_size"), given.get("in_chans"))
+        mean, std = checked_normalisation(given.get("mean", record.mean), given.get("std", record.std))
+        crop = {key: given[key] for key in ("crop_pct", "crop_mode", "interpolation") if key in given}
+        arguments = spec.arguments | given.get("model_kwargs", {})
+        if "gp" in given:
+            arguments["global_pool"] = given["gp"]
+        found = _from_record(spec.name, replace(record, mean=mean, std=std, **crop), spec.architecture, arguments)
+        # Other scripts store arguments too, and may crop or normalise in ways that those do not show.
+        keys: dict[Topic, str] = {"framing": "crop_pct", "normalisation": "mean"}
+        origins: dict[Topic, Origin] = {topic: "file" for topic, key in keys.items() if key in script_arguments}
+        return replace(found, card=replace(found.card, origins={**spec.card.origins, **origins}))
 
     def weights(self, name: str) -> Weights:
         place = f"local-dir:{folder_in(name)}" if name.startswith("local-dir:") else name
@@ -69,7 +99,7 @@ class Timm(FolderSource):
         timm_defaults(_architecture(spec))
         if forbidden := _LOADING_ARGUMENTS & set(spec.arguments):
             raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
-        return timm.create_model(_architecture(spec), num_classes=len(spec.class_names), **spec.arguments)
+        return timm.create_model(_architecture(spec), num_classes=spec.card.output_count, **spec.arguments)
 
     def head(self, network: Any) -> tuple[str, ...]:
         names = network.pretrained_cfg.get("classifier") or ()
@@ -78,7 +108,7 @@ class Timm(FolderSource):
     def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
         """timm resizes the position tables."""
         # Told that the head fits, timm loads strictly.
-        classes = len(spec.class_names)
+        classes = spec.card.output_count
         overlay = {"state_dict": weights, "num_classes": classes, "label_offset": 0}
         fitted = timm.create_model(
             _architecture(spec), pretrained=True, pretrained_cfg_overlay=overlay, num_classes=classes, **spec.arguments
@@ -87,17 +117,24 @@ class Timm(FolderSource):
             fitted[PATCH_KERNEL] = shrink_kernel(weights[PATCH_KERNEL], fitted[PATCH_KERNEL].shape[-1])
         return fitted
 
-    def save(self, classifier: Classifier, folder: Path, kept_share: float) -> None:
+    def save(self, classifier: Classifier, folder: Path, kept_share: float | None = None) -> None:
         spec = classifier.spec
         if spec.channel_order != "rgb":
             raise InputError("timm's preprocessing cannot give BGR: use --format onnx or pt2")
         network: Any = classifier.backbone
         kept = {key: value for key, value in network.pretrained_cfg.items() if not key.startswith("test_")}
-        mode = WHOLE.mode if spec.crop == WHOLE else "center"
-        crop = {"crop_pct": kept_share, "crop_mode": mode, "interpolation": "bilinear"}
+        framing, side = spec.card.preprocess, spec.image_size
+        if kept_share:
+            framing = Preprocess.whole((side, side)) if spec.crop == WHOLE else Preprocess(crop_fraction=kept_share)
+        # Rounded down, as timm rounds the size down that it works out from this.
+        share = math.floor(1e4 * side / round(side / framing.crop_fraction)) / 1e4
+        crop = {"crop_pct": share, "crop_mode": framing.crop_mode, "interpolation": framing.interpolation}
         network.pretrained_cfg = kept | crop | {"input_size": spec.input_shape, "mean": spec.mean, "std": spec.std}
-        labels = {"label_names": list(spec.class_names)}
+        labels = {"label_names": list(spec.class_names[-spec.card.output_count :])}
         save_for_hf(network, str(folder), model_config=labels, model_args=spec.arguments, safe_serialization=True)
+
+
+SOURCE = Timm()
 
 
 def timm_defaults(name: str) -> PretrainedCfg:
@@ -123,18 +160,35 @@ def _architecture(spec: ModelSpec) -> str:
 
 def _described(name: str) -> tuple[ModelSpec, PretrainedCfg]:
     record, architecture, arguments = _stored_record(name) if ":" in name else (timm_defaults(name), None, {})
-    size = record.input_size[-1]
-    spec = ModelSpec(
-        name=name,
-        class_names=_class_names(record),
-        image_size=size,
+    # timm leaves the record's size alone when it builds a model for another.
+    record = _with_input(record, arguments.get("img_size"), arguments.get("in_chans"))
+    return _from_record(name, record, architecture, arguments), record
+
+
+def _with_input(record: PretrainedCfg, size: int | Sequence[int] | None, channels: int | None) -> PretrainedCfg:
+    """`size` is a side, or ends with a height and a width."""
+    shape = (channels or record.input_size[0], *((size, size) if isinstance(size, int) else size or record.input_size))
+    return replace(record, input_size=(channels or shape[-3], shape[-2], shape[-1]))
+
+
+def _from_record(name: str, record: PretrainedCfg, architecture: str | None, arguments: dict[str, Any]) -> ModelSpec:
+    channels, height, width = record.input_size
+    framing: dict[str, Any] = {"crop_mode": record.crop_mode, "interpolation": record.interpolation}
+    fraction = max(height, width) / math.floor(max(height, width) / record.crop_pct)
+    preprocess = Preprocess(
+        (height, width),
+        crop_fraction=fraction,
+        channels=channels,
         mean=tuple(record.mean),
         std=tuple(record.std),
-        arguments=({"img_size": size} if record.fixed_input_size else {}) | arguments,
-        architecture=architecture,
-        crop=Crop(record.crop_pct, record.interpolation, record.crop_mode, tuple(record.mean)),
+        **framing,
     )
-    return spec, record
+    if record.fixed_input_size:
+        arguments = arguments | {"img_size": height if height == width else (height, width)}
+    if channels != 3:
+        arguments = arguments | {"in_chans": channels}
+    outputs = record.num_classes or 0
+    return described(name, preprocess, _class_names(record), outputs, arguments=arguments, architecture=architecture)
 
 
 def _stored_record(name: str) -> tuple[PretrainedCfg, str, dict[str, Any]]:
@@ -157,4 +211,4 @@ def _class_names(record: PretrainedCfg) -> tuple[str, ...]:
         return as_class_names(labels)
     if subset := infer_imagenet_subset(record.to_dict()):
         return tuple(ImageNetInfo(subset).label_names())
-    return unnamed_classes(record.num_classes or 0)
+    return ()

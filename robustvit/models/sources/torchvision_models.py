@@ -1,17 +1,22 @@
 """torchvision's classifiers, as `torchvision:resnet18` or, with the name of its weights, `...18.IMAGENET1K_V1`."""
 
 import difflib
-import math
+import re
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 from torchvision import models
+from torchvision.models.vision_transformer import interpolate_embeddings
 
 from robustvit.errors import InputError
-from robustvit.models.sources.base import Source, as_class_names
-from robustvit.models.spec import Crop, ModelSpec
+from robustvit.imaging.preprocess import Preprocess
+from robustvit.models.sources.base import Source, as_class_names, described
+from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights
 
 # Through these, a spec read from a checkpoint could make torchvision reach the network.
@@ -19,10 +24,12 @@ _LOADING_ARGUMENTS = {"weights", "pretrained"}
 # These two rescale their input when given published weights, and have side heads that only their own recipe trains.
 _WITH_SIDE_HEADS = ("googlenet", "inception_v3")
 _SIDE_HEADS = ("aux1.", "aux2.", "AuxLogits.")
+# The published DenseNets date from when a layer could be called norm.1, which is now norm1.
+_DOTTED_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])\.")
 
 
 class Torchvision(Source):
-    library = "torchvision"
+    library, prefixes = "torchvision", ("torchvision:",)
 
     def check(self, name: str) -> None:
         _entry(name)
@@ -30,13 +37,32 @@ class Torchvision(Source):
     def published(self, name: str) -> ModelSpec:
         architecture, weights = _entry(name)
         steps = weights.transforms()
-        size, mean = steps.crop_size[0], tuple(steps.mean)
+        size = steps.crop_size[0]
         arguments: dict[str, Any] = {"image_size": size} if architecture.startswith("vit_") else {}
         if architecture in _WITH_SIDE_HEADS:
             arguments = {"transform_input": True, "aux_logits": False, "init_weights": False}
-        crop = Crop(math.floor(1e4 * size / steps.resize_size[0]) / 1e4, steps.interpolation.value, "center", mean)
+        preprocess = Preprocess(
+            (size, size),
+            crop_fraction=size / steps.resize_size[0],
+            interpolation=steps.interpolation.value,
+            mean=tuple(steps.mean),
+            std=tuple(steps.std),
+        )
         names = as_class_names(weights.meta["categories"])
-        return ModelSpec(name, names, size, mean, tuple(steps.std), arguments, crop=crop)
+        return described(name, preprocess, names, len(names), arguments=arguments)
+
+    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+        sizes = {"image_size": side} if "image_size" in spec.arguments else {}
+        return replace(super().resized(spec, side), arguments=spec.arguments | sizes)
+
+    def as_trained(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
+        """From references/classification/train.py."""
+        if not {"val_crop_size", "val_resize_size", "interpolation"} <= script_arguments.keys():
+            return spec
+        side, interpolation = script_arguments["val_crop_size"], script_arguments["interpolation"]
+        fraction = side / script_arguments["val_resize_size"]
+        framing = Preprocess((side, side), crop_fraction=fraction, interpolation=interpolation)
+        return replace(self.resized(spec, side), card=spec.card.with_framing(framing, "file"))
 
     def weights(self, name: str) -> Weights:
         architecture, weights = _entry(name)
@@ -49,15 +75,20 @@ class Torchvision(Source):
     def network(self, spec: ModelSpec) -> nn.Module:
         if forbidden := _LOADING_ARGUMENTS & set(spec.arguments):
             raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
-        return models.get_model(_entry(spec.name)[0], num_classes=len(spec.class_names), **spec.arguments)
-
-    def head(self, network: Any) -> tuple[str, ...]:
-        return ([name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1],)
+        return models.get_model(_entry(spec.name)[0], num_classes=spec.card.output_count, **spec.arguments)
 
     def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
-        network = self.network(spec)
-        network.load_state_dict({key: value for key, value in weights.items() if not key.startswith(_SIDE_HEADS)})
+        network: Any = self.network(spec)
+        kept = {
+            _DOTTED_LAYER.sub(r"\1\2.", key): each for key, each in weights.items() if not key.startswith(_SIDE_HEADS)
+        }
+        if isinstance(network, models.VisionTransformer):
+            kept = interpolate_embeddings(network.image_size, network.patch_size, OrderedDict(kept))
+        network.load_state_dict(kept)
         return network.state_dict()
+
+
+SOURCE = Torchvision()
 
 
 def _entry(name: str) -> tuple[str, Any]:
