@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,7 @@ import pooch
 from filelock import FileLock
 
 from robustvit.errors import InputError, first_line
-from robustvit.files import PARTIAL
+from robustvit.files import scratch_folder
 
 log = logging.getLogger(__name__)
 LARGEST_MEMBER = 2**30
@@ -29,11 +28,8 @@ def cached(target: Path, fill: Callable[[Path], object]) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
             if not any(target.glob("*")):
-                prefix = f"{PARTIAL}{target.name}-"
-                for left_by_a_kill in target.parent.glob(f"{prefix}*"):
-                    shutil.rmtree(left_by_a_kill)
-                with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as folder:
-                    fill(whole := Path(folder, "whole"))
+                with scratch_folder(target.parent) as folder:
+                    fill(whole := folder / "whole")
                     whole.rename(target)
     return target
 

@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from robustvit.data import splits
-from robustvit.data.folders import ImageFolders
+from robustvit.data.directories import listed
 from robustvit.data.holdout import hold_out, topped_up
-from robustvit.data.images import FileImages, ImageSet, Source
+from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
-from robustvit.data.layouts import LAYOUT, distinct_texts, listed
-from robustvit.data.old_splits import record_split, recorded_copies, unseen_images
+from robustvit.data.layouts import LAYOUT
+from robustvit.data.old_splits import distinct_texts, record_split, recorded_copies, unseen_images
 from robustvit.data.python_data import matched, python_images
 from robustvit.data.sources import find_source
+from robustvit.data.sources.base import Source
+from robustvit.data.sources.folders import ImageFolders
 from robustvit.data.spec import DataSpec
 from robustvit.data.whole_photos import seen_whole
 from robustvit.errors import InputError

@@ -1,8 +1,8 @@
-"""Listing the images under a folder."""
+"""Listing the images and the classes under a folder."""
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from robustvit.errors import InputError
@@ -62,3 +62,11 @@ def in_label_order(names: Collection[str]) -> tuple[str, ...]:
     if all(name.removeprefix("-").isdecimal() for name in names):
         return tuple(sorted(sorted(names), key=int))
     return tuple(sorted(names))
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """
+    >>> listed(["ant", "bee", "cat"], most=2)
+    'ant, bee and 1 more'
+    """
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from robustvit.data.headers import checked, small_side
-from robustvit.data.images import Effort, FileImages, ImageSet, Source
+from robustvit.data.images import Effort, FileImages, ImageSet
 from robustvit.data.known import PHOTO_SIZE, known_set
-from robustvit.data.layouts import distinct_texts
 from robustvit.data.partition import MOST_DECODED, compare
 from robustvit.data.python_data import PythonImages, python_images
 from robustvit.data.python_sources import TensorSource
 from robustvit.data.sources import find_source
+from robustvit.data.sources.base import Source
 from robustvit.data.spec import GIVEN, DataSpec
 from robustvit.data.whole_photos import seen_whole
 from robustvit.errors import InputError
@@ -123,8 +123,8 @@ def _read(source: Source, spec: DataSpec, preprocess: Preprocess | None, part: s
             if isinstance(train := source.read("train"), FileImages):
                 side = small_side(train.header(row)[0] for row in range(len(train)))
                 images = images if side == images.side else replace(images, side=None)
-    images, names = seen_whole(images) if spec.whole else images, distinct_texts(source.class_names)
-    return TestSet(images, names, images.side or PHOTO_SIZE, np.arange(len(images)), assumptions=tuple(assumptions))
+    images, side = seen_whole(images) if spec.whole else images, images.side or PHOTO_SIZE
+    return TestSet(images, source.class_names, side, np.arange(len(images)), assumptions=tuple(assumptions))
 
 
 def _beside_other_parts(source: Source, test: TestSet) -> tuple[TestSet, SeenImages]:

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from robustvit.data.directories import listed
 from robustvit.data.images import ImageSet, ranks_in_class
-from robustvit.data.layouts import listed
 
 log = logging.getLogger(__name__)
 Images = TypeVar("Images", bound=ImageSet)

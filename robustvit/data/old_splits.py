@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from robustvit.data.images import FileImages, ImageSet
-from robustvit.data.layouts import distinct_texts
 from robustvit.data.threads import scan
 from robustvit.errors import InputError, require_format
 from robustvit.text import as_text
@@ -115,6 +114,11 @@ def unseen_images(
         if count:
             warn(f"{count:,} of the {total:,} recorded test images {fate}.")
     return _labelled(images, sorted(origins), origins, class_names, split, warn)
+
+
+def distinct_texts(names: Sequence[str]) -> tuple[str, ...]:
+    """Class names as they are compared. Two spellings on disk may be one name."""
+    return tuple(dict.fromkeys(map(as_text, names)))
 
 
 def _stem(name: str) -> str:

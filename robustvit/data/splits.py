@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from robustvit.data.archives import cache_folder
+from robustvit.data.directories import listed
 from robustvit.data.eval_sets import read_test_part
 from robustvit.data.extra import ExtraImages, open_extra
 from robustvit.data.headers import LARGEST_SMALL_SIDE, checked
 from robustvit.data.holdout import hold_out, topped_up
-from robustvit.data.images import FileImages, ImageSet, Source
+from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
-from robustvit.data.layouts import distinct_texts, listed
 from robustvit.data.partition import Parts, compare, deal, record
 from robustvit.data.python_data import python_images
 from robustvit.data.sources import find_source
+from robustvit.data.sources.base import Source
 from robustvit.data.spec import DataSpec
 from robustvit.data.whole_photos import WholePhotos, seen_whole
 from robustvit.errors import InputError
@@ -106,7 +107,7 @@ def open_dataset(
     known = known_set(spec.name)
     source = find_source(known, spec)
     parts, remark = _read_parts(known, source, spec, with_validation=validation is None)
-    names = distinct_texts(source.class_names)
+    names = source.class_names
     if len(names) < 2:
         cure = "training needs two or more. If a CSV holds the labels, give it as --data.root"
         raise InputError(f"{source.place} holds the one class {names[0]}: {cure}")
@@ -173,11 +174,11 @@ def _read_parts(known: KnownSet, source: Source, spec: DataSpec, *, with_validat
     """Those that the source has, and a remark on where they come from."""
     train = source.read("train")
     validation = source.read("validation") if with_validation else None
-    if train is not None and not source.is_split:
-        return Parts(train, validation, None), f"; no test folder, so split with seed {spec.split_seed}"
-    test = source.read("test")
     origins = [f"{part} from {at}" for part, at in source.origins().items() if with_validation or part != "validation"]
     remark = f"; {', '.join(origins)}" if origins else ""
+    if train is not None and not source.is_split:
+        return Parts(train, validation), f"{remark}; no test part, so split with seed {spec.split_seed}"
+    test = source.read("test")
     if train is None and test is not None and spec.stand_ins:
         train, test = hold_out(test, len(test) // 5, spec.split_seed)
         remark = "; test images stand in for the missing training images"
@@ -191,8 +192,8 @@ def _read_parts(known: KnownSet, source: Source, spec: DataSpec, *, with_validat
 def _require_groups(images: ImageSet, spec: DataSpec) -> None:
     if spec.group is not None and (images.groups is None or not images.groups.any()):
         raise InputError(
-            f"the images have no {spec.group!r} for data.group: it names a column of their CSV or parquet files, a key "
-            "of a Dataset's items, or is `folder` for the folders inside each class"
+            f"the images have no {spec.group!r} for data.group: it names a column of their CSV or parquet files "
+            "or a key of a Dataset's items, or is `folder` for the folders inside each class"
         )
 
 

@@ -44,11 +44,11 @@ def test_imagenets_val_alone_has_the_same_labels_in_every_layout(tmp_path, save_
             shutil.make_archive(devkit, "gztar", devkit)
             shutil.rmtree(devkit)
     for root in (tmp_path, val):
-        images, class_names, size = open_test_set(DataSpec("imagenet", str(root)))
-        assert labels_by_name(images) == {
+        test = open_test_set(DataSpec("imagenet", str(root)))
+        assert labels_by_name(test.images) == {
             f"{name}.JPEG": label for name, label in zip(WNIDS, [999, 0, 278], strict=True)
         }
-        assert (len(class_names), size) == (1000, 224)
+        assert (len(test.class_names), test.native_size) == (1000, 224)
 
 
 @pytest.fixture

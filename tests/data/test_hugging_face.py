@@ -72,7 +72,7 @@ def test_withheld_test_labels_leave_a_split_that_survives_a_move(tmp_path, caplo
     assert "4 of the images in test have no label" in caplog.text
     moved = (tmp_path / "set").rename(tmp_path / "moved")
     assert rows_of(open_test_set(spec(moved), splits.seen).images) == rows_of(splits.test)
-    assert open_dataset(spec(moved)).split == splits.split
+    assert open_dataset(spec(moved)).seen == splits.seen
 
 
 def test_a_file_that_changes_is_unpacked_anew_and_text_labels_are_names(tmp_path):
@@ -104,6 +104,15 @@ def test_files_that_cannot_be_followed_say_why_and_leave_nothing(tmp_path, files
     with pytest.raises(InputError, match=message):
         open_dataset(spec(tmp_path / "set"))
     assert not list(cache_folder().rglob("*.image"))
+
+
+def test_one_of_several_columns_of_classes_can_be_named(tmp_path):
+    features = FEATURES | {"size": {"names": ["small", "large"], "_type": "ClassLabel"}}
+    save(tmp_path / "all.parquet", range(4), features, size=[0, 0, 0, 1])
+    with pytest.raises(InputError, match=r"\(animal, size\): give --data.label"):
+        open_test_set(spec(tmp_path))
+    test = open_test_set(DataSpec("folder", str(tmp_path), label="size"))
+    assert (test.class_names, test.images.labels.tolist()) == (("small", "large"), [0, 0, 0, 1])
 
 
 def test_a_git_lfs_pointer_is_named(tmp_path):

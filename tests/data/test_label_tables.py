@@ -1,8 +1,11 @@
 import shutil
+from itertools import product
 
 import pytest
 
 from robustvit.data.eval_sets import open_test_set
+from robustvit.data.known import known_set
+from robustvit.data.sources import file_names, find_source
 from robustvit.data.spec import DataSpec
 from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
@@ -130,14 +133,40 @@ def test_class_folders_keep_their_labels_unless_the_table_is_the_root(tmp_path, 
         (table("file,label,split", "{stem},{n},train").replace("11,train", "11,test"), "has the class 11"),
         (table("file", "{stem}"), "has no labels"),
         ("a,b\nc,d", "no column"),
-        ("", "no column"),
+        ("", "is empty"),
+        ("file,label\n", "no rows below its header"),
     ],
     ids=lambda value: value[-12:],
 )
 def test_a_table_that_cannot_be_followed_says_where_and_why(root, text, message):
     (root / "labels.csv").write_text(text, encoding="utf-8")
-    with pytest.raises(InputError, match=message):
-        open_dataset(spec(root / "labels.csv"))
+    for place, opener in product([root, root / "labels.csv"], [open_dataset, open_test_set]):
+        with pytest.raises(InputError, match=message):
+            opener(spec(place))
+
+
+def test_the_column_of_classes_can_be_named_and_is_printed(root):
+    (root / "labels.csv").write_text(table("mask,file,label,Kind", "000.png,{stem}.png,x{hot},{label}"), "utf-8")
+    test = open_test_set(DataSpec("folder", str(root), label="kind"))
+    assert labelled(test.images, test.class_names) == EXPECTED
+    assert "images from the column file, classes from the column label" in open_dataset(spec(root)).note
+    with pytest.raises(InputError, match="a column named breed"):
+        open_dataset(DataSpec("folder", str(root), label="breed"))
+
+
+def test_a_set_is_read_from_its_table_and_its_images(root):
+    (root / "labels.csv").write_text(CLEAN, encoding="utf-8")
+    files = find_source(known_set("folder"), spec(root / "labels.csv")).files()
+    assert files == [root / name for name in ("labels.csv", *EXPECTED)]
+
+
+def test_files_that_share_a_name_are_each_looked_at_once(monkeypatch):
+    files = [f"images/case{number}/front.png" for number in range(500)]
+    names, looked_at = file_names.FileNames(files), []
+    monkeypatch.setattr(file_names, "as_text", lambda file: looked_at.append(file) or file)
+    for cells in ([file.removeprefix("images/") for file in files], [f"D:/scans/{file}" for file in files]):
+        assert [names.find(cell) for cell in cells] == [[file] for file in files]
+    assert looked_at == 2 * files
 
 
 def test_a_name_that_fits_two_files_is_refused(root):

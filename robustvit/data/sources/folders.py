@@ -7,14 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from robustvit.data.annotations import WNID, annotated_wnids, read_annotated, read_text
 from robustvit.data.directories import class_folders, image_files, in_label_order, subfolders
-from robustvit.data.images import FileImages, ImageSet, Source, read_class_folders
+from robustvit.data.images import FileImages, ImageSet, read_class_folders
 from robustvit.data.known import KnownSet
-from robustvit.data.layouts import Role, distinct_texts, doubts, find_parts, role_of
+from robustvit.data.sources.annotations import WNID, annotated_wnids, read_annotated, read_text
+from robustvit.data.sources.base import Source
+from robustvit.data.sources.layouts import Role, doubts, find_parts, role_of
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 from robustvit.imaging.digests import group_hash
+from robustvit.text import as_text
 
 TRAIN_FOLDERS = ("train", "training")
 VAL_FOLDERS = ("val", "valid", "validation")
@@ -66,7 +68,8 @@ class ImageFolders(Source):
         folder = self.train or self.test or self.place
         if not names and _is_flat(folder, self.known):
             return tuple(sorted(set(annotated_wnids(folder).values())))
-        return names or in_label_order(class_folders(folder))
+        # Two spellings on disk may be one name.
+        return names or tuple(dict.fromkeys(map(as_text, in_label_order(class_folders(folder)))))
 
     @property
     def is_split(self) -> bool:
@@ -81,7 +84,7 @@ class ImageFolders(Source):
         elif self.known.class_names and all(name.isdecimal() for name in class_folders(folder)):
             images = read_class_folders(folder, list(map(str, range(self.known.class_count))), self.known.side)
         else:
-            images = read_class_folders(folder, distinct_texts(self.class_names), self.known.side)
+            images = read_class_folders(folder, self.class_names, self.known.side)
         if self.spec.group == "folder":
             images = replace(images, groups=_subfolder_hashes(images.ids))
         if folder == self.place:
@@ -90,7 +93,9 @@ class ImageFolders(Source):
         return replace(images, root=self.place, ids=[f"{prefix}/{file}" for file in images.ids])
 
     def origins(self) -> dict[str, str]:
-        folders = {"training": self.train, "validation": self.validation, "test": self.test} if self.known.own else {}
+        folders = {"training": self.train, "validation": self.validation, "test": self.test}
+        if not (self.known.own and self.is_split):
+            return {}
         return {part: str(folder.relative_to(self.place)) for part, folder in folders.items() if folder}
 
     def warnings(self, trained_with: Sequence[ImageSet] = (), *, is_recorded: bool = False) -> list[str]:

@@ -6,11 +6,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from robustvit.data.csv_files import LabelTable
-from robustvit.data.directories import image_files
-from robustvit.data.file_names import FileNames
-from robustvit.data.layouts import listed, role_of
-from robustvit.data.listings import ListedImages, Listing, role_in
+from robustvit.data.directories import image_files, listed
+from robustvit.data.sources.csv_files import LabelTable, read_rows
+from robustvit.data.sources.file_names import FileNames
+from robustvit.data.sources.layouts import role_in, role_of
+from robustvit.data.sources.listings import ListedImages, Listing
+from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 
 _TABLE = re.compile(r"\.[ct]sv$", re.IGNORECASE)
@@ -30,31 +31,23 @@ class _Found(NamedTuple):
 class _Entry(NamedTuple):
     label: str
     role: str
+    group: str
     table: LabelTable
     line: int
 
 
-def find_tables(root: Path) -> ListedImages | None:
-    """None unless `root` is a CSV, or holds one that names its images."""
-    if root.is_dir():
-        place, paths = root, [root / file for file in image_files(root, _TABLE)]
-        paths = [path for path in paths if not _SUBMISSION.search(path.name)]
-    elif root.is_file() and root.suffix.lower() in (".csv", ".tsv", ".txt"):
+def find_tables(root: Path, spec: DataSpec) -> ListedImages | None:
+    """None unless `root` is a CSV that names images, or holds one."""
+    paths = _table_paths(root)
+    place = root
+    if paths == [root]:
         # A table may lie in a folder of annotations, beside that of the images.
-        place, paths = root.parent if any(image_files(root.parent)) else root.absolute().parent.parent, [root]
-    elif root.suffix.lower() in (".xlsx", ".xls", ".ods") and root.is_file():
-        raise InputError(f"{root} is a workbook: save its sheet as a CSV, and give that")
-    else:
+        place = root.parent if any(image_files(root.parent)) else root.absolute().parent.parent
+    if not (tables := _read(place, paths, spec)):
         return None
-    tables = _read(place, paths)
-    if not tables and root.is_file():
-        raise InputError(f"no column of {root} names images that lie in or beside its folder")
-    if not tables:
-        return None
-
     entries, notes = _entries(place, tables)
     if not entries:
-        raise InputError(f"{tables[0].table.path} has no labels: give it a column named label")
+        raise InputError(f"{tables[0].table.path} has no labels: give it a column named {spec.label or 'label'}")
     parts = defaultdict(list)
     # By name, so that sorting a table's rows changes no run.
     for file in sorted(entries):
@@ -67,10 +60,29 @@ def find_tables(root: Path) -> ListedImages | None:
         spellings[name.casefold()].append(name)
     if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
         notes.append(f"Labels that differ only in case are taken as separate classes: {listed(twins, 3)}.")
-    return ListedImages.of(place, by_role, notes, ())
+    first = next(iter(entries.values())).table
+    columns = {"images": first.header[first.image], "classes": "" if first.label is None else first.header[first.label]}
+    return ListedImages(place, [found.table.path for found in tables], columns, notes).with_parts(by_role)
 
 
-def _read(place: Path, paths: list[Path]) -> list[_Found]:
+def why_no_table(root: Path) -> str | None:
+    """Where `find_tables` found none though there is a CSV."""
+    if not (paths := _table_paths(root)):
+        return None
+    if len(rows := read_rows(paths[0])) < 2:
+        return f"{paths[0]} {'has no rows below its header' if rows else 'is empty'}: list each image and its label"
+    return f"no column of {paths[0]} names images that lie in or beside its folder"
+
+
+def _table_paths(root: Path) -> list[Path]:
+    if root.is_dir():
+        return [root / file for file in image_files(root, _TABLE) if not _SUBMISSION.search(Path(file).name)]
+    if root.is_file() and root.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{root} is a workbook: save its sheet as a CSV, and give that")
+    return [root] if root.is_file() and root.suffix.lower() in (".csv", ".tsv", ".txt") else []
+
+
+def _read(place: Path, paths: list[Path], spec: DataSpec) -> list[_Found]:
     """The tables that name images, those of the training images first."""
     names_in = cache(lambda folder: FileNames(image_files(place / folder)))
     tables = []
@@ -80,7 +92,7 @@ def _read(place: Path, paths: list[Path]) -> list[_Found]:
         if role is None and (own := role_of(place.absolute().name)).plain:
             role = own.name
         folder = inside.parent if names_in(inside.parent) else Path()
-        if table := LabelTable.read(path, partial(names_in(folder).find, role=role)):
+        if table := LabelTable.read(path, partial(names_in(folder).find, role=role), spec):
             tables.append(_Found(table, role, folder, names_in(folder)))
     # Beside train.csv, a table of no part lists the whole set again, or something else.
     if any(found.role == "train" for found in tables):
@@ -97,7 +109,7 @@ def _entries(place: Path, tables: list[_Found]) -> tuple[dict[str, _Entry], list
         like = like or (table if any(labels) else None)
         if blank := labels.count(None):
             notes.append(f"{blank:,} of the {len(labels):,} rows of {table.path} have no label, and are left out.")
-        for (line, cells), label in zip(table.rows, labels, strict=True):
+        for (line, cells), label, group in zip(table.rows, labels, table.groups, strict=True):
             if label is None:
                 continue
             cell = cells[table.image]
@@ -108,7 +120,7 @@ def _entries(place: Path, tables: list[_Found]) -> tuple[dict[str, _Entry], list
                 raise InputError(f"{table.at(line)} names {cell!r}, but {place / folder} has no such image")
             if len(files) > 1:
                 raise InputError(f"{table.at(line)} names {cell!r}, which may be {listed(files, 3)}: give its path")
-            entry = _Entry(label, role or "train", table, line)
+            entry = _Entry(label, role or "train", group, table, line)
             earlier = entries.setdefault((folder / files[0]).as_posix(), entry)
             if earlier[:2] != entry[:2]:
                 raise InputError(
@@ -121,4 +133,5 @@ def _entries(place: Path, tables: list[_Found]) -> tuple[dict[str, _Entry], list
 def _listing(place: Path, entries: dict[str, _Entry]) -> Listing:
     paths = dict.fromkeys(entry.table.path for entry in entries.values())
     origin = " and ".join(path.absolute().relative_to(place.absolute()).as_posix() for path in paths)
-    return Listing(origin, [entry.label for entry in entries.values()], lambda: (place, list(entries)))
+    labels, _, groups, *_ = zip(*entries.values(), strict=True)
+    return Listing(origin, labels, groups, lambda: (place, list(entries)))

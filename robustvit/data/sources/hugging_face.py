@@ -23,10 +23,10 @@ from pyarrow import ipc, parquet
 from tqdm import tqdm
 
 from robustvit.data.archives import cache_folder, cached
-from robustvit.data.directories import image_files
-from robustvit.data.known import squash
-from robustvit.data.layouts import listed, role_of
-from robustvit.data.listings import LABEL_COLUMNS, ListedImages, Listing, role_in
+from robustvit.data.directories import image_files, listed
+from robustvit.data.sources.layouts import role_in, role_of
+from robustvit.data.sources.listings import ListedImages, Listing, label_columns, named
+from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, first_line
 from robustvit.imaging.decoding import FORMATS, set_up_pillow
 from robustvit.text import as_text
@@ -43,25 +43,26 @@ _NUMBERING = re.compile(r"-?\d+-of-(\d+).*|^\d+$")
 
 @dataclass(frozen=True)
 class _Columns:
-    """Those of the images and the labels. `names` are a ClassLabel's, and empty for plain numbers or text."""
+    """Those of the images, labels and groups. `names` are a ClassLabel's, and empty for plain numbers or text."""
 
     image: str
     label: str | None
+    group: str | None
     names: tuple[str, ...]
 
 
-def find_shards(root: Path) -> ListedImages | None:
+def find_shards(root: Path, spec: DataSpec) -> ListedImages | None:
     """None unless `root` is, or holds, a parquet or arrow file with a column of images."""
     place = root if root.is_dir() else root.parent
     if root.is_dir():
         paths = [root / file for file in image_files(root, _SHARD)]
     else:
         paths = [root] if root.is_file() and _SHARD.search(root.name) else []
-    groups = defaultdict(list)
+    by_origin = defaultdict(list)
     for path in paths:
         name = _NUMBERING.sub("", path.stem) if path.suffix == ".parquet" else ""
-        groups[(path.parent.relative_to(place) / name).as_posix()].append(path)
-    columns = {origin: found for origin, shards in groups.items() if (found := _columns(shards[0]))}
+        by_origin[(path.parent.relative_to(place) / name).as_posix()].append(path)
+    columns = {origin: found for origin, shards in by_origin.items() if (found := _columns(shards[0], spec))}
     if not columns:
         return None
 
@@ -70,9 +71,9 @@ def find_shards(root: Path) -> ListedImages | None:
     home = cache_folder() / f"hugging-face-{UNPACKED_VERSION}" / key
     by_role: dict[str, Listing] = {}
     notes: list[str] = []
-    names: tuple[str, ...] = ()
+    first = None
     for role, origin in _origins(place, list(columns), notes).items():
-        shards, shown = groups[origin], place.absolute().name if origin == "." else origin
+        shards, shown = by_origin[origin], place.absolute().name if origin == "." else origin
         notes += _missing(shards) if root.is_dir() else []
         labels = _labels(shards, columns[origin])
         kept = {row: label for row, label in enumerate(labels) if label is not None}
@@ -80,10 +81,13 @@ def find_shards(root: Path) -> ListedImages | None:
             notes.append(f"{len(labels) - len(kept):,} of the images in {shown} have no label, and are left out.")
         if kept:
             files = partial(_files, home / role, shards, columns[origin].image, len(labels), list(kept))
-            by_role[role], names = Listing(shown, list(kept.values()), files), names or columns[origin].names
-    if not by_role:
-        raise InputError(f"the images in {root} have no labels: they need a ClassLabel column, or one named label")
-    return ListedImages.of(place, by_role, notes, names)
+            groups = _groups(shards, columns[origin].group, list(kept))
+            by_role[role], first = Listing(shown, list(kept.values()), groups, files), first or columns[origin]
+    if first is None:
+        cure = f"they have no column {spec.label}" if spec.label else "give their column as --data.label"
+        raise InputError(f"the images in {root} have no labels: {cure}")
+    used = {"images": first.image, "classes": first.label or ""}
+    return ListedImages(place, paths, used, notes).with_parts(by_role, first.names)
 
 
 def _origins(place: Path, origins: list[str], notes: list[str]) -> dict[str, str]:
@@ -119,7 +123,7 @@ def _opened(shard: Path) -> Iterator[Any]:
         raise InputError(f"{shard} is truncated or damaged ({first_line(error)}): {cure}") from error
 
 
-def _columns(shard: Path) -> _Columns | None:
+def _columns(shard: Path, spec: DataSpec) -> _Columns | None:
     with _opened(shard) as reader:
         schema = reader.schema_arrow if shard.suffix == ".parquet" else reader.schema
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -135,15 +139,18 @@ def _columns(shard: Path) -> _Columns | None:
     if not images:
         return None
     image = next((name for name in images if name in ("image", "img")), images[0])
-    named = [name for wanted in LABEL_COLUMNS for name in schema.names if squash(name) == wanted]
     class_labels = [name for name, kind in kinds.items() if kind == "ClassLabel"]
-    if not named and len(class_labels) > 1:
-        raise InputError(f"{shard} has several columns of classes ({listed(class_labels)}): rename one to label")
-    label = next(iter([name for name in named if name in class_labels] + named + class_labels), None)
+    labels = sorted(label_columns(schema.names, spec), key=lambda name: name not in class_labels)
+    if not labels and spec.label is None:
+        if len(class_labels) > 1:
+            raise InputError(f"{shard} has several columns of classes ({listed(class_labels)}): give --data.label")
+        labels = class_labels
+    label, group = next(iter(labels), None), next(iter(named(schema.names, spec.group)), None)
     names = [as_text(str(name)) for name in features[label]["names"]] if label in class_labels else []
     # ImageNet has two cranes.
     counts = Counter(names)
-    return _Columns(image, label, tuple(f"{n} ({index})" if counts[n] > 1 else n for index, n in enumerate(names)))
+    distinct = (f"{name} ({index})" if counts[name] > 1 else name for index, name in enumerate(names))
+    return _Columns(image, label, group, tuple(distinct))
 
 
 def _cells(shard: Path, column: str) -> Iterator[Any]:
@@ -166,6 +173,13 @@ def _labels(shards: list[Path], columns: _Columns) -> list[str | None]:
             else:
                 labels.append(columns.names[int(cell)] if columns.names else as_text(str(cell)))
     return labels
+
+
+def _groups(shards: list[Path], column: str | None, rows: list[int]) -> list[str]:
+    if column is None:
+        return []
+    cells = [cell for shard in shards for cell in _cells(shard, column)]
+    return ["" if cells[row] is None else str(cells[row]) for row in rows]
 
 
 def _files(folder: Path, shards: list[Path], column: str, count: int, rows: list[int]) -> tuple[Path, list[str]]:

@@ -6,6 +6,7 @@ import pickle
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ import numpy as np
 from PIL import Image
 
 from robustvit.data.archives import read_members
-from robustvit.data.images import ArrayImages, Source
+from robustvit.data.images import ArrayImages
 from robustvit.data.known import KnownSet
+from robustvit.data.sources.base import Source
 from robustvit.data.threads import scan
 from robustvit.errors import InputError, first_line
 
@@ -106,6 +108,9 @@ class CifarFiles(Source):
         batches = [self._parse(path, files[path]) for path in sorted(files) if path.suffix == suffix]
         pixels, labels = (np.concatenate(column) for column in zip(*batches, strict=True))
         return ArrayImages.of(pixels, labels, f"{part}/")
+
+    def files(self) -> list[Path]:
+        return [self.place] if self._is_archive else sorted(chain(*map(self._loose, self.known.batches)))
 
     @property
     def class_names(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""One CSV of labels: its rows, and which of its columns hold the images, their classes and their parts."""
+"""One CSV of labels: its rows, and which of its columns hold the images, their classes, groups and parts."""
 
 import csv
 import io
@@ -10,10 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from robustvit.data.directories import IMAGE_SUFFIX
+from robustvit.data.directories import IMAGE_SUFFIX, listed
 from robustvit.data.known import squash
-from robustvit.data.layouts import listed, role_of
-from robustvit.data.listings import LABEL_COLUMNS
+from robustvit.data.sources.layouts import role_of
+from robustvit.data.sources.listings import LABEL_COLUMNS, label_columns, named
+from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, first_line
 from robustvit.text import as_text
 
@@ -22,7 +23,7 @@ LARGEST_TABLE = 2**28
 SAMPLE_CHARACTERS, SAMPLE_ROWS = 2**16, 200
 SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "part", "phase", "usage")
 _IMAGE_COLUMN = re.compile("file|image|img|path|photo|picture|^(id|idcode|name)$")
-_NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
+_MISSING = ("", "n/a", "#n/a", "nan", "null")
 # pandas writes its index under an empty name, and reads that back as "Unnamed: 0".
 _ROW_NUMBER = re.compile(r"(unnamed\d+|index)?")
 
@@ -37,11 +38,12 @@ class LabelTable:
     header: list[str]
     rows: list[Row]
     image: int
+    spec: DataSpec
 
     @classmethod
-    def read(cls, path: Path, find: Callable[[str], list[str]]) -> Self | None:
+    def read(cls, path: Path, find: Callable[[str], list[str]], spec: DataSpec) -> Self | None:
         """None if no column names images that `find` knows."""
-        rows = _rows(path)
+        rows = read_rows(path)
         width = max((len(cells) for _, cells in rows), default=0)
         rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
         columns = [{cells[column] for _, cells in rows[:SAMPLE_ROWS]} for column in range(width)]
@@ -56,11 +58,12 @@ class LabelTable:
 
         def likelihood(column: int) -> tuple[bool, bool, bool, int]:
             name, suffixed = squash(header[column]), any(map(IMAGE_SUFFIX.search, found[column]))
-            return suffixed, name not in LABEL_COLUMNS, bool(_IMAGE_COLUMN.search(name)), len(found[column])
+            is_other = name in LABEL_COLUMNS or "mask" in name
+            return suffixed, not is_other, bool(_IMAGE_COLUMN.search(name)), len(found[column])
 
         body = rows[0 if top is None else top + 1 :]
         # Tables that were joined repeat their header.
-        return cls(path, header, [row for row in body if row[1] != header], max(likely, key=likelihood))
+        return cls(path, header, [row for row in body if row[1] != header], max(likely, key=likelihood), spec)
 
     @cached_property
     def split(self) -> int | None:
@@ -76,40 +79,49 @@ class LabelTable:
         return None
 
     @cached_property
-    def others(self) -> list[int]:
+    def label(self) -> int | None:
+        """The column that is named as that of the classes."""
+        columns = map(self.header.index, label_columns(self.header, self.spec))
+        return next((column for column in columns if column in self._others), None)
+
+    @cached_property
+    def groups(self) -> list[str]:
+        """Each row's, or a blank."""
+        column = next(map(self.header.index, named(self.header, self.spec.group)), None)
+        return ["" if column is None else _value(cells[column]) or "" for _, cells in self.rows]
+
+    @cached_property
+    def _others(self) -> list[int]:
         """The columns that could hold the classes."""
         return [
             column
             for column, name in enumerate(self.header)
             if column not in (self.image, self.split)
+            and [name] != named(self.header, self.spec.group)
             and not (any(self.header) and name.isascii() and _ROW_NUMBER.fullmatch(squash(name)))
             and any(cells[column] for _, cells in self.rows)
         ]
 
-    @property
-    def named(self) -> int | None:
-        """The column whose name says that it holds the classes."""
-        found = (column for name in LABEL_COLUMNS for column in self.others if squash(self.header[column]) == name)
-        return next(found, None)
-
     def labels(self, like: "LabelTable | None" = None) -> list[str | None]:
         """Each row's class, or None. A column that is not named as classes counts only if it does in `like`."""
-        if self.named is not None:
-            return self._column(self.named)
-        others = self.others
+        if self.label is not None:
+            return self._column(self.label)
+        others = self._others if self.spec.label is None else []
         if like is not None:
             # Kaggle's test.csv has all of train.csv's columns but the classes.
-            theirs = {like.header[column] for column in like.others} if like.named is None else set()
+            theirs = {like.header[column] for column in like._others} if like.label is None else set()
             others = [column for column in others if self.header[column] in theirs]
         if not others:
             return [None] * len(self.rows)
-        if len(others) > 1 and all(_plain(cells[c]) in ("0", "1", "") for _, cells in self.rows for c in others):
+        if len(others) > 1 and all(_value(cells[c]) in ("0", "1", None) for _, cells in self.rows for c in others):
             return [self._hot(line, cells, others) for line, cells in self.rows]
         labels = self._column(others[0])
         # Captions and measurements are all different.
         if len(others) > 1 or (like is None and len(set(labels)) > max(10, len(labels) // 2)):
             names = listed([self.header[column] or f"column {column + 1}" for column in others])
-            cure = "name that one label" + (", or if they are one-hot, keep only 0 and 1" if len(others) > 1 else "")
+            cure = "name that one label, or give it as --data.label" + (
+                ". If they are one-hot, keep only 0 and 1" if len(others) > 1 else ""
+            )
             raise InputError(f"{self.path} does not say which column holds the classes ({names}): {cure}")
         return labels
 
@@ -121,17 +133,20 @@ class LabelTable:
         for line, cells in self.rows:
             if is_last and any(cells[column + 1 :]):
                 raise InputError(f"{self.at(line)} has more cells than the header: put a label with commas in quotes")
-        return [None if cells[column].lower() in _NO_LABEL else _plain(cells[column]) for _, cells in self.rows]
+        return [_value(cells[column]) for _, cells in self.rows]
 
     def _hot(self, line: int, cells: list[str], columns: list[int]) -> str | None:
-        names = [self.header[column] or str(at) for at, column in enumerate(columns) if _plain(cells[column]) == "1"]
+        names = [self.header[column] or str(at) for at, column in enumerate(columns) if _value(cells[column]) == "1"]
         if len(names) > 1:
             raise InputError(f"{self.at(line)} has the classes {listed(names)}, and an image can have only one")
         return names[0] if names else None
 
 
-def _rows(path: Path) -> list[Row]:
-    """Those that are not blank, with their cells trimmed."""
+def read_rows(path: Path) -> list[Row]:
+    """Those that are not blank, with their cells trimmed.
+
+    pyarrow.csv refuses rows of unequal length, as under a title, and misreads a quoted cell after a comma and a space.
+    """
     if path.stat().st_size > LARGEST_TABLE:
         raise InputError(f"{path} is over 256 MiB, too large for a table of labels: move it, or keep fewer columns")
     content = path.read_bytes()
@@ -162,10 +177,10 @@ def _header_row(rows: list[Row], first_image: int) -> int | None:
     return next((at for at in wide if at < first_image), None)
 
 
-def _plain(cell: str) -> str:
-    """A whole number as it was before pandas or a spreadsheet gave it decimals.
+def _value(cell: str) -> str | None:
+    """None if it is missing. A whole number is as it was before pandas or a spreadsheet gave it decimals.
 
-    >>> _plain("3.0"), _plain("3,00"), _plain("3.5")
-    ('3', '3', '3.5')
+    >>> _value("3.0"), _value("3,00"), _value("3.5"), _value("N/A")
+    ('3', '3', '3.5', None)
     """
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)
+    return None if cell.lower() in _MISSING else re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)

@@ -8,12 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from robustvit.data.archives import download
-from robustvit.data.cifar import ARCHIVE_SUFFIXES, CifarFiles
-from robustvit.data.folders import ImageFolders
 from robustvit.data.holdout import hold_out
-from robustvit.data.images import ArrayImages, Source
+from robustvit.data.images import ArrayImages
 from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
-from robustvit.data.own import find_own
+from robustvit.data.sources.base import Source
+from robustvit.data.sources.cifar import ARCHIVE_SUFFIXES, CifarFiles
+from robustvit.data.sources.folders import ImageFolders
+from robustvit.data.sources.hugging_face import find_shards
+from robustvit.data.sources.label_tables import find_tables, why_no_table
+from robustvit.data.sources.layouts import role_of
 from robustvit.data.spec import GIVEN, DataSpec
 from robustvit.errors import InputError
 
@@ -55,7 +58,7 @@ def find_source(known: KnownSet, spec: DataSpec) -> Source:
 def _search(known: KnownSet, root: Path, spec: DataSpec) -> Source:
     try:
         for place in _places(known, root, DEEPEST_SET):
-            find = find_own if known.own and not spec.exact_folder_names else ImageFolders.at
+            find = _find_own if known.own and not spec.exact_folder_names else ImageFolders.at
             if source := CifarFiles.at(place, known) or find(place, known, spec):
                 return source
     except OSError as error:
@@ -67,6 +70,33 @@ def _search(known: KnownSet, root: Path, spec: DataSpec) -> Source:
     else:
         cause = "holds no labelled images" if known.own else f"holds no {known.title} files"
     raise InputError(f"data.root {root} {cause}: {known.advice}")
+
+
+def _find_own(root: Path, known: KnownSet, spec: DataSpec) -> Source | None:
+    """Class folders come first, so that a table which is saved beside them changes no label."""
+    try:
+        folders = ImageFolders.at(root, known, spec)
+    except InputError:
+        # Such as train and test folders of loose images, which a table would explain.
+        if source := find_shards(root, spec) or find_tables(root, spec):
+            return source
+        raise
+    names = folders.class_names if folders else ()
+    if len(names) > 1 and spec.label is None:
+        return folders
+    if source := find_shards(root, spec):
+        return source
+    has_classes = len(names) > 1 or not all(map(_is_wrapper, names))
+    if has_classes and spec.label is None:
+        return folders
+    if (source := find_tables(root, spec)) is None and not has_classes and (cause := why_no_table(root)):
+        raise InputError(cause)
+    return source or folders
+
+
+def _is_wrapper(name: str) -> bool:
+    """Whether a folder's name says only that it holds images, or a part of them."""
+    return role_of(name).name is not None or bool(re.search("(?i)image|img|photo|pic|data|file|jpe?g|png", name))
 
 
 def _places(known: KnownSet, root: Path, depth: int) -> Iterator[Path]:
