@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from robustvit.config.settings import Settings
-from robustvit.models.build import ModelConfig, build
+from robustvit.models.build import new_classifier
+from robustvit.models.config import ModelConfig
 from robustvit.training.config import read_config
 from robustvit.training.run import fit
 
@@ -32,7 +33,7 @@ FAMILIES = ["vit", "swin", "mobilevit"]
 
 def classifier(family="vit", reit=None, classes=10):
     """With biases that are not zero, as timm's initial ones would hide a missing bias term."""
-    model = build(ModelConfig(**MODELS[family]).spec(tuple(map(str, range(classes))), 16, reit))
+    model = new_classifier(ModelConfig(**MODELS[family]), tuple(map(str, range(classes))), 16, reit)
     with torch.no_grad():
         for weight in model.parameters():
             weight.add_(0.05 * torch.randn_like(weight))

@@ -1,6 +1,7 @@
 """Merging config files and flags, and building each section into an object."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -69,10 +70,16 @@ class Settings:
         """
         given = {key: value for key, value in self.section(name).items() if key != CLASS_KEY or name != "objective"}
         self.require_known(given, arguments_of(kind).keys() - fixed.keys(), f"{name}.")
-        try:
+        with self.blaming(name):
             return instance_of(kind, given, name, **fixed)
+
+    @contextmanager
+    def blaming(self, name: str) -> Iterator[None]:
+        """A refusal within starts with the files that set the keys it names, or else all of the section's."""
+        try:
+            yield
         except InputError as error:
-            keys = [f"{name}.{key}" for key in given]
+            keys = [f"{name}.{key}" for key in self.section(name)]
             blamed = [key for key in keys if key in str(error)] or keys or [name]
             raise InputError(f"{self.origin(*blamed)}: {error}") from error
 

@@ -47,7 +47,10 @@ class HeadFirst(Modifier):
             return
         (head,) = pl_module.classifier.head().values()
         features, labels = _features(pl_module.classifier, trainer.train_dataloader, not trainer.is_global_zero)
-        fitted = logistic_regression(features, labels, head.out_features, self.penalty)
+        fitted = logistic_regression(features, labels, max(head.out_features, 2), self.penalty)
+        if head.out_features == 1:
+            # A single output is the second class's logit less the first's.
+            fitted = fitted[0].diff(dim=0), fitted[1].diff()
         for weight, value in zip((head.weight, head.bias), fitted, strict=True):
             # Each rank has fitted its own share of the images.
             weight.copy_(trainer.strategy.reduce(value.contiguous(), reduce_op="mean"))

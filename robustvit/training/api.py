@@ -11,8 +11,8 @@ from lightning import Callback
 from torch import nn
 
 from robustvit.config.settings import Settings
-from robustvit.data.given import loader_batch_size
 from robustvit.data.known import KNOWN_SETS
+from robustvit.data.python_data import loader_batch_size
 from robustvit.data.spec import GIVEN
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint

@@ -12,7 +12,8 @@ from robustvit.config.arguments import arguments_of
 from robustvit.config.settings import Settings
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, require_format
-from robustvit.models.build import ModelConfig
+from robustvit.models.build import check_model
+from robustvit.models.config import ModelConfig
 from robustvit.models.spec import ReitSpec
 from robustvit.strategies import Objective
 from robustvit.threats import Threat
@@ -98,6 +99,8 @@ def read_config(
         name: settings.build(name, kind)[0] if name in SECTIONS or isinstance(settings.values.get(name), dict) else None
         for name, kind in (SECTIONS | OPTIONAL_SECTIONS).items()
     }
+    with settings.blaming("model"):
+        check_model(sections["model"])
     objective, threat, objective_keys = read_objective(settings, sections.pop("threat"), objective, threat)
     chosen, named, modifier_keys = read_modifiers(settings, sections["trainer"].callbacks or [], callbacks)
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from robustvit.data.catalogue import Splits
-from robustvit.models.build import build
+from robustvit.data.splits import Splits
+from robustvit.models.build import new_classifier
 from robustvit.training.config import FitConfig
 from robustvit.training.estimate import Pace, measure_pace, training_seconds
 
@@ -12,5 +12,5 @@ __all__ = ["Pace", "rehearse", "training_seconds"]
 
 def rehearse(config: FitConfig, dataset: Splits) -> Pace:
     with torch.random.fork_rng(devices=[]):
-        classifier = build(config.model.spec(dataset.class_names, dataset.size, config.reit))
+        classifier = new_classifier(config.model, dataset.class_names, dataset.size, config.reit)
         return measure_pace(config, classifier, torch.rand(config.data.batch_size, *dataset.shape))

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from robustvit.data.catalogue import Splits
+from robustvit.data.splits import Splits
 from robustvit.data.threads import default_workers
 from robustvit.models.classifier import Classifier
 from robustvit.models.shortcuts import frozen_twin
@@ -77,7 +77,7 @@ def measure_pace(config: FitConfig, classifier: Classifier, images: Tensor) -> P
     device, bf16 = choose_device(config.trainer), choose_precision(config.trainer) == "bf16-mixed"
     images = images.to(device)
     twin = frozen_twin(
-        classifier, lambda weight: weight.detach().to(device), lambda buffer: buffer.to(device, copy=True)
+        classifier.as_logits(), lambda weight: weight.detach().to(device), lambda buffer: buffer.to(device, copy=True)
     )
     module_class(classifier).apply_shortcuts(twin, device, bf16)
     with seeded(0):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from robustvit.data.spec import DataSpec
 from robustvit.durations import read_span
 from robustvit.errors import require_range
-from robustvit.models.build import ModelConfig
+from robustvit.models.config import ModelConfig
 from robustvit.models.spec import ReitSpec
 from robustvit.threats import Norm
 from robustvit.training.schedule import Schedule

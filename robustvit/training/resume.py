@@ -1,17 +1,21 @@
 """Finding the checkpoint to go on from, and making sure that it is of this very run."""
 
+import hashlib
 import logging
 import shlex
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from robustvit.config.settings import CLASS_KEY, COMMAND_LINE, Settings
+from robustvit.data.splits import Splits
 from robustvit.errors import InputError
-from robustvit.migrations.config import unstated_settings
-from robustvit.models.checkpoint import Checkpoint, Header, find_checkpoint, read_checkpoint
+from robustvit.migrations.config import empty_settings
+from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
 from robustvit.results.run import BEST, CONFIG, LAST
+from robustvit.threats import Threat
 from robustvit.training.catalogue import objectives
 from robustvit.training.config import FROM_PYTHON
 from robustvit.training.folder import holds_run, require_resumable
@@ -31,6 +35,7 @@ _FREE_ON_RESUME = (
     "data.backend",
     "data.workers",
     "model.pretrained",
+    "model.weights_key",
 )
 # These decide which images a step holds.
 _FIXED_ON_RESUME = ("trainer.accumulate_grad_batches", "trainer.limit_train_batches")
@@ -67,8 +72,8 @@ def stored_state(resume: Path | None) -> Checkpoint | None:
 
 def stored_settings(config: Path, flags: Sequence[tuple[str, str]]) -> Settings:
     """From a config that was only found beside a checkpoint. It may be anyone's, so it must not choose code to run."""
-    unstated = [(".".join(key), value) for key, value in unstated_settings(Settings([config]).values).items()]
-    settings = Settings([config], [*unstated, *flags])
+    empty = [(".".join(key), value) for key, value in empty_settings(Settings([config]).values).items()]
+    settings = Settings([config], [*empty, *flags])
     for key in _keys_that_name_code(settings.values):
         if settings.origin(key) != COMMAND_LINE:
             raise InputError(f"{config} names code to run, in {key}: if you trust it, add --config {_quoted(config)}")
@@ -82,30 +87,34 @@ def resume_command(out: Path, config: dict[str, Any]) -> str:
     return f"robustvit fit{trusted} --out {_quoted(out)} --ckpt_path=last"
 
 
-def require_same_run(stored: Checkpoint, header: Header, last_step: int) -> None:
+def require_same_run(
+    stored: Checkpoint, config: dict[str, Any], threat: Threat, splits: Splits, last_step: int
+) -> None:
     """Lightning would silently prefer a checkpoint's settings to the flags."""
-    path, config = stored.path, deepcopy(stored.config)
-    for (section, key), value in unstated_settings(config).items():
-        config[section][key] = value
-    for key, before, now in _differences(config, header.config):
+    path, stored_config = stored.path, deepcopy(stored.config) | {"data": asdict(stored.data)}
+    for (section, key), value in empty_settings(stored_config).items():
+        stored_config[section][key] = value
+    for key, before, now in _differences(stored_config, config):
         if key in _FIXED_ON_RESUME or not key.startswith(_FREE_ON_RESUME):
             raise InputError(f"{path} is from another run: its {key} is {before}, and this run's is {now}")
-    if stored.threat.details != header.threat.details:
-        raise InputError(f"{path} is from another run: its threat is {stored.threat}, and this run's {header.threat}")
-    if stored.spec != header.spec:
-        raise InputError(f"{path} is from another model: its classes or its input differ from this run's")
-    if stored.split != header.split:
-        raise InputError(f"the images in {header.data.root} have changed since {path}, and so would their test split")
-    if stored.images not in (None, header.images):
+    if stored.threat.details != threat.details:
+        raise InputError(f"{path} is from another run: its threat is {stored.threat}, and this run's {threat}")
+    if stored.images not in (None, parts_digest(splits)) or (stored.card.seen and splits.new_images):
         raise InputError(
-            f"the training images have changed since {path}, so some that it trained on would now validate it: "
-            f"put them back, or start a new run with --model.pretrained={_quoted(path)}"
+            f"the training images have changed since {path}, so the run cannot go on as it was: put them back, or "
+            f"start a new run with --model.pretrained={_quoted(path)}"
         )
     if stored.step > last_step:
         raise InputError(
             f"{path} is at step {stored.step}, and this run would end at {last_step}: raise trainer.max_epochs or "
             "trainer.max_steps"
         )
+
+
+def parts_digest(splits: Splits) -> str:
+    """Of which images train and which validate, and of their order."""
+    parts = [(list(part.ids), part.labels.tolist()) for part in (splits.train, splits.validation)]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -1,6 +1,5 @@
 """From a config, and whatever the caller hands over in its place, to a training that is checked and ready."""
 
-import hashlib
 import logging
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,19 +10,19 @@ import torch
 from lightning import Trainer, seed_everything
 from torch import nn
 
-from robustvit.data.catalogue import Splits, open_dataset
 from robustvit.data.datamodule import ImageDataModule
-from robustvit.data.given import open_given
-from robustvit.data.layouts import LAYOUT
+from robustvit.data.splits import Splits, open_dataset, open_python_dataset
 from robustvit.errors import InputError, first_line
-from robustvit.models.build import build
-from robustvit.models.checkpoint import Header
+from robustvit.models.build import new_classifier
+from robustvit.models.card import card_of
+from robustvit.models.checkpoint import Checkpoint, Header
 from robustvit.models.classifier import Classifier
 from robustvit.models.own import adopt
 from robustvit.models.prepared import prepared_weights
-from robustvit.models.pretrained import load_pretrained
+from robustvit.models.pretrained import load_pretrained, starting_card
 from robustvit.models.reit import graft
 from robustvit.models.shortcuts import frozen_twin
+from robustvit.models.spec import unnamed_classes
 from robustvit.strategies import Unfreeze
 from robustvit.strategies.modifier import frozen_layers
 from robustvit.strategies.objective import hooks
@@ -33,7 +32,7 @@ from robustvit.training.estimate import pace_on, training_seconds
 from robustvit.training.folder import require_free
 from robustvit.training.hardware import allowed_seconds, build_trainer, require_synchronisable
 from robustvit.training.length import run_length
-from robustvit.training.resume import require_same_run, resume_point, stored_state
+from robustvit.training.resume import parts_digest, require_same_run, resume_point, stored_state
 from robustvit.training.sizing import sized
 
 log = logging.getLogger(__name__)
@@ -87,11 +86,9 @@ def set_up(
     elif out is not None:
         require_free(out, resume)
 
-    stored = stored_state(resume)
-    layout = stored.layout if stored else LAYOUT
-    splits = (
-        open_dataset(config.data, layout, validation) if data is None else open_given(data, validation, config.data)
-    )
+    if stored := stored_state(resume):
+        config = replace(config, data=config.data.resuming(stored.data))
+    splits = _open_data(config, stored, model, data, validation)
     if config.data.batch_size % devices or len(splits.validation) < devices:
         raise InputError(
             f"{devices} devices cannot share batches of {config.data.batch_size} (data.batch_size is the total) and "
@@ -119,30 +116,52 @@ def set_up(
     _, height, width = splits.shape
     config = replace(config, threat=config.threat.fitted((0, *splits.shape)))
     threat = replace(config.threat, resolution=height if height == width else None)
-    about_images: dict[str, Any] = {"native_size": splits.native_size, "layout": layout, "images": _digest(splits)}
-    header = Header(classifier.spec, threat, config.data, splits.split, resolved, **about_images)
     _, steps = run_length(config, len(splits.train), devices)
     if stored:
-        require_same_run(stored, header, steps)
+        require_same_run(stored, resolved, threat, splits, steps)
+        stored.resume_in(classifier)
     elif model is None:
-        load_pretrained(classifier, prepared_weights(classifier.spec.name, config.model.pretrained, config.data.root))
+        weights = prepared_weights(classifier.spec.name, config.model.pretrained, config.data.root)
+        load_pretrained(classifier, weights, config.model.weights_key)
+    classifier.record_training(splits.preprocess, splits.seen)
+
+    about_images: dict[str, Any] = {"native_size": splits.native_size, "images": parts_digest(splits)}
+    header = Header(classifier.spec, threat, config.data, None, resolved, **about_images)
     loaders = ImageDataModule(config.data, splits, config.seed_everything)
     log.info(splits.note)
     checkpoint, first_step = (stored.path, stored.step) if stored else (None, 0)
     return Setup(config, trainer, loaders, classifier, header, out, resume, checkpoint, first_step, steps)
 
 
+def _open_data(
+    config: FitConfig, stored: Checkpoint | None, model: nn.Module | None, data: Any, validation: Any
+) -> Splits:
+    """Images that the starting weights were trained on are never held out."""
+    if stored:
+        card = stored.card
+    elif model is None:
+        card = starting_card(config.model)
+    else:
+        card = card_of(model)
+    if data is None:
+        return open_dataset(config.data, validation=validation, earlier=card.seen, class_names=card.classes)
+    splits = open_python_dataset(data, config.data, validation=validation, earlier=card.seen)
+    return replace(splits, class_names=card.classes) if stored and not splits.class_names else splits
+
+
 def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices: int) -> Classifier:
     seed_everything(config.seed_everything, verbose=False)
-    if model is None:
-        # Classes with no names are called by their labels.
-        names = splits.class_names or tuple(map(str, range(max(splits.highest_label, 1) + 1)))
-        classifier = build(config.model.spec(names, splits.size, config.reit))
-    else:
+    if model is not None:
         classifier = adopt(model, splits.class_names, splits.shape)
         if config.reit:
             graft(classifier, config.reit)
-    _require_trainable(classifier, splits, config.data.batch_size // devices)
+    elif splits.class_names or config.model.factory:
+        classifier = new_classifier(config.model, splits.class_names, splits.size, config.reit)
+    else:
+        outputs = max(splits.highest_label + 1, 2)
+        classifier = new_classifier(config.model, unnamed_classes(outputs), splits.size, config.reit)
+        classifier.set_card(classifier.card.with_classes((), outputs, "default"))
+    _require_trainable(classifier.as_logits(), splits, config.data.batch_size // devices)
     return classifier
 
 
@@ -162,12 +181,6 @@ def _may_leave_weights_unused(config: FitConfig, classifier: Classifier, splits:
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
         logits = twin(twin.mean.new_zeros(1, *splits.shape))
     return any(each is None for each in torch.autograd.grad(logits.sum(), list(twin.parameters()), allow_unused=True))
-
-
-def _digest(splits: Splits) -> str:
-    """Of which images train and which validate. One file more or less deals them all anew."""
-    parts = [(list(part.ids), part.labels.tolist()) for part in (splits.train, splits.validation)]
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 @torch.no_grad()

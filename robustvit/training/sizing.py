@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import ceil
 
-from robustvit.data.catalogue import Splits
+from robustvit.data.splits import Splits
 from robustvit.durations import spell_span
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import Checkpoint
