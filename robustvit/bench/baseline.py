@@ -12,8 +12,9 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from robustvit.attacks.torchattacks import require_torchattacks
 from robustvit.bench.machine import default_device
-from robustvit.bench.timing import Clock
+from robustvit.bench.timing import Timer
 from robustvit.data.images import ImageSet
 from robustvit.models.spec import ModelSpec
 
@@ -40,21 +41,26 @@ def torchvision_loader(images: ImageSet, batch_size: int, size: int, training: b
     augment = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()] if training else []
     transform = transforms.Compose([*augment, transforms.Resize(size), transforms.ToTensor()])
     # A fork of this process could inherit a lock that one of its threads holds. The server has only imported torch.
-    workers_home = multiprocessing.get_context("forkserver")
-    workers_home.set_forkserver_preload([__name__])
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
     return DataLoader(
         _Pictures(images, transform),
         batch_size,
         shuffle=training,
         num_workers=workers,
-        multiprocessing_context=workers_home,
+        multiprocessing_context=context,
         persistent_workers=True,
         pin_memory=torch.cuda.is_available(),
     )
 
 
-def train(clock: Clock, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpec, objective: str, bf16: bool) -> None:
-    """PGD-10 or TRADES training with SGD and clipping, for as long as the clock's turns says."""
+def require_packages() -> None:
+    """Of `train`."""
+    require_torchattacks("the benchmark's baseline")
+
+
+def train(timer: Timer, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpec, objective: str, bf16: bool) -> None:
+    """PGD-10 or TRADES training with SGD and clipping, for the timer's steps."""
     import torchattacks
 
     device = default_device()
@@ -64,7 +70,7 @@ def train(clock: Clock, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpe
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4)
     attack = torchattacks.PGD(model, EPS, STEP_SIZE, STEPS)
 
-    for _, batch in zip(range(clock.turns.total_steps), chain.from_iterable(repeat(batches)), strict=False):
+    for _, batch in zip(range(timer.total_steps), chain.from_iterable(repeat(batches)), strict=False):
         images, labels = (tensor.to(device, non_blocking=True) for tensor in batch)
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             if objective == "trades":
@@ -75,7 +81,7 @@ def train(clock: Clock, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpe
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
-        clock.tick()
+        timer.tick()
 
 
 class _Normalise(nn.Module):

@@ -30,8 +30,9 @@ def describe() -> dict[str, Any]:
     }
 
 
-def matrix_product_peak(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second in a large product of random matrices."""
+def matrix_product_peak(bf16: bool) -> float:
+    """FLOP/s in a large product of random matrices."""
+    device, dtype = default_device(), torch.bfloat16 if bf16 else torch.float32
     side = 8192 if device.type == "cuda" else 1536
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     seconds = []

@@ -1,4 +1,4 @@
-"""Timing rivals fairly: each in its own process, and in turns, so that a machine's moods reach all alike."""
+"""Timing loops fairly: each in its own process, and interleaved, so that the machine's load affects all alike."""
 
 import multiprocessing
 import re
@@ -18,8 +18,8 @@ from robustvit.errors import InputError, is_out_of_memory, require_range
 
 
 @dataclass(frozen=True)
-class Turns:
-    """`warmup` steps that are not timed, then `rounds` turns of `steps` steps."""
+class Repetitions:
+    """`warmup` steps that are not timed, and then `rounds` timings of `steps` steps each."""
 
     rounds: int
     steps: int
@@ -30,33 +30,34 @@ class Turns:
         return self.warmup + self.rounds * self.steps
 
 
-class Clock:
-    """A contestant calls `tick` after each step. Between its turns, that call waits."""
+class Timer:
+    """A loop calls `tick` after each of its `total_steps`. While another loop is being timed, that call waits."""
 
-    def __init__(self, turns: Turns, referee: Connection) -> None:
-        self.turns = turns
-        self._referee = referee
-        self._ticks = 0
+    def __init__(self, repetitions: Repetitions, parent: Connection) -> None:
+        self.total_steps = repetitions.total_steps
+        self._steps_per_round = repetitions.steps
+        self._parent = parent
+        self._timed_steps = -repetitions.warmup
         self._started = 0.0
 
     def tick(self) -> None:
-        self._ticks += 1
-        if self._ticks < self.turns.warmup or (self._ticks - self.turns.warmup) % self.turns.steps:
+        self._timed_steps += 1
+        if self._timed_steps < 0 or self._timed_steps % self._steps_per_round:
             return
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        self._referee.send((time.perf_counter() - self._started, _peak_memory()))
-        self._referee.recv()
+        self._parent.send((time.perf_counter() - self._started, _peak_memory()))
+        self._parent.recv()
         self._started = time.perf_counter()
 
 
-# Takes a Clock, and runs its turns's total_steps. It must be picklable.
-Contestant = Callable[[Clock], None]
+# The loops that are compared with each other, by name. They must be picklable.
+Comparison = dict[str, Callable[[Timer], None]]
 
 
 @dataclass
 class Timing:
-    """Seconds for one step in each turn, and the process's peak memory in MB, warm-up included."""
+    """Seconds for one step in each round, and the process's peak memory in MB, warm-up included."""
 
     seconds: list[float] = field(default_factory=list)
     peak_memory: dict[str, int] = field(default_factory=dict)
@@ -74,69 +75,69 @@ class Timing:
         }
 
 
-def race(heats: list[dict[str, Contestant]], turns: Turns, jobs: int = 1) -> list[dict[str, Timing]]:
-    """Time each heat's contestants in turns. `jobs` heats warm up at once, but only one process is timed at a time."""
+def time_interleaved(comparisons: list[Comparison], repetitions: Repetitions, jobs: int = 1) -> list[dict[str, Timing]]:
+    """`jobs` comparisons warm up at once, but only one process is ever timed at a time."""
     require_range("jobs", jobs, 1)
     results = []
-    with tqdm(desc="bench", total=turns.rounds * sum(map(len, heats)), unit="turn") as progress:
-        for first in range(0, len(heats), jobs):
-            with _started(heats[first : first + jobs], turns) as ready_heats:
-                results += [_take_turns(heat, turns, progress) for heat in ready_heats]
+    with tqdm(desc="bench", total=repetitions.rounds * sum(map(len, comparisons)), unit="round") as progress:
+        for first in range(0, len(comparisons), jobs):
+            with _warmed_up(comparisons[first : first + jobs], repetitions) as groups:
+                results += [_time_rounds(pipes, repetitions, progress) for pipes in groups]
     return results
 
 
-def _take_turns(heat: dict[str, Connection], turns: Turns, progress: Any) -> dict[str, Timing]:
-    timings = {name: Timing() for name in heat}
-    for _ in range(turns.rounds):
-        for name, line in heat.items():
-            line.send("go")
-            seconds, timings[name].peak_memory = _receive(line)
-            timings[name].seconds.append(seconds / turns.steps)
+def _time_rounds(pipes: dict[str, Connection], repetitions: Repetitions, progress: Any) -> dict[str, Timing]:
+    timings = {name: Timing() for name in pipes}
+    for _ in range(repetitions.rounds):
+        for name, pipe in pipes.items():
+            pipe.send("go")
+            seconds, timings[name].peak_memory = _receive(pipe)
+            timings[name].seconds.append(seconds / repetitions.steps)
             progress.update()
     return timings
 
 
 @contextmanager
-def _started(heats: list[dict[str, Contestant]], turns: Turns) -> Iterator[list[dict[str, Connection]]]:
+def _warmed_up(comparisons: list[Comparison], repetitions: Repetitions) -> Iterator[list[dict[str, Connection]]]:
+    """Start a process for each loop, and give the pipes to them once all are ready to be timed."""
     context = multiprocessing.get_context("spawn")
-    lines: list[dict[str, Connection]] = [{} for _ in heats]
-    processes = []
+    groups: list[dict[str, Connection]] = [{} for _ in comparisons]
+    children = []
     try:
-        for heat, heat_lines in zip(heats, lines, strict=True):
-            for name, contestant in heat.items():
-                heat_lines[name], far_end = context.Pipe()
-                processes.append(context.Process(target=_compete, args=(contestant, turns, far_end)))
-                processes[-1].start()
+        for comparison, pipes in zip(comparisons, groups, strict=True):
+            for name, loop in comparison.items():
+                pipes[name], far_end = context.Pipe()
+                process = context.Process(target=_run_loop, args=(loop, repetitions, far_end))
+                process.start()
                 far_end.close()
-        for heat_lines in lines:
-            for line in heat_lines.values():
-                _receive(line)
-        yield lines
+                children.append((process, pipes[name]))
+        for _, pipe in children:
+            _receive(pipe)
+        yield groups
     finally:
-        # A contestant that finds its line closed winds itself up.
-        for heat_lines in lines:
-            for line in heat_lines.values():
-                line.close()
-        for process in processes:
+        # A child ends when it finds its pipe closed.
+        for _, pipe in children:
+            pipe.close()
+        for process, _ in children:
             process.join()
 
 
-def _compete(contestant: Contestant, turns: Turns, referee: Connection) -> None:
+def _run_loop(loop: Callable[[Timer], None], repetitions: Repetitions, parent: Connection) -> None:
     try:
-        contestant(Clock(turns, referee))
+        loop(Timer(repetitions, parent))
     except InputError as error:
-        referee.send(error)
+        parent.send(error)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        referee.send(MemoryError())
+        parent.send(MemoryError())
     except (EOFError, ConnectionError):
         pass
 
 
-def _receive(line: Connection) -> Any:
+def _receive(pipe: Connection) -> Any:
     try:
-        message = line.recv()
+        message = pipe.recv()
     except EOFError:
         raise InputError("a benchmark's process died, perhaps for lack of memory: try a smaller --batch_size") from None
     if isinstance(message, Exception):

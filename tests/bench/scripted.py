@@ -1,19 +1,21 @@
-"""A race without processes or clocks."""
+"""Timing without processes or clocks."""
 
 from robustvit.bench.timing import Timing
 
 
-class CountingClock:
-    def __init__(self, turns):
-        self.turns, self.ticks = turns, 0
+class CountingTimer:
+    def __init__(self, total_steps):
+        self.total_steps, self.ticks = total_steps, 0
 
     def tick(self):
         self.ticks += 1
 
 
-def scripted_race(heats, turns, jobs=1):
-    """Runs every contestant for real, in this process, and reports that ours took 1 s a step and the others 3 s."""
-    for contestant in (contestant for heat in heats for contestant in heat.values()):
-        contestant(clock := CountingClock(turns))
-        assert clock.ticks == turns.total_steps
-    return [{name: Timing([1.0 if name in ("ours", "torch", "dali") else 3.0]) for name in heat} for heat in heats]
+def scripted_timings(comparisons, repetitions, jobs=1):
+    """Runs every loop for real, in this process, and reports that ours took 1 s a step and the others 3 s."""
+    for loop in (loop for comparison in comparisons for loop in comparison.values()):
+        loop(timer := CountingTimer(repetitions.total_steps))
+        assert timer.ticks == repetitions.total_steps
+    return [
+        {name: Timing([1.0 if name in ("ours", "torch", "dali") else 3.0]) for name in each} for each in comparisons
+    ]
