@@ -3,21 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-
 from robustvit.config.bundle import BUNDLE
-from robustvit.config.parser import call_with_flags
-from robustvit.config.settings import Settings
-from robustvit.evaluation.request import evaluate_into
+from robustvit.config.flags import call_with_flags
+from robustvit.errors import require_range
 from robustvit.files import fresh_folder
-from robustvit.reporting.page import write_page
-from robustvit.results.pictures import EXAMPLES_PICTURE
 from robustvit.results.report import Report
 from robustvit.threats.fraction import Fraction
-from robustvit.training.config import read_config
-from robustvit.training.folder import require_free
-from robustvit.training.run import fit
 
 EPS = 0.1
 CURVE = [Fraction(eps) for eps in (0.05, 0.2)]
@@ -33,33 +24,49 @@ def run(argv: list[str]) -> None:
     call_with_flags(demo, argv, "demo")
 
 
-def demo(out: str | None = None) -> None:
+def demo(out: str | None = None, epochs: int = 15, samples: int | None = None) -> None:
     """Train a small ViT on the bundled digits with NAT, PGD and PGD with ReiT, and attack each on held-out images.
 
     Args:
         out: The folder for the three runs. Default: a fresh one under runs/.
+        epochs: Of each training.
+        samples: How many test images to attack. Default: all 360.
     """
+    from robustvit.config.settings import Settings
+    from robustvit.evaluation.request import evaluate_into
+    from robustvit.reporting.page import write_page
+    from robustvit.results.pictures import EXAMPLES_PICTURE
+    from robustvit.training.config import read_config
+    from robustvit.training.folder import require_free
+    from robustvit.training.run import fit
+
+    require_range("--epochs", epochs, 1)
+    require_range("--samples", samples, 1)
     folder = Path(out).expanduser() if out else fresh_folder("demo")
     for name in RUNS:
         require_free(folder / name, resume=None)
 
     reports = {}
     for name, overrides in RUNS.items():
-        trained = fit(read_config(Settings([BUNDLE / "configs/demo.yaml"], overrides.items())), folder / name)
-        quick = evaluate_into(trained, trained / "quick", suite="quick", curve=CURVE)
-        reports[name] = [quick, evaluate_into(trained, trained / "adaptive", suite="adaptive")]
-    Console().print(_table(reports))
+        settings = Settings([BUNDLE / "configs/demo.yaml"], [*overrides.items(), ("trainer.max_epochs", epochs)])
+        trained = fit(read_config(settings), folder / name)
+        quick = evaluate_into(trained, trained / "quick", suite="quick", samples=samples, curve=CURVE)
+        reports[name] = quick, evaluate_into(trained, trained / "adaptive", suite="adaptive", samples=samples)
+    _print_summary(reports)
     print(f"Clean and attacked images: {folder / 'pgd' / 'adaptive' / EXAMPLES_PICTURE}")
     print(f"The whole report, for a browser: {write_page(folder)}")
 
 
-def _table(reports: dict[str, list[Report]]) -> Table:
-    first = reports["nat"][0]
+def _print_summary(reports: dict[str, tuple[Report, Report]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    first, _ = reports["nat"]
     table = Table("Training", title=f"Accuracy on {first.samples} held-out digits, {first.threat}", min_width=60)
     for column in ("Clean", "PGD-10", "Adaptive", "95% interval"):
         table.add_column(column, justify="right")
     for name, (quick, adaptive) in reports.items():
         accuracies = adaptive.clean_accuracy, quick.robust_accuracy, adaptive.robust_accuracy
-        interval = "{:.1%} to {:.1%}".format(*adaptive.robust_interval or ())
-        table.add_row(name, *(f"{accuracy:.1%}" for accuracy in accuracies), interval)
-    return table
+        interval = "{:.1%} to {:.1%}".format(*adaptive.robust_interval) if adaptive.robust_interval else ""
+        table.add_row(name, *("inconclusive" if each is None else f"{each:.1%}" for each in accuracies), interval)
+    Console().print(table)

@@ -1,80 +1,58 @@
 """robustvit prepare"""
 
 import shlex
-from itertools import takewhile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any
 
-from robustvit.config.parser import Parser
-from robustvit.config.settings import Settings, split_flags
-from robustvit.data.known import known_set
+from robustvit.config.flags import Overrides, call_with_flags
+from robustvit.config.values import validated
 from robustvit.errors import InputError
-from robustvit.reporting.tables import ScaleName
-from robustvit.reproduction.downloads import Downloads
-from robustvit.reproduction.filters import filtered
-from robustvit.reproduction.layouts import read_layout, read_scale, table_names
-from robustvit.reproduction.own_tables import checked_plan
-from robustvit.reproduction.plan import Planner, in_order, jobs_of
-from robustvit.training.config import read_config
+from robustvit.reproduction.options import ScaleName
 
-_FILTERS = ("data.name", "model", "method")
-Flags = list[tuple[str, str]]
+_TABLE_FLAGS = ("scale", "data.root", "data.name", "model", "method")
 
 
 def run(argv: list[str]) -> None:
-    if {"-h", "--help"} & set(argv):
-        _help_parser().print_help()
-        return
-    tables = list(takewhile(lambda word: not word.startswith("-"), argv))
-    pairs = split_flags(argv[len(tables) :])
-    flags = [(key, value) for key, value in pairs if key != "out"]
-    if len(flags) == len(pairs) or not (tables or flags):
+    call_with_flags(prepare, argv, "prepare")
+
+
+def prepare(tables: Sequence[str] = (), /, out: str | None = None, overrides: Overrides = ()) -> None:
+    """Put the weights and data that an experiment or some tables need into one folder, to run them with no network.
+
+    Args:
+        tables: As for `reproduce`. For an experiment, give --config FILE instead.
+        out: The folder. What it already holds is kept.
+        overrides: For an experiment, any flag of `fit`. For tables, --scale and the filters of `reproduce`.
+            The data sets are copied from --data.root, and without it downloaded.
+    """
+    if out is None or not (tables or overrides):
         raise InputError("give --config FILE or the names of tables, and --out DIR")
-    out = Path(dict(pairs)["out"]).expanduser()
-    if out.is_file():
-        raise InputError(f"--out must be a folder, and {out} is a file")
-
-    verb, found_by = ("reproduce", _for_tables(tables, flags, out)) if tables else ("fit", _for_run(flags, out))
-    kept = [(key, value) for key, value in flags if key not in found_by]
+    folder = Path(out).expanduser()
+    if folder.is_file():
+        raise InputError(f"--out must be a folder, and {folder} is a file")
+    found_by = _pack_tables(list(tables), dict(overrides), folder) if tables else _pack_experiment(overrides, folder)
+    kept = [(key, value) for key, value in overrides if key not in found_by]
     words = [*tables, *(f"--{key}={value}" for key, value in [*kept, *found_by.items()])]
-    print(f"All is in {out}. With no network, run:\nrobustvit {verb} {shlex.join(words)}")
+    print(f"The weights and data are in {folder}. With no network, run:")
+    print(shlex.join(["robustvit", "reproduce" if tables else "fit", *words]))
 
 
-def _for_run(flags: Flags, out: Path) -> dict[str, Any]:
-    """Returns the flags that find what was packed."""
+def _pack_experiment(flags: Overrides, out: Path) -> dict[str, Any]:
+    from robustvit.config.settings import Settings
+    from robustvit.reproduction.packing import pack_run
+    from robustvit.training.config import read_config
+
     files = [value for key, value in flags if key == "config"]
-    config = read_config(Settings(files, [(key, value) for key, value in flags if key != "config"]))
-    supplies = Downloads.of_run(config)
-    model = supplies.pack(config.data.root, out)
-    if supplies.images and known_set(config.data.name).name != "folder":
-        # A file of weights is found in the root.
-        return {"data.root": out} | {key: model[key] for key in model.keys() - {"model.pretrained"}}
-    # A folder of classes is its own root, and built-in images take none.
-    return ({"data.root": out / "folder"} if supplies.images else {}) | model
+    return pack_run(read_config(Settings(files, [(key, value) for key, value in flags if key != "config"])), out)
 
 
-def _for_tables(tables: list[str], flags: Flags, out: Path) -> dict[str, Any]:
-    given = dict(flags)
-    known = ("scale", "data.root", *_FILTERS)
-    if strangers := given.keys() - known:
-        raise InputError(f"tables take --{', --'.join(known)} and --out, not --{min(strangers)}")
-    if (scale := given.get("scale", "paper")) not in get_args(ScaleName):
-        raise InputError(f"--scale must be {' or '.join(get_args(ScaleName))}, not {scale!r}")
-    # With a root, even the smoke scale plans for real images.
-    planner = Planner(read_scale(cast(ScaleName, scale)), out, str(out))
-    whole = {name: checked_plan(planner, read_layout(name)) for name in table_names(tables)}
-    chosen = filtered(whole, {f"--{key}": given.get(key) for key in _FILTERS})
-    Downloads.of_jobs(in_order(jobs_of(*chosen.values()))).pack(given.get("data.root"), out)
-    return {"data.root": out}
+def _pack_tables(names: list[str], flags: dict[str, str], out: Path) -> dict[str, Any]:
+    from robustvit.reproduction.packing import pack_jobs
+    from robustvit.reproduction.reproduce import Selection
 
-
-def _help_parser() -> Parser:
-    parser = Parser(
-        prog="robustvit prepare",
-        usage="robustvit prepare (--config FILE [--section.key=value] | TABLE... [--scale SCALE]) --out DIR",
-        description="Put the weights and data that an experiment or some tables need into one folder, so that they run "
-        "with no network. An experiment takes fit's flags, and tables take reproduce's filters.",
-    )
-    parser.add_argument("--out", metavar="DIR", help="The folder. What it already holds is kept.")
-    parser.add_argument("--data.root", metavar="DIR", help="Copy the data sets from here. Default: download them.")
-    return parser
+    if unknown := flags.keys() - _TABLE_FLAGS:
+        raise InputError(f"tables take --{', --'.join(_TABLE_FLAGS)} and --out, not --{min(unknown)}")
+    scale = validated("--scale", flags.get("scale", "paper"), ScaleName)
+    filters = flags.get("data.name"), flags.get("model"), flags.get("method")
+    return pack_jobs(Selection(names, scale, out, flags.get("data.root"), filters).jobs(), out)

@@ -1,49 +1,42 @@
-"""The kinds of job. A job's folder is named by a hash of what it computes, so tables share it and find it again."""
+"""Trainings and evaluations as jobs. A job's folder is named by a hash of what it computes, so tables share it."""
 
 import hashlib
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, Literal, TypeVar
 
-import torch
 import yaml
 
 from robustvit.config.settings import Settings
-from robustvit.errors import InputError, decoding
+from robustvit.errors import FormatError, InputError, decoding
 from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.request import evaluate_into
+from robustvit.evaluation.suites import Suite
 from robustvit.files import read_json, write_json, write_text
-from robustvit.models.build import build, published_spec
 from robustvit.models.checkpoint import read_checkpoint
+from robustvit.models.config import ModelConfig
 from robustvit.models.prepared import prepared_weights
 from robustvit.reporting.curves import read_curves
 from robustvit.reporting.evaluations import SUITE
-from robustvit.reporting.figures import by_key
-from robustvit.reporting.runs import validation_threat
+from robustvit.reporting.figures import CLEAN, MAJORITY, by_key, cautions
 from robustvit.reporting.tables import Measured
-from robustvit.reproduction.stand_ins import shifted_stand_ins
-from robustvit.results.run import BEST, CONFIG, LAST, METRICS
+from robustvit.reproduction.datasets import Dataset, write_shifted_stand_ins
+from robustvit.results.report import Report
+from robustvit.results.run import BEST, LAST, METRICS, read_run
 from robustvit.results.store import REPORT, Store, read_report, read_rows
 from robustvit.threats.fraction import Fraction
-from robustvit.training.config import read_config
+from robustvit.training.config import FitConfig, read_config
 from robustvit.training.folder import require_resumable
 from robustvit.training.run import fit
 
 FORMAT = 1
 FINISHED = "finished.json"
 Figures = dict[str, Measured]
-
-
-class Images(NamedTuple):
-    """Images that a job reads. `part` is train, test, corruptions or shift. `root` is one that its config gives."""
-
-    name: str
-    part: str
-    root: str | None = None
+J = TypeVar("J", bound="Job")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -52,12 +45,18 @@ def fingerprint(*parts: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC):
-    """`after` is the training whose best checkpoint the job needs."""
+    """Work that can be resumed, and that ends in figures.
+
+    Attributes:
+        after: The training whose best checkpoint the job needs.
+        file_digests: Of the user's code and other files that the job's settings name.
+    """
 
     folder: Path
     title: str
     after: "Training | None" = None
-    images: tuple[Images, ...] = ()
+    datasets: tuple[Dataset, ...] = ()
+    file_digests: dict[str, str] = field(default_factory=dict)
 
     @property
     def needs(self) -> list["Training"]:
@@ -65,57 +64,90 @@ class Job(ABC):
 
     @abstractmethod
     def run(self) -> None:
-        """Do the work, or go on with it."""
+        """Do the work, or go on with it, in a folder that exists."""
 
     @abstractmethod
-    def figures(self) -> Figures | None:
+    def read_figures(self) -> Figures | None:
         """The results by name, or None if the job is not finished. A damaged result raises InputError."""
+
+    def figures(self) -> Figures | None:
+        """None if the job is unfinished or damaged."""
+        try:
+            return self.read_figures()
+        except FormatError:
+            raise
+        except InputError:
+            return None
+
+    def published_weights(self) -> str | None:
+        """The name of the model whose published weights the job reads."""
+        return None
+
+    def require_packages(self) -> None:  # noqa: B027 (a job need have none)
+        """Raise InputError if the job needs an extra that is not installed."""
 
     def check_files(self) -> None:  # noqa: B027 (a job need have none)
         """Raise InputError unless what the job goes on from, or once finished what it hands on, can be read."""
 
     def warnings(self) -> list[str]:
+        """Of a finished job."""
         return []
 
-    def _finish(self, **results: Any) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def inconclusive(self) -> list[str]:
+        """Why a finished job has no robust figure."""
+        return []
+
+    def _store(self, **results: Any) -> None:
         write_json(self.folder / FINISHED, FORMAT, results)
 
-    def _finished(self, key: str) -> Any:
+    def _stored(self, key: str, default: Any = None) -> Any:
+        """None if the job is not finished. A key with no `default` must be there."""
         if not (path := self.folder / FINISHED).exists():
             return None
         stored = read_json(path, FORMAT)
         with decoding(path):
-            return stored[key]
+            return stored[key] if default is None else stored.get(key, default)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Job):
-    """`settings` say what is computed, and `local` where and how, which is no part of the job's identity."""
+    """`settings` say what is computed, and `local` where and how, which is no part of the folder's name."""
 
     settings: dict[str, Any]
     local: dict[str, Any] = field(default_factory=dict)
 
-    def flags(self) -> list[tuple[str, Any]]:
-        start = {"model.pretrained": str((self.after.folder / BEST).absolute())} if self.after else {}
-        return [*self.settings.items(), *self.local.items(), *start.items()]
+    def config(self) -> FitConfig:
+        """A new one each time, as strategies hold state."""
+        # On several devices Lightning would start the whole command again for each of them.
+        flags = [*self.settings.items(), *self.local.items(), ("trainer.devices", 1)]
+        if self.after:
+            flags.append(("model.pretrained", str((self.after.folder / BEST).absolute())))
+        return read_config(Settings(flags=flags, origin=f"the settings to {self.title}"))
 
     def run(self) -> None:
-        config = read_config(Settings(flags=self.flags()))
-        fit(config, self.folder, resume=self.folder / LAST)
-        self._finish(metrics=sorted(read_curves(self.folder)))
+        fit(self.config(), self.folder, resume=self.folder / LAST)
+        self._store(metrics=sorted(read_curves(self.folder)), **self._further_results())
 
-    def figures(self) -> Figures | None:
-        """The validation metrics of the last epoch."""
-        if (metrics := self._finished("metrics")) is None:
-            return None
-        last = {name: points[-1][1] for name, points in read_curves(self.folder).items()}
-        if sorted(last) != metrics:
+    def _further_results(self) -> dict[str, Any]:
+        """What a subclass works out once the run has ended, to be stored with it."""
+        return {}
+
+    def last_validation(self) -> dict[str, float]:
+        curves = read_curves(self.folder)
+        if self._stored("metrics") not in (None, sorted(curves)):
             raise InputError(f"{self.folder / METRICS} is damaged: it has lost metrics")
+        last_epoch, _ = curves.get("val/images", [(0, 0)])[-1]
+        # A curve skips values that are not finite, and an earlier epoch's must not stand in for one.
+        return {name: points[-1][1] for name, points in curves.items() if points[-1][0] == last_epoch}
+
+    def read_figures(self) -> Figures | None:
+        if not (self.folder / FINISHED).exists():
+            return None
+        last = self.last_validation()
         try:
-            threat = _validation_threat((self.folder / CONFIG).read_bytes())
-        except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
-            raise InputError(f"{self.folder / CONFIG} is missing or damaged") from error
+            threat = str(read_run(self.folder).threat)
+        except OSError as error:
+            raise InputError(f"{error.filename} is missing") from error
         figures, images = {}, int(last.get("val/images", 0))
         for condition, attacked in {"val/clean": None, "val/robust": threat}.items():
             if (name := f"{condition}_accuracy") in last:
@@ -124,84 +156,123 @@ class Training(Job):
                 figures[name] = Measured(last[name], None, images, attacked)
         return figures
 
+    def published_weights(self) -> str | None:
+        model = self.settings["model"]
+        is_published = not (self.after or model.get("factory")) and str(model.get("pretrained", True)).lower() == "true"
+        return model.get("name", ModelConfig.name) if is_published else None
+
     def check_files(self) -> None:
-        finished = (self.folder / FINISHED).exists()
-        if finished or (self.folder / LAST).exists():
-            read_checkpoint(self.folder / (BEST if finished else LAST))
+        if (self.folder / FINISHED).exists():
+            read_checkpoint(self.folder / BEST)
+        elif (self.folder / LAST).exists():
+            read_checkpoint(self.folder / LAST)
         require_resumable(self.folder)
 
 
-@cache
-def _validation_threat(config: bytes) -> str:
-    return str(validation_threat(yaml.safe_load(config)))
-
-
 @dataclass(frozen=True, kw_only=True)
-class EvaluationJob(Job):
-    """A suite on the checkpoint of `after`, or else on the published weights of `model`."""
+class Evaluation(Job):
+    """A suite on the checkpoint of `after`, or else on the published weights of `model`.
+
+    Attributes:
+        datasets: The test set, and after it any corrupted or shifted sets.
+        options: Arguments of `evaluate_into`.
+    """
 
     model: str
     suite: dict[str, Any]
     options: dict[str, Any]
-    root: str | None
-    stand_ins: bool
+    sampling: Literal["stratified", "balanced"]
     batch_size: int
 
     def run(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        write_text(self.folder / SUITE, yaml.safe_dump(self.suite, sort_keys=False))
-        name, part, _ = self.images[-1]
-        options: dict[str, Any] = self.options | {"eps": self.options["eps"] and Fraction(self.options["eps"])}
-        root = self.root
-        if self.stand_ins and part != "test":
-            root = str(shifted_stand_ins(self.folder / "stand-ins", part))
+        # A job that was begun goes on with its own version of the suite.
+        if not Store(self.folder).started or not (self.folder / SUITE).exists():
+            write_text(self.folder / SUITE, yaml.safe_dump(self.suite, sort_keys=False))
+        dataset = self.datasets[-1]
+        root, shifted_root = dataset.root, None
+        if dataset.generated and dataset.is_shifted:
+            shifted_root = str(write_shifted_stand_ins(self.folder / "stand-ins", dataset.part))
+            root = shifted_root if dataset.part == "shift" else None
         if self.after:
             model = ModelChoice(factory=self.after.settings["model"].get("factory"))
         else:
-            model = ModelChoice(self.model, prepared_weights(self.model, True, self.root))
+            model = ModelChoice(self.model, prepared_weights(self.model, True, dataset.root))
+        eps = self.options["eps"]
         evaluate_into(
             self.after.folder / BEST if self.after else None,
             self.folder,
             model=model,
-            # Tiny-ImageNet's own stand-ins serve as the clean images of the corrupted ones.
-            data=DataChoice(name, self.root if part == "corruptions" else root),
-            shifted_root=root,
+            data=DataChoice(dataset.name, root),
+            shifted_root=shifted_root,
             suite=str(self.folder / SUITE),
             batch_size=self.batch_size,
-            **options,
+            **self.options | {"eps": None if eps is None else Fraction(eps)},
         )
 
-    def figures(self) -> Figures | None:
-        return by_key(read_report(self.folder, per_class=False)) if (self.folder / REPORT).exists() else None
+    def read_suite(self) -> Suite:
+        return Suite.model_validate(self.suite)
+
+    def report(self) -> Report:
+        return read_report(self.folder, per_class=False)
+
+    def read_figures(self) -> Figures | None:
+        if not (self.folder / REPORT).exists():
+            return None
+        figures = by_key(report := self.report())
+        if report.conclusive:
+            return figures
+        # The papers' attacks are run to show what they report, sound or not.
+        as_printed = [each.get("name") for each in self.suite["attacks"] if each["method"] == "torchattacks"]
+        shown = [CLEAN, MAJORITY, *as_printed]
+        return {key: figure for key, figure in figures.items() if key.removesuffix(" deviation") in shown}
 
     def by_image(self, figure: str) -> dict[str, float] | None:
-        """Each image's part in what `figures` gives under this name, or None if images have no such part."""
+        """Each image's part in the figure of this name, or None if images have no such part."""
         rows = read_rows(self.folder)
         if figure in ("clean", "robust"):
             return {row.id: getattr(row, figure) for row in rows}
-        if figure not in read_report(self.folder, per_class=False).attacks:
+        if figure not in self.report().attacks:
             return None
         # A chunk that had no need of an escalation stage stands at its final accuracy.
         return {row.id: fmean(repeats) for row in rows if (repeats := row.attacks.get(figure, [row.robust or 0]))}
+
+    def published_weights(self) -> str | None:
+        return None if self.after else self.model
+
+    def require_packages(self) -> None:
+        self.read_suite().require_installed()
 
     def check_files(self) -> None:
         for _ in Store(self.folder).parts():
             pass
 
     def warnings(self) -> list[str]:
-        return read_report(self.folder, per_class=False).warnings
+        report = self.report()
+        warnings = [*cautions(report), *report.assumptions]
+        if report.suite_version != self.suite["version"]:
+            warnings.append(
+                f"Measured with version {report.suite_version} of suite {report.suite}, which is now at "
+                f"{self.suite['version']}. Delete an evaluation's folder to have it measured again."
+            )
+        return warnings
+
+    def inconclusive(self) -> list[str]:
+        return self.report().inconclusive
 
 
-@dataclass(frozen=True, kw_only=True)
-class ParameterCount(Job):
-    """Of a timm model as published, with its own head."""
+def unfinished(jobs: Iterable[J]) -> list[J]:
+    return [job for job in jobs if job.figures() is None]
 
-    model: str
 
-    def run(self) -> None:
-        with torch.device("meta"):
-            self._finish(parameters=sum(weight.numel() for weight in build(published_spec(self.model)).parameters()))
+def with_dependencies(jobs: Iterable[Job]) -> list[Job]:
+    """Once each, and each straight after the trainings that it needs, so that a short budget finishes whole rows."""
+    found: dict[Path, Job] = {}
+    for job in jobs:
+        for each in [*with_dependencies(job.needs), job]:
+            found.setdefault(each.folder, each)
+    return list(found.values())
 
-    def figures(self) -> Figures | None:
-        count = self._finished("parameters")
-        return None if count is None else {"parameters": Measured(count)}
+
+def trainings_first(jobs: Iterable[Job]) -> list[Job]:
+    """The same jobs, in the order in which parallel workers seldom wait for each other."""
+    return sorted(with_dependencies(jobs), key=lambda job: (not isinstance(job, Training), job.after is not None))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,18 +11,18 @@ from robustvit.bench import machine
 from robustvit.errors import InputError
 from robustvit.files import read_json, write_json, write_text
 from robustvit.reporting.evaluations import SUITE
-from robustvit.reproduction.jobs import FINISHED, Job
+from robustvit.reproduction.jobs import FINISHED, Job, with_dependencies
 from robustvit.results.command import with_flags
-from robustvit.results.run import BEST, CONFIG, METRICS
+from robustvit.results.run import BEST, CONFIG, METRICS, RUN
 from robustvit.results.store import REPORT, REQUEST, ROWS
 
 FORMAT = 1
 MACHINE = "machine.json"
 # What marks a job as finished comes last.
-_KEPT = (CONFIG, METRICS, MACHINE, SUITE, REQUEST, ROWS, REPORT, FINISHED)
+_KEPT = (CONFIG, METRICS, RUN, MACHINE, SUITE, REQUEST, ROWS, REPORT, FINISHED)
 
 
-def note_machine(job_folder: Path) -> None:
+def record_machine(job_folder: Path) -> None:
     write_json(job_folder / MACHINE, FORMAT, machine.describe(), indent=2)
 
 
@@ -31,12 +31,15 @@ def read_machine(job_folder: Path) -> str:
     if not (path := job_folder / MACHINE).exists():
         return "a machine that was not recorded"
     hardware = read_json(path, FORMAT)["hardware"]
-    return hardware["gpu"] or f"{hardware['cpu']} ({hardware['threads']} thread{'s' * (hardware['threads'] > 1)})"
+    threads = "1 thread" if hardware["threads"] == 1 else f"{hardware['threads']} threads"
+    return hardware["gpu"] or f"{hardware['cpu']} ({threads})"
 
 
-def record(jobs: Iterable[Job], folder: Path, target: Path) -> None:
+def copy_records(jobs: Iterable[Job], folder: Path, target: Path) -> None:
     """Copy finished jobs from under `folder` to the same places under `target`. No earlier record is replaced."""
-    for job in jobs:
+    for job in with_dependencies(jobs):
+        if job.figures() is None:
+            continue
         place = job.folder.relative_to(folder)
         (target / place).mkdir(parents=True, exist_ok=True)
         texts = {name: _portable(job, name, place) for name in _KEPT if (job.folder / name).exists()}
@@ -57,9 +60,12 @@ def _portable(job: Job, name: str, place: Path) -> str:
         if job.after:
             config["model"]["pretrained"] = (place.parent / job.after.folder.name / BEST).as_posix()
         return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    if name == RUN:
+        return json.dumps(json.loads(text) | {"root": None, "working_directory": None}, indent=2) + "\n"
     if name == REPORT:
         report = json.loads(text)
-        checkpoint = report["source"]["checkpoint"] and PurePath(place.parent, BEST).as_posix()
+        checkpoint = (place.parent / BEST).as_posix() if report["source"]["checkpoint"] else None
+        report["source"].pop("working_directory", None)
         report["source"] |= {"root": None, "checkpoint": checkpoint}
         if "command" in report:
             paths = dict.fromkeys(["data.root", "shifted_root", "model.pretrained"])

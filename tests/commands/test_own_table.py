@@ -1,5 +1,4 @@
-import csv
-import statistics
+import json
 import sys
 from pathlib import Path
 
@@ -12,9 +11,19 @@ from robustvit.commands import main
 from robustvit.reporting.tables import read_table
 from robustvit.results.store import read_report
 from tests import tiny
-from tests.test_readme import blocks
+from tests.reproduction.photos import write_images
 
-TABLE = yaml.safe_load(blocks("docs/reproduce.md", "yaml")[0])
+TABLE = {
+    "title": "TRADES against PGD",
+    "seeds": [0, 1],
+    "rules": [
+        {"config": "base.yaml", "suite": "quick", "most_samples": 20},
+        {"method": "pgd", "set": {"objective": "pgd", "objective.steps": 1}},
+        {"method": "trades", "set": {"objective": "trades", "objective.steps": 1}},
+    ],
+    "columns": [{"name": "Clean", "read": "clean"}, {"name": "Robust", "read": "robust"}],
+    "rows": [{"model": "small", "method": ["pgd", "trades", "trades - pgd"]}],
+}
 HOME = Path("runs/reproduce/paper/tables")
 
 
@@ -23,6 +32,7 @@ def _in_a_users_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+    monkeypatch.setattr("robustvit.reproduction.estimate.job_seconds", lambda jobs: {job.folder: 1 for job in jobs})
     Path("paper").mkdir()
     Path("paper/base.yaml").write_text(yaml.safe_dump(tiny.settings(trainer__max_epochs=1, threat__eps="2/255")))
 
@@ -32,40 +42,46 @@ def reproduce(*flags, **keys):
     main(["reproduce", "paper/table1.yaml", "--wandb.mode=disabled", *flags])
 
 
-def test_the_docs_table_gives_the_mean_and_deviation_of_its_seeds_in_each_format(monkeypatch):
-    monkeypatch.setattr("robustvit.commands.reproduce.job_seconds", lambda jobs: {job.folder: 1 for job in jobs})
-    short = {"suite": "quick", "most_samples": 40, "set": {"objective.steps": 1}}
+def cells():
+    return {row.labels[2]: row.cells for row in read_table(HOME / "table1.table.json").rows}
+
+
+@pytest.mark.slow
+def test_columns_have_their_own_threats_and_one_inconclusive_seed_empties_its_means_and_differences():
     columns = [
-        *TABLE["columns"][:2],
-        TABLE["columns"][2] | {"method": "trades"},
+        *TABLE["columns"],
+        {"name": "PGD-10", "read": "PGD-10"},
+        {"name": "L2", "norm": "l2", "eps": 0.5, "read": "robust", "method": "trades"},
         {"name": "Loss", "job": "training", "read": "val/clean_loss", "unit": "number"},
     ]
-    reproduce(seeds=[0, 1], rules=[*TABLE["rules"], short], columns=columns)
-    pgd, trades, difference = read_table(HOME / "table1.table.json").rows
-    reports = [read_report(HOME / source) for source in trades.cells["Robust"].sources]
-    assert {str(each.threat) for each in reports} == {"L-inf 2/255 at 8 px"}
-    assert trades.cells["L2"].ours.threat == "L2 0.5 at 8 px"
+    reproduce(columns=columns)
+    pgd, trades, difference = cells().values()
+    assert (trades["Robust"].ours.threat, trades["L2"].ours.threat) == ("L-inf 2/255 at 8 px", "L2 0.5 at 8 px")
     for column in ("Robust", "Loss"):
-        assert difference.cells[column].ours.value == pytest.approx(
-            trades.cells[column].ours.value - pgd.cells[column].ours.value
-        )
+        assert difference[column].ours.value == pytest.approx(trades[column].ours.value - pgd[column].ours.value)
 
-    scores = [100 * each.robust_accuracy for each in reports]
-    mean, deviation = statistics.mean(scores), statistics.stdev(scores)
-    row, column = (
-        list(csv.DictReader((HOME / "table1.csv").read_text().splitlines()))[1],
-        "Robust (L-inf 2/255 at 8 px)",
-    )
-    assert [float(row[column + part]) for part in ("", " deviation", " seeds")] == pytest.approx([mean, deviation, 2])
-    assert (row["data"], row["method"]) == ("digits", "trades")
-    assert rf"{mean:.2f} $\pm$ {deviation:.2f}" in (HOME / "table1.tex").read_text()
-    monkeypatch.setattr("robustvit.reporting.page.chart_svg", lambda *_: b"")
-    main(["report", "runs"])
-    page = Path("runs/report.html").read_text(encoding="utf-8")
-    assert page.count(f"{mean:.2f} ± {deviation:.2f}") >= 2
-    assert "and 1 other seed" in page
+    path = HOME / trades["Robust"].sources[1] / "report.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"inconclusive": ["It has no gradient."]}))
+    reproduce(columns=columns)
+    empty = {(row, name) for row, each in cells().items() for name, cell in each.items() if cell.ours is None}
+    assert empty == {(row, name) for row in ("trades", "trades - pgd") for name in ("Robust", "PGD-10")}
+    assert all(cells()[row][name].inconclusive for row, name in empty)
+    assert "Inconclusive in 1 of 10 jobs: It has no gradient." in (HOME / "table1.md").read_text()
 
 
+@pytest.mark.slow
+def test_a_sample_keeps_each_classs_share_and_the_table_says_so():
+    write_images(Path("photos"), ["common", "rare"], count=40)
+    for number in range(9, 40, 2):
+        Path(f"photos/test/rare/{number}.png").unlink()
+    rule = {"set": {"data.name": "folder", "data.root": "photos"}, "most_samples": 12}
+    reproduce(seeds=[], rules=[*TABLE["rules"][:2], rule], rows=[{"model": "small", "method": "pgd"}])
+    report = read_report(HOME / cells()["pgd"]["Robust"].sources[0])
+    assert {name: each["samples"] for name, each in report.per_class.items()} == {"common": 10, "rare": 2}
+    assert "1 of 1 evaluations scored a stratified sample" in (HOME / "table1.md").read_text()
+
+
+@pytest.mark.slow
 def test_a_factory_is_trained_on_the_configs_folder_and_a_wrong_read_is_explained(capsys):
     for number in range(30):
         Path("photos", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
@@ -95,6 +111,7 @@ def test_a_factory_is_trained_on_the_configs_folder_and_a_wrong_read_is_explaine
         ({"rules": [{"eps": "8/0"}]}, "not a number"),
         ({"rules": {"config": "base"}}, "rules must be a list"),
         ({"columns": [{"name": "Clean"}]}, "read is missing"),
+        ({"rules": [{"trained": False, "set": {"model.pretrained": "mine.pth"}}]}, "its own code or weights"),
         ({"colums": []}, "colums"),
         ({"seeds": [1, 1]}, "the seed 1 appears twice"),
         ({"seeds": list(range(1000))}, "between 1 and 5,000"),

@@ -3,6 +3,7 @@ import json
 import shlex
 import shutil
 import statistics
+import sys
 from itertools import product
 
 import pytest
@@ -10,15 +11,13 @@ import timm
 import yaml
 
 from robustvit.commands import main
-from robustvit.config.settings import Settings
 from robustvit.reporting.tables import read_table
-from robustvit.reproduction.layouts import table_names
-from robustvit.reproduction.stand_ins import shifted_stand_ins
+from robustvit.reproduction.datasets import write_shifted_stand_ins
+from robustvit.reproduction.table_files import table_names
 from robustvit.results.store import read_report, read_rows
-from robustvit.training.cost import Pace
-from tests.bench.scripted import scripted_race
-from tests.reproduction.sections import parsed_once
+from tests.bench.scripted import scripted_timings
 
+pytestmark = pytest.mark.slow
 SMALL = ["reit-table3", "--scale=smoke", "--wandb.mode=disabled"]
 
 
@@ -29,8 +28,7 @@ def _offline_and_without_pictures():
         patch.setattr("robustvit.reproduction.downloads._answers", lambda _: True)
         # They take longer than the jobs do, and the evaluator's tests cover them.
         patch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
-        patch.setattr("robustvit.bench.loader.race", scripted_race)
-        patch.setattr(Settings, "build", parsed_once)
+        patch.setattr("robustvit.bench.timing.time_interleaved", scripted_timings)
         yield
 
 
@@ -145,9 +143,9 @@ def test_the_imagenet_rows_take_published_weights_and_each_set_s_own_clean_error
         return timm.create_model(name).state_dict()
 
     monkeypatch.setattr("robustvit.models.pretrained._from_hub", from_hub)
-    monkeypatch.setattr("robustvit.reproduction.cost.rehearse", lambda *_: Pace(0, 0, 0, 1, "cpu"))
+    monkeypatch.setattr("robustvit.reproduction.estimate.job_seconds", lambda jobs: {job.folder: 1 for job in jobs})
     words = ["lightweight-figure12", "--scale=pocket", "--data.name=imagenet", "--model=mobilevit_xxs"]
-    words += [f"--data.root={shifted_stand_ins(tmp_path / 'data', 'shift')}", "--wandb.mode=disabled"]
+    words += [f"--data.root={write_shifted_stand_ins(tmp_path / 'data', 'shift')}", "--wandb.mode=disabled"]
     reproduce(tmp_path, *words)
     assert (fetched, list(tmp_path.rglob("*.ckpt"))) == (["mobilevit_xxs.cvnets_in1k"], [])
 
@@ -223,8 +221,8 @@ def test_an_interrupted_evaluation_with_a_damaged_chunk_is_redone(out, capsys):
 
 
 def test_a_later_version_s_result_is_not_replaced(out, capsys):
-    (path := min(stamps(out, "report.json"))).write_text('{"format": 3}')
-    assert f"{path} has format 3" in refusal(capsys, out, *SMALL)
+    (path := min(stamps(out, "report.json"))).write_text('{"format": 99}')
+    assert f"{path} has format 99" in refusal(capsys, out, *SMALL)
 
 
 def test_a_failed_row_stays_empty_and_the_others_go_on(tmp_path, capsys, monkeypatch):
@@ -266,6 +264,14 @@ def test_bad_input_is_refused_before_anything_runs(tmp_path, capsys, monkeypatch
     message = refusal(capsys, tmp_path / "out", *words)
     assert all(part in message for part in expected), message
     assert not (tmp_path / "out").exists()
+
+
+def test_the_papers_attacks_ask_for_their_extra_before_any_training(tmp_path, out, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchattacks", None)
+    assert "[papers]" in refusal(capsys, tmp_path / "new", *SMALL)
+    assert not (tmp_path / "new").exists()
+    # Finished tables need none.
+    reproduce(out, *SMALL)
 
 
 def test_the_command_for_empty_cells_goes_on_with_the_same_jobs(tmp_path, real_data):

@@ -12,7 +12,7 @@ import yaml
 from robustvit.commands import main
 from robustvit.config.bundle import BUNDLE
 from robustvit.reporting.tables import read_table
-from robustvit.reproduction.searches import read_search
+from robustvit.reproduction.sweep_files import read_sweep_file
 from tests import tiny
 
 SHIPPED = {
@@ -31,6 +31,7 @@ def agent_command(config, trial):
     return process.call_args.kwargs["command"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED)
 def test_wandb_accepts_the_shipped_file_and_its_agent_s_command_runs(name, tmp_path, monkeypatch, capsys):
     sweeps = pytest.importorskip("sweeps")
@@ -42,7 +43,7 @@ def test_wandb_accepts_the_shipped_file_and_its_agent_s_command_runs(name, tmp_p
     assert sweeps.schema_violations_from_proposed_config(config | {"method": "all"})
 
     trials = sweeps.next_runs(config, [], n=len(values))
-    assert read_search(path).trials() == [{f"{section}.{key}": value} for value in values]
+    assert read_sweep_file(path).trials() == [{f"{section}.{key}": value} for value in values]
     commands = [agent_command(config, trial.config) for trial in trials]
     for command, value in zip(commands, values, strict=True):
         main([*command[command.index("fit") :], "--print_config"])
@@ -80,6 +81,7 @@ def files(tmp_path):
     return SimpleNamespace(write=write, out=out, sweep=lambda path: main(["sweep", str(path), f"--out={out}"]))
 
 
+@pytest.mark.slow
 def test_a_grid_is_resumed_plotted_and_judged_on_held_out_images(files):
     files.sweep(files.write(run_cap=2))
     before = {path: path.stat().st_mtime_ns for path in files.out.rglob("*.ckpt")}
@@ -97,6 +99,7 @@ def test_a_grid_is_resumed_plotted_and_judged_on_held_out_images(files):
     assert (files.out / "mine.png").exists()
 
 
+@pytest.mark.slow
 def test_trials_under_different_eps_do_not_compete(files):
     parameters = {"objective": {"parameters": {"eps": {"values": ["2/255", "8/255"]}}}}
     files.sweep(files.write(parameters=parameters, metric={"name": "val/robust_accuracy", "goal": "maximize"}))
@@ -114,8 +117,8 @@ def test_a_random_search_follows_its_distributions_and_repeats_itself(files):
         "loaded": {"values": ["a", "b"], "probabilities": [0.9, 0.1]},
         "fixed": {"value": None},
     }
-    trials = read_search(files.write(method="random", parameters=parameters, run_cap=1000)).trials()
-    assert read_search(files.write(method="random", parameters=parameters, run_cap=5)).trials() == trials[:5]
+    trials = read_sweep_file(files.write(method="random", parameters=parameters, run_cap=1000)).trials()
+    assert read_sweep_file(files.write(method="random", parameters=parameters, run_cap=5)).trials() == trials[:5]
     assert 450 < sum(trial["log"] < 0.01 for trial in trials) < 550
     assert 860 < sum(trial["loaded"] == "a" for trial in trials) < 940
     seen = {key: {trial[key] for trial in trials} for key in ("whole", "steps", "fixed")}
@@ -145,6 +148,7 @@ def test_a_bad_file_is_refused_before_any_trial(files, capsys, keys, expected):
     assert not files.out.exists()
 
 
+@pytest.mark.slow
 def test_seeds_are_one_row_and_none_is_the_best(files, monkeypatch):
     monkeypatch.setattr("robustvit.reporting.formats.chart_png", lambda *_: b"")
     seeds = {"seed_everything": {"values": [0, 1]}}
@@ -160,3 +164,52 @@ def test_seeds_are_one_row_and_none_is_the_best(files, monkeypatch):
     best = min(table.rows, key=lambda row: row.cells["val/clean_loss"].ours.value)
     assert table.notes[-1] == f"Best on digits: optimizer.lr={best.labels[1]}, by the mean of 2 seeds"
     assert len(table.rows) == 2
+
+
+NETS = """
+import torch
+from torch import nn
+
+
+class Masked(nn.Linear):
+    def forward(self, images):
+        logits = super().forward(images.flatten(1))
+        return logits if self.training else torch.from_numpy(logits.detach().numpy()) + 0 * images.sum()
+
+
+class Constant(nn.Linear):
+    def forward(self, images):
+        return 0 * super().forward(images.flatten(1)) + torch.arange(10)
+
+
+def plain():
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, 10))
+
+
+def masked():
+    return Masked(192, 10)
+
+
+def constant():
+    return Constant(192, 10)
+"""
+
+
+@pytest.mark.slow
+def test_neither_masked_gradients_nor_a_constant_answer_wins(files, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("robustvit.reporting.formats.chart_png", lambda *_: b"")
+    (tmp_path / "sweep_nets.py").write_text(NETS)
+    fixed = {"objective": "nat", "threat.eps": 0.4, "optimizer.lr": 0.03, "data.batch_size": 64}
+    fixed |= {"data.train_images": 1000, "data.validation_images": 20, "data.augment": False}
+    (tmp_path / "base.yaml").write_text(yaml.safe_dump(tiny.settings(**fixed) | {"model": {}}))
+    parameters = {"model.factory": {"values": [f"sweep_nets.{name}" for name in ("masked", "constant", "plain")]}}
+    files.sweep(files.write(parameters=parameters, metric={"name": "val/robust_accuracy", "goal": "maximize"}))
+
+    table = read_table(files.out / "mine.table.json")
+    masked, constant, plain = (row.cells["val/robust_accuracy"] for row in table.rows)
+    assert tiny.metrics(files.out / masked.sources[0], "val/robust_accuracy")[-1] > 0.4
+    assert (masked.ours, masked.inconclusive) == (None, True)
+    assert constant.ours.value > plain.ours.value == 0
+    assert "model.factory=sweep_nets.plain" in table.notes[-1]
+    assert [text for text in ("Inconclusive in 1 of 3", "same answer") if text not in " ".join(table.notes)] == []

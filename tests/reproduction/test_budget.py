@@ -1,7 +1,6 @@
 """`reproduce --budget`, on the queue for a GPU, with a clock that only work advances."""
 
 import json
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,13 +14,12 @@ from robustvit.durations import read_span, spell_span
 from robustvit.errors import InputError
 from robustvit.evaluation.image_sets import match_classes
 from robustvit.reporting.tables import read_table
-from robustvit.reproduction import cost
-from robustvit.reproduction.jobs import Training
-from robustvit.reproduction.layouts import read_layout, read_scale
-from robustvit.reproduction.plan import Planner, jobs_of, row_by_row
-from robustvit.training.cost import Pace
+from robustvit.reproduction import estimate
+from robustvit.reproduction.jobs import Training, with_dependencies
+from robustvit.reproduction.plan import jobs_of
+from robustvit.training.estimate import Pace
 from tests import tiny
-from tests.reproduction.sections import parsed_once
+from tests.reproduction.planned import plan
 
 QUEUE = ["reproduce", "first-rows", "--scale=smoke", "--wandb.mode=disabled"]
 
@@ -31,12 +29,10 @@ def clock(monkeypatch):
     """A minute for each training batch. The estimates take each image to need 15 seconds, which is the same."""
     minutes = []
     stopped = SimpleNamespace(monotonic=lambda: 60 * len(minutes))
-    for module in ("specs.budget", "commands.reproduce"):
-        monkeypatch.setattr(f"robustvit.{module}.time", stopped)
+    monkeypatch.setattr("robustvit.durations.time", stopped)
     monkeypatch.setattr("robustvit.training.module.RobustModule.on_after_backward", lambda _: minutes.append(1))
-    monkeypatch.setattr(cost, "rehearse", lambda *_: Pace(15, 0, 0, 10**9, "cpu"))
+    monkeypatch.setattr(estimate, "measure_pace", lambda *_: Pace(0, 7.5, 0, 0, 10**9))
     monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
-    monkeypatch.setattr(Settings, "build", parsed_once)
     return minutes
 
 
@@ -45,6 +41,7 @@ def filled_rows(out):
     return [row.labels[1:] for row in table.rows if all(cell.ours for cell in row.cells.values())]
 
 
+@pytest.mark.slow
 def test_a_budget_finishes_whole_rows_first_and_the_next_call_ends_as_an_unbroken_one(tmp_path, capsys, clock):
     cut, whole = tmp_path / "cut", tmp_path / "whole"
     main([*QUEUE, "--budget=150s", f"--out={cut}"])
@@ -67,6 +64,7 @@ def test_a_budget_that_fits_no_job_says_what_the_first_needs(tmp_path, capsys):
     assert filled_rows(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_an_evaluation_stops_when_the_time_is_spent(tmp_path, monkeypatch, clock):
     main([*QUEUE, "--index=0", f"--out={tmp_path}"])
     monkeypatch.setattr(
@@ -78,9 +76,6 @@ def test_an_evaluation_stops_when_the_time_is_spent(tmp_path, monkeypatch, clock
 
 
 def test_the_queue_trains_table_1s_own_runs_in_the_promised_order():
-    def plan(name):
-        return Planner(read_scale("paper"), Path("out")).plan(read_layout(name))
-
     queue, table = plan("first-rows"), plan("reit-table1")
     *shared, fast = queue
     assert [labels[1:] for labels in shared] == [
@@ -95,21 +90,22 @@ def test_the_queue_trains_table_1s_own_runs_in_the_promised_order():
     assert queue[fast]["Clean"].jobs[0].after.settings == experiment | {
         "data": experiment["data"] | {"stand_ins": False}
     }
-    assert [isinstance(job, Training) for job in row_by_row(jobs_of(queue))] == [True, False, False, False] * 5
+    assert [isinstance(job, Training) for job in with_dependencies(jobs_of(queue))] == [True, False, False, False] * 5
 
 
-def test_past_the_time_for_rehearsals_jobs_are_scaled_by_their_operations(monkeypatch):
-    monkeypatch.setattr(cost, "REHEARSING_SECONDS", 0)
-    monkeypatch.setattr("robustvit.training.cost.worth_compiling", lambda *_: False)
+def test_past_the_time_for_timings_jobs_are_scaled_by_their_operations(monkeypatch):
+    monkeypatch.setattr(estimate, "TIMING_SECONDS", 0)
+    monkeypatch.setattr("robustvit.training.estimate.worth_compiling", lambda *_: False)
     # DeiT-T's multiply-adds at 65 tokens, counted by hand: 12 blocks of 12 squares of the width.
-    monkeypatch.setattr(cost, "rehearse", lambda *_: Pace(1, 0, 0, 2 * 65 * 12 * 12 * 192**2, "cpu"))
-    rows = Planner(read_scale("paper"), Path("out")).plan(read_layout("first-rows"))
+    monkeypatch.setattr(estimate, "measure_pace", lambda *_: Pace(0, 0.5, 0, 0, 2 * 65 * 12 * 12 * 192**2))
+    rows = plan("first-rows")
     tiny_run, small_run = (rows["cifar10", model, "pgd"]["Clean"].jobs[0].after for model in ("deit_t", "vit_s"))
-    seconds = cost.job_seconds([tiny_run, small_run])
+    seconds = estimate.job_seconds([tiny_run, small_run])
     assert seconds[tiny_run.folder] == pytest.approx(40 * 49_000, rel=0.01)
     assert seconds[small_run.folder] / seconds[tiny_run.folder] == pytest.approx(4, rel=0.05)
 
 
+@pytest.mark.slow
 def test_kept_results_hold_no_weights_or_paths_and_show_beside_a_users_own(tmp_path, monkeypatch, real_data):
     words = [*QUEUE, "--model=deit_t", "--method=pgd", f"--data.root={real_data / 'samples'}"]
     main([*words, f"--out={tmp_path / 'ours'}", f"--keep={tmp_path / 'kept'}"])

@@ -1,6 +1,8 @@
 """`prepare`, and work on a machine with no network."""
 
+import errno
 import shlex
+import shutil
 import socket
 from dataclasses import replace
 
@@ -8,12 +10,14 @@ import numpy as np
 import pytest
 import timm
 import torch
+import yaml
 from huggingface_hub import constants
-from PIL import Image
 
+import robustvit
 from robustvit.commands import main
 from robustvit.data import known
 from robustvit.models.checkpoint import read_checkpoint
+from tests.reproduction.photos import write_images
 
 CNN = ["--model.name=test_resnet", "--objective=nat", "--optimizer.lr=0", "--trainer.max_steps=1"]
 CNN += ["--data.batch_size=4", "--data.size=16", "--trainer.limit_val_batches=0", "--wandb.mode=disabled"]
@@ -44,15 +48,8 @@ def hub(monkeypatch):
     return served
 
 
-def write_images(root, classes):
-    for part in ("train", "test"):
-        for number in range(12):
-            path = root / part / classes[number % 2] / f"{number}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(np.random.randint(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
-
-
 def refusal(capsys, *words):
+    capsys.readouterr()
     with pytest.raises(SystemExit, match="2"):
         main(list(words))
     (line,) = capsys.readouterr().err.splitlines()
@@ -77,6 +74,7 @@ def test_what_is_missing_is_named_with_the_line_that_gets_it(tmp_path, capsys, w
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "classes"), [("cifar10", ["cat", "dog"]), ("folder", ["a", "b"])])
 def test_a_prepared_folder_is_all_that_a_run_needs(tmp_path, capsys, hub, name, classes):
     write_images(tmp_path / "mine", classes)
@@ -91,7 +89,7 @@ def test_a_prepared_folder_is_all_that_a_run_needs(tmp_path, capsys, hub, name, 
     )
 
 
-def test_a_tables_rows_get_their_own_supplies_once(tmp_path, capsys, hub):
+def test_a_tables_rows_get_their_own_weights_and_data_once(tmp_path, capsys, hub):
     write_images(tmp_path / "mine", ["cat", "dog"])
     words = ["prepare", "reit-table1", "--data.name=cifar10", "--model=deit_t", "--data.root=mine", "--out=node"]
     main(words)
@@ -117,3 +115,74 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, words
     write_images(tmp_path / "mine", ["cat", "dog"])
     assert reason in refusal(capsys, "prepare", *words.split())
     assert not list(tmp_path.rglob("node"))
+
+
+@pytest.mark.parametrize("name", ["folder", "cifar10"])
+def test_other_data_into_the_same_folder_is_refused_and_the_first_is_kept(tmp_path, capsys, name):
+    for root in "ab":
+        write_images(tmp_path / root, ["cat", "dog"])
+    words = ["prepare", *CNN, "--model.pretrained=false", f"--data.name={name}", "--out=node"]
+    main([*words, "--data.root=a"])
+    assert f"node/{name} already holds other data" in refusal(capsys, *words, "--data.root=b")
+    assert (tmp_path / f"node/{name}/train/cat/0.png").read_bytes() == (tmp_path / "a/train/cat/0.png").read_bytes()
+
+    main([*words, "--data.root=a"])
+    (tmp_path / "a/train/cat/0.png").unlink()
+    assert "already holds other data" in refusal(capsys, *words, "--data.root=a")
+
+
+def write_labelled_days(root, table):
+    """The folders are days, and only the table gives the classes."""
+    write_images(root / "images", ["monday", "tuesday"])
+    (root / "images/train").rename(root / "days")
+    shutil.rmtree(root / "images")
+    rows = [f"{path.relative_to(root)},{'ant' if int(path.stem) < 6 else 'bee'}" for path in root.rglob("*.png")]
+    (root / table).parent.mkdir(exist_ok=True)
+    (root / table).write_text("\n".join(["file,label", *rows]))
+    (root / "diary.txt").write_text("private")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", ["labels.csv", "annotations/labels.csv"])
+def test_a_csv_of_labels_stays_the_root_and_nothing_else_is_copied(tmp_path, capsys, hub, table):
+    write_labelled_days(tmp_path / "p", table)
+    main(["prepare", *CNN, "--data.name=folder", f"--data.root=p/{table}", "--out=node"])
+    shutil.rmtree(tmp_path / "p")
+    main([*printed_command(capsys), "--out=run"])
+    assert robustvit.load("run").spec.class_names == ("ant", "bee")
+    assert not list(tmp_path.rglob("diary.txt"))
+
+
+@pytest.mark.slow
+def test_a_users_table_is_packed_with_the_images_that_its_config_names(tmp_path, capsys, hub):
+    write_labelled_days(tmp_path / "p", "labels.csv")
+    settings = dict(word[2:].split("=") for word in CNN) | {"data.name": "folder", "data.root": "p/labels.csv"}
+    del settings["trainer.limit_val_batches"]
+    table = {"title": "", "rules": [{"set": settings}], "rows": [{"model": "cnn"}]}
+    table["columns"] = [{"name": "Clean", "job": "training", "read": "val/clean_accuracy"}]
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(table))
+    main(["prepare", "mine.yaml", "--out=node"])
+    shutil.rmtree(tmp_path / "p")
+    hub.clear()
+    main([*printed_command(capsys), "--wandb.mode=disabled"])
+    assert not hub
+    assert robustvit.load(next(tmp_path.rglob("best.ckpt"))).spec.class_names == ("ant", "bee")
+
+
+def test_a_file_that_is_not_packed_is_named(tmp_path, capsys):
+    np.savez(tmp_path / "more.npz", image=np.zeros((2, 8, 8, 3), np.uint8), label=[0, 1])
+    main(["prepare", "--config=configs/demo.yaml", "--data.extra=more.npz", "--out=node"])
+    assert "more.npz" in capsys.readouterr().err
+
+
+def test_a_full_disk_ends_in_one_short_line_and_leaves_no_half_copy(tmp_path, capsys, monkeypatch):
+    def copy_until_full(source, target):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_images(tmp_path / "mine", ["cat", "dog"])
+    monkeypatch.setattr(shutil, "copyfile", copy_until_full)
+    words = [*CNN, "--model.pretrained=false", "--data.name=folder", "--data.root=mine", "--out=node"]
+    line = refusal(capsys, "prepare", *words)
+    assert "No space left on device" in line
+    assert len(line) < 300
+    assert {path.name for path in (tmp_path / "node").iterdir()} <= {".preparation.lock"}

@@ -2,20 +2,16 @@
 
 import re
 from collections import Counter
-from functools import cache
 from pathlib import Path
 
 import pytest
 
-from robustvit.config.settings import Settings
-from robustvit.evaluation.suites import Suite
-from robustvit.models.build import build
-from robustvit.reproduction.jobs import EvaluationJob, ParameterCount, Training
-from robustvit.reproduction.layouts import read_layout, read_scale, table_names
-from robustvit.reproduction.plan import Planner, in_order
+from robustvit.models.build import new_classifier
+from robustvit.reproduction.jobs import Evaluation, Training, trainings_first
+from robustvit.reproduction.paper_jobs import ParameterCount
+from robustvit.reproduction.table_files import table_names
 from robustvit.strategies import PGD
-from robustvit.training.config import read_config
-from tests.reproduction.sections import parsed_once
+from tests.reproduction.planned import plan
 
 NAMES = table_names(["reit", "lightweight"])
 PUBLISHED = {f"reit-table{number}": count for number, count in {1: 672, 2: 110, 3: 24, 4: 36, 5: 80}.items()} | {
@@ -38,25 +34,18 @@ ATTACKS = {
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _each_section_is_parsed_once():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Settings, "build", parsed_once)
-        yield
-
-
-@cache
-def plan(name, scale="paper", root=None):
-    return Planner(read_scale(scale), Path("out"), root).plan(read_layout(name))
+_resolved = {}
 
 
 def jobs_of(rows):
-    return in_order(job for cells in rows.values() for cell in cells.values() for job in cell.jobs)
+    return trainings_first(job for cells in rows.values() for cell in cells.values() for job in cell.jobs)
 
 
 def resolved(training):
     """The config as `fit` reads it, with every default."""
-    return read_config(Settings(flags=training.flags())).resolved
+    if training.folder not in _resolved:
+        _resolved[training.folder] = training.config().resolved
+    return _resolved[training.folder]
 
 
 def timm_name(label):
@@ -65,7 +54,7 @@ def timm_name(label):
 
 
 def attack_of(job, read):
-    found = {each.name: (each.attack, each.steps) for each in Suite.model_validate(job.suite).attacks}
+    found = {each.name: (each.attack, each.steps) for each in job.read_suite().attacks}
     return ("none", 1) if read == "clean" else found[read.removesuffix(" deviation")]
 
 
@@ -137,7 +126,7 @@ def test_each_published_cell_has_the_job_that_its_labels_name(name):
                 assert job.model.partition(".")[0] == timm_name(model)
                 if isinstance(job, ParameterCount):
                     continue
-                assert (job.images[0].name, job.options["samples"]) == (data, None)
+                assert (job.datasets[0].name, job.options["samples"]) == (data, None)
                 if job.after:
                     config = resolved(job.after)
                     found = config["data"]["name"], config["model"]["name"], config["model"]["pretrained"]
@@ -173,10 +162,10 @@ def test_tables_share_their_jobs():
         known = {job.folder for other in earlier for job in jobs_of(plan(other))}
         return Counter(type(job) for job in jobs_of(plan(name)) if job.folder not in known)
 
-    assert new_in("reit-table1") == {Training: 96, EvaluationJob: 192}
-    assert new_in("reit-table3", "reit-table1") == {Training: 2, EvaluationJob: 4}
-    assert new_in("reit-table4", "reit-table1") == {Training: 4, EvaluationJob: 14}
-    assert new_in("reit-table5", "reit-table1") == {EvaluationJob: 4}
+    assert new_in("reit-table1") == {Training: 96, Evaluation: 192}
+    assert new_in("reit-table3", "reit-table1") == {Training: 2, Evaluation: 4}
+    assert new_in("reit-table4", "reit-table1") == {Training: 4, Evaluation: 14}
+    assert new_in("reit-table5", "reit-table1") == {Evaluation: 4}
     assert new_in("lightweight-figure10", "lightweight-table8") == {Training: 1}
     for name in ("lightweight-table9", "lightweight-figure5", "lightweight-figure7", "lightweight-figure13"):
         assert not new_in(name, "lightweight-table5")[Training]
@@ -198,14 +187,19 @@ def test_pocket_keeps_the_cells_and_its_models_are_small():
         assert {labels: list(cells) for labels, cells in paper.items()} == {k: list(v) for k, v in pocket.items()}
         models |= {labels[1]: cells["adaptive"].jobs[0].after for labels, cells in pocket.items()}
     for label, training in models.items():
-        config = read_config(Settings(flags=training.flags()))
-        size = sum(weight.numel() for weight in build(config.model.spec(("a", "b"), 32)).parameters())
+        config = training.config()
+        size = sum(weight.numel() for weight in new_classifier(config.model, ("a", "b"), 32).parameters())
         assert size < (6e6 if "mobilevit" in label else 1e6)
         if "mobilevit" in label:
             assert resolved(training.after)["objective"]["class_path"] == "nat"
             assert Path(config.model.pretrained).parent == training.after.folder.absolute()
             # Otherwise the start would have trained on images that choose the checkpoint.
             assert resolved(training.after)["data"] == config.resolved["data"]
+
+
+def test_the_shipped_tables_keep_their_balanced_samples():
+    evaluations = [job for name in ("first-rows", "study-deit") for job in jobs_of(plan(name)) if job.after]
+    assert {job.sampling for job in evaluations if isinstance(job, Evaluation)} == {"balanced"}
 
 
 def test_stand_ins_and_real_images_never_share_a_folder():

@@ -7,16 +7,17 @@ import pytest
 from robustvit.config.bundle import BUNDLE, RECORDED, SHIPPED
 from robustvit.reporting.survey import survey
 from robustvit.reproduction.collect import collect
-from robustvit.reproduction.layouts import read_layout, read_scale
 from robustvit.reproduction.plan import Planner
+from robustvit.reproduction.table_files import read_table_file
 
 SIGNED = "{:+.1f} [{:.1f}, {:.1f}]"
 
 
 @pytest.mark.parametrize(("name", "count"), [("study-deit", 3), ("study-deit-reit", 3), ("study-smart", 9)])
 def test_a_table_finds_its_recorded_rows_and_the_docs_give_their_figures(tmp_path, name, count):
-    planner, layout = Planner(read_scale("pocket"), tmp_path), read_layout(name)
-    table = collect(name, layout, planner.plan(layout), planner, tmp_path)
+    planner = Planner(read_table_file(name), "pocket", tmp_path)
+    table = collect(planner, planner.rows())
+    assert any(note.startswith(RECORDED) and "a balanced sample" in note for note in table.notes)
     recorded = [row for row in table.rows if row.labels[2].endswith(RECORDED)]
     assert len(recorded) == count
     page = (BUNDLE / "docs" / "studies.md").read_text(encoding="utf-8")

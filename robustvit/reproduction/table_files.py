@@ -1,22 +1,33 @@
-"""The files in configs/tables and configs/scales, and a user's own tables."""
+"""Reading the files in configs/tables and configs/scales, and a user's own tables."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_with_includes
 from robustvit.errors import InputError, first_fault, require_format
-from robustvit.reporting.tables import ScaleName, Unit, reading_order
+from robustvit.reporting.tables import Unit, reading_order
+from robustvit.reproduction.options import ScaleName
 
 FORMAT = 1
 CONFIGS = BUNDLE / "configs"
-Labels = tuple[str, str, str]
 Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+class Labels(NamedTuple):
+    """What names a row."""
+
+    data: str
+    model: str
+    method: str
+
+    def __str__(self) -> str:
+        return " ".join(label for label in self if label)
 
 
 class _Entry(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
@@ -87,7 +98,7 @@ class Panel(Patterns, frozen=True):
 class RowGroup(_Entry, frozen=True):
     """A row for each combination of labels. `published` follows the order of the columns.
 
-    In a table with `seeds`, the method "a - b" is the difference between those two.
+    The method "a - b" is the difference between those two.
     """
 
     data: Names = [""]
@@ -103,7 +114,7 @@ class Scale(_Entry, frozen=True):
         rules: Applied to each training after the table's.
         starts: A model that matches starts from a checkpoint that these rules train, in place of published weights.
         published_weights: False trains even the models that the paper takes as they are.
-        most_steps: Caps every attack's steps, and an evaluation's draws and queries.
+        most_steps: Caps every attack's steps, and an evaluation's draws, queries and repeats.
     """
 
     name: ScaleName
@@ -116,13 +127,13 @@ class Scale(_Entry, frozen=True):
     starts: list[Rule] = []
 
 
-class Layout(_Entry, frozen=True):
+class TableFile(_Entry, frozen=True):
     """One of the papers' tables or figures, a study of our own, or a user's table.
 
     Attributes:
         seeds: Train once with each. Cells are then means, and differences are paired by seed and by image.
         scales: By a scale's name, the fields of it that this table replaces.
-        file, included_rules: No keys of a file. Where a user's table lies, and how many of its rules it includes.
+        path, is_shipped, included_rules: No keys of the file. The last counts the rules that come from `include`.
     """
 
     title: str
@@ -133,44 +144,54 @@ class Layout(_Entry, frozen=True):
     columns: list[Column]
     panels: list[Panel] = []
     rows: list[RowGroup]
-    file: Path | None = None
-    included_rules: int = 0
+    path: Path
+    is_shipped: bool
+    included_rules: int
 
     def each_row(self) -> Iterator[tuple[Labels, list[float | None]]]:
-        for rows in self.rows:
-            for labels in product(rows.data, rows.model, rows.method):
-                yield labels, rows.published + [None] * (len(self.columns) - len(rows.published))
+        """With a published value, or None, for each column."""
+        for group in self.rows:
+            published = group.published + [None] * (len(self.columns) - len(group.published))
+            for labels in product(group.data, group.model, group.method):
+                yield Labels(*labels), published
 
-    def adapted(self, scale: Scale) -> Scale:
-        # That scale leaves a user's table as it is, and its note speaks of the papers.
-        note = {"note": ""} if self.file and scale.name == "paper" else {}
+    def scale(self, name: ScaleName) -> Scale:
+        plain, _ = _with_included_rules(CONFIGS / "scales" / f"{name}.yaml")
+        if name == "paper" and not self.is_shipped:
+            # That scale leaves a user's table as it is, and its note speaks of the papers.
+            plain["note"] = ""
         try:
-            return Scale.model_validate(dict(scale) | note | self.scales.get(scale.name, {}))
+            return Scale.model_validate({"name": name} | plain | self.scales.get(name, {}))
         except ValidationError as error:
-            raise InputError(first_fault(error, "scales", scale.name)) from error
+            raise InputError(first_fault(error, "scales", name)) from error
+
+    def find(self, name: str, shipped: Path = CONFIGS) -> Path:
+        """A config or a suite that a rule names: beside a user's table, or else in `shipped`."""
+        file = Path(name if _is_file_name(name) else f"{name}.yaml").expanduser()
+        for folder in [shipped] if self.is_shipped else [self.path.parent, shipped, BUNDLE]:
+            if (folder / file).is_file():
+                return folder / file
+        raise InputError(f"there is no file {file} in {self.path.parent}, nor among the shipped ones")
 
 
-def read_layout(name: str) -> Layout:
+def read_table_file(name: str) -> TableFile:
     """A shipped table by its name, or a user's by its file."""
-    path = find_file(name) if is_file(name) else CONFIGS / "tables" / f"{name}.yaml"
-    plain, included = _merged(path)
+    is_shipped = not _is_file_name(name)
+    path = CONFIGS / "tables" / f"{name}.yaml" if is_shipped else find_file(name)
+    plain, included = _with_included_rules(path)
     require_format(path, plain.pop("format", FORMAT), FORMAT)
     try:
-        return Layout.model_validate(plain | {"file": path if is_file(name) else None, "included_rules": included})
+        return TableFile.model_validate(plain | {"path": path, "is_shipped": is_shipped, "included_rules": included})
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from error
 
 
-def is_file(name: str) -> bool:
+def _is_file_name(name: str) -> bool:
     return Path(name).suffix.lower() in (".yaml", ".yml")
 
 
-def read_scale(name: ScaleName) -> Scale:
-    return Scale.model_validate({"name": name, **_merged(CONFIGS / "scales" / f"{name}.yaml")[0]})
-
-
-def _merged(path: Path) -> tuple[dict[str, Any], int]:
-    """An included file's rules come first. Also gives their count."""
+def _with_included_rules(path: Path) -> tuple[dict[str, Any], int]:
+    """The file's keys, with the rules that it includes before its own. Also gives the count of those."""
     contents = read_with_includes([path])
     rules = []
     for file, content in contents:
@@ -186,16 +207,16 @@ def table_names(asked: list[str]) -> list[str]:
     >>> table_names(["ReiT-Table4", "reit"])[:3]
     ['reit-table4', 'reit-table1', 'reit-table2']
     """
-    files = (path.stem for path in (CONFIGS / "tables").glob("*.yaml"))
-    known = sorted(files, key=reading_order)
+    known = sorted((path.stem for path in (CONFIGS / "tables").glob("*.yaml")), key=reading_order)
     names = []
     for word in asked:
-        found = [name for name in known if word.lower().replace("_", "-") in (name, name.partition("-")[0])]
-        found += [word] * is_file(word)
-        if not found:
+        if _is_file_name(word):
+            names.append(word)
+        elif found := [name for name in known if word.lower().replace("_", "-") in (name, name.partition("-")[0])]:
+            names += found
+        else:
             choices = ", ".join(["reit", "lightweight", "study", *known])
             raise InputError(f"there is no table {word!r}: choose {choices}, or give a .yaml file")
-        names += found
     names = list(dict.fromkeys(names))
     if len({Path(name).stem.casefold() for name in names}) < len(names):
         raise InputError("two of these tables have one name, under which both would be written: rename a file")

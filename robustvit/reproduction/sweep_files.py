@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, ValidationError
 
 from robustvit.config.files import read_yaml
-from robustvit.config.settings import split_flags
+from robustvit.config.flags import split_words
 from robustvit.errors import InputError, first_fault
 
 MOST_TRIALS = 1000
@@ -52,7 +52,7 @@ class Parameter(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
             return range(self.min, self.max + 1)
         return None
 
-    def fault(self) -> str | None:
+    def problem(self) -> str | None:
         if self.probabilities and (len(self.probabilities) != len(self.values or []) or not any(self.probabilities)):
             return "needs one probability for each of its values"
         if self.choices() or self.distribution in ("normal", "q_normal"):
@@ -85,7 +85,7 @@ class Metric(BaseModel, frozen=True):
     goal: Literal["minimize", "maximize"] = "minimize"
 
 
-class Search(BaseModel, frozen=True):
+class SweepFile(BaseModel, frozen=True):
     """The keys of a sweep file that matter without W&B's server."""
 
     method: Literal["grid", "random"]
@@ -105,7 +105,11 @@ class Search(BaseModel, frozen=True):
 
     def fit_flags(self) -> list[tuple[str, str]]:
         """What the command passes to `fit`, but for a trial's values."""
-        return split_flags([word for word in self.command[self.command.index("fit") + 1 :] if word != "${args}"])
+        argv = [word for word in self.command[self.command.index("fit") + 1 :] if word != "${args}"]
+        words, flags = split_words(argv, {})
+        if words:
+            raise InputError(f"in the sweep's command, {words[0]!r} is not a flag: write --key=value")
+        return flags
 
     def trial_count(self) -> float:
         grid = math.prod(len(each.choices() or ()) for each in self.each_parameter().values())
@@ -121,15 +125,15 @@ class Search(BaseModel, frozen=True):
         return [dict(zip(parameters, next(grid), strict=True)) for _ in range(count)]
 
 
-def read_search(path: Path) -> Search:
+def read_sweep_file(path: Path) -> SweepFile:
     try:
-        search = Search.model_validate(read_yaml(path))
+        search = SweepFile.model_validate(read_yaml(path))
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from error
     if "fit" not in search.command or "${args}" not in search.command:
         raise InputError(f"{path}: command must run `robustvit fit`, and hand it ${{args}}")
     for key, each in search.each_parameter().items():
-        if problem := each.fault():
+        if problem := each.problem():
             raise InputError(f"{path}: {key} {problem}")
         if search.method == "grid" and not each.choices():
             raise InputError(f"{path}: a grid needs the values of {key}: list them, or use method random")
