@@ -69,7 +69,7 @@ def test_shipped_files_keep_their_names():
 
 @pytest.mark.parametrize("paper_and_scale", RECORDED["jobs"])
 def test_the_tables_jobs_keep_their_folders(paper_and_scale, monkeypatch):
-    monkeypatch.setattr("robustvit.commands.reproduce.job_seconds", lambda _: {})
+    monkeypatch.setattr("robustvit.reproduction.estimate.job_seconds", lambda _: {})
     paper, scale = paper_and_scale.split()
     tables = [Path(file).stem for file in RECORDED["files"] if file.startswith(f"configs/tables/{paper}-")]
     assert surface.job_folders(tables, scale) == RECORDED["jobs"][paper_and_scale]

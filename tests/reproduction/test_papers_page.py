@@ -1,18 +1,49 @@
-import re
+"""docs/papers.md maps the papers to code and commands, and every entry must lead somewhere."""
 
+import ast
+import re
+import shlex
+
+import pytest
+
+from robustvit.commands import main
 from robustvit.config.bundle import BUNDLE
-from robustvit.reproduction.layouts import table_names
+from robustvit.evaluation.suites import read_suite
+from robustvit.reproduction.sweep_files import read_sweep_file
+from robustvit.reproduction.table_files import read_table_file, table_names
 
 PAGE = (BUNDLE / "docs" / "papers.md").read_text(encoding="utf-8")
 
 
-def test_the_code_that_it_names_exists():
-    mentions = re.findall(r"`(\w+/\w+\.py)`(?:: `(\w+)`)?", PAGE)
-    assert len(mentions) > 30
-    for file, name in mentions:
-        assert re.search(rf"(def|class) {name}", (BUNDLE / "robustvit" / file).read_text(encoding="utf-8")), file
-    assert all((BUNDLE / file).exists() for file in re.findall(r"(?:configs|experiments)/[\w/.-]+", PAGE))
+def defined_names(file):
+    tree = ast.parse((BUNDLE / "robustvit" / file).read_bytes())
+    return {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)}
 
 
-def test_it_has_a_command_for_each_table_and_no_other():
-    assert set(re.findall(r"`reproduce (\S+)`", PAGE)) == set(table_names(["reit", "lightweight"]))
+def test_each_file_that_it_names_defines_the_name_beside_it():
+    mentions = re.findall(r"`([\w/]+\.py)`(?:: `(\w+)`)?", PAGE)
+    assert len(mentions) > 15
+    assert [(file, name) for file, name in mentions if name not in defined_names(file)] == []
+    assert [
+        file for file in re.findall(r"(?:configs|experiments)/[\w/.-]+", PAGE) if not (BUNDLE / file).exists()
+    ] == []
+
+
+@pytest.mark.parametrize("command", re.findall(r"`(fit [^`]+)`", PAGE))
+def test_each_training_command_is_accepted(command, capsys):
+    main([*shlex.split(command), "--print_config"])
+    assert "objective:" in capsys.readouterr().out
+
+
+def test_its_suites_and_sweeps_are_read():
+    assert {read_suite(name).name for name in re.findall(r"--suite (\w+)", PAGE)} == {"quick", "corruptions", "shift"}
+    assert [len(read_sweep_file(BUNDLE / file).trials()) for file in re.findall(r"`sweep (\S+)`", PAGE)] == [5, 4]
+
+
+def test_each_table_stands_once_and_in_the_row_of_its_number():
+    rows = re.findall(r"^\| ([^|]+) \|.*?`reproduce (\S+)`", PAGE, re.MULTILINE)
+    assert sorted(name for _, name in rows) == sorted(table_names(["reit", "lightweight"]))
+    for label, name in rows:
+        kind, number = re.search(r"(Table|Figure) (\d+)", read_table_file(name).title).groups()
+        assert label.startswith(kind), name
+        assert number in re.findall(r"\d+", label), name
