@@ -19,9 +19,9 @@ from robustvit.bench.machine import default_device
 from robustvit.bench.timing import Comparison, Repetitions, Timer
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
-from robustvit.data.catalogue import open_dataset
 from robustvit.data.loader import ImageLoader
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.data.threads import default_workers
 from robustvit.errors import require_range
 from robustvit.models.build import build, spec_for

@@ -10,9 +10,10 @@ from PIL import Image
 
 from robustvit.data import corruptions, shift
 from robustvit.data.archives import cache_folder
-from robustvit.data.images import Effort, Source
+from robustvit.data.images import Effort
 from robustvit.data.known import KnownSet, known_set
 from robustvit.data.sources import find_source
+from robustvit.data.sources.base import Source
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 

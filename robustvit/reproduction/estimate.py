@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 
 from robustvit.config.settings import Settings
-from robustvit.data.catalogue import open_dataset
 from robustvit.data.known import PHOTO_SIZE, known_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 from robustvit.evaluation.cost import expected_passes
 from robustvit.models.build import new_classifier

@@ -86,8 +86,7 @@ def _dataset_files(dataset: Dataset, out: Path) -> Files:
     place = Path(source.place).absolute()
     if not (dataset.known.own and root.is_file()):
         return _files(place, out)
-    named = (file.absolute() for file in (root, *source.files()))
-    return {file.relative_to(place): file for file in named if file.is_relative_to(place)}
+    return {file.absolute().relative_to(place): file for file in source.files()}
 
 
 def _own_root(dataset: Dataset, out: Path) -> Path:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from robustvit.config.settings import Settings
-from robustvit.data.catalogue import open_dataset
 from robustvit.data.known import known_set
 from robustvit.data.spec import STAND_INS
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
 from robustvit.reporting.seeds import mean_of
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, Unit

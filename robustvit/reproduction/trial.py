@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from robustvit.data.catalogue import open_dataset
+from robustvit.data.splits import open_dataset
 from robustvit.evaluation.api import evaluate
 from robustvit.evaluation.choices import OwnClass
 from robustvit.models.checkpoint import read_checkpoint
