@@ -2,7 +2,7 @@
 # for those that are near to breaking. docs/adaptive.md explains the rounds and the checks that follow them.
 format: 1
 name: adaptive
-version: 1
+version: 2
 attacks:
   - method: cascade
     queries: 5000

@@ -1,7 +1,7 @@
 # Each image's least change, and from it accuracy at every eps. docs/suites.md explains the search.
 format: 1
 name: distance
-version: 1
+version: 2
 attacks:
   - method: distance
     default_eps: {l2: 0.5, l1: 12}

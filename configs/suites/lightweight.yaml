@@ -2,7 +2,7 @@
 # The paper prints no step count for this table. 20 is the count that its text gives for PGD in training.
 format: 1
 name: lightweight
-version: 1
+version: 2
 correct_only: true
 attacks:
   - {name: FGSM, method: torchattacks, attack: fgsm}

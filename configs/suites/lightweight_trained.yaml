@@ -1,7 +1,7 @@
 # The attacks that score the Lightweight paper's trained models (Tables 5 and 7 to 10), on all images.
 format: 1
 name: lightweight_trained
-version: 1
+version: 2
 attacks:
   - {name: FGSM, method: torchattacks, attack: fgsm}
   - {name: PGD-5, method: torchattacks, attack: pgd, steps: 5}

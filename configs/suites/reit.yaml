@@ -1,7 +1,7 @@
 # The protocol of the ReiT paper: torchattacks, steps of eps / 4, no EOT, and one draw to score each image.
 format: 1
 name: reit
-version: 1
+version: 2
 attacks:
   - {name: clean, method: torchattacks, attack: none}
   - {name: FGSM, method: torchattacks, attack: fgsm}

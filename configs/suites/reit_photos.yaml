@@ -1,7 +1,7 @@
 # The attacks of suite reit that the paper's Table 2 runs on ImageNette and ImageNet.
 format: 1
 name: reit_photos
-version: 1
+version: 2
 attacks:
   - {name: clean, method: torchattacks, attack: none}
   - {name: FGSM, method: torchattacks, attack: fgsm}

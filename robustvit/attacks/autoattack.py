@@ -2,12 +2,25 @@
 
 import sys
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from robustvit.attacks.pgd import Model
-from robustvit.attacks.torchattacks import AsModule
 from robustvit.seeding import new_seed
 from robustvit.threats import Threat
+
+
+class AsModule(nn.Module):
+    """A function as the module that attack libraries ask for. Their calls to `train()` end here."""
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        super().__init__()
+        self.call = lambda images: model(images)
+        # torchattacks takes its device from the first parameter.
+        self.anchor = nn.Parameter(torch.empty(0, device=device), requires_grad=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.call(images)
 
 
 def _unusable(random: bool, classes: int) -> str | None:
@@ -23,7 +36,9 @@ def qualifier(random: bool, classes: int) -> str:
     >>> qualifier(False, 10), qualifier(True, 2)
     ('', ' (rand, without DLR)')
     """
-    notes = ["rand"] * random + ["without DLR"] * bool(_unusable(random, classes))
+    notes = ["rand"] if random else []
+    if _unusable(random, classes):
+        notes.append("without DLR")
     return f" ({', '.join(notes)})" if notes else ""
 
 

@@ -1,32 +1,21 @@
-"""The gradient attack of the adaptive suite: a step that starts at the ball's diameter and falls by a cosine."""
+"""Margin losses (Carlini and Wagner 2017), which are positive where the model is wrong, and do not saturate."""
 
 import math
-from typing import Any
 
-import torch
 from torch import Tensor
 
-from robustvit.attacks.pgd import Loss, Model
-from robustvit.threats import Threat
-from robustvit.threats.l2 import unit_length
-
-MOMENTUM = 0.5
-# A lead smaller than this share of the logits could be rounding, and vanish at another batch size.
-CLEAR_LEAD = 1e-4
-WIDENINGS, WIDE_STEP = (3, 2), 0.5
+# A margin under this share of the logits could be rounding, and vanish at another batch size.
+CLEAR_MARGIN = 1e-4
 
 
 def class_margins(logits: Tensor, labels: Tensor) -> Tensor:
-    """How far each class is ahead of the label, and -inf for the label itself. Logits are (..., N, classes)."""
+    """Each class's logit less the label's, and -inf for the label itself. Logits are (..., N, classes)."""
     index = labels.expand(logits.shape[:-1]).unsqueeze(-1)
     return (logits - logits.gather(-1, index)).scatter(-1, index, -math.inf)
 
 
-leads = class_margins
-
-
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
-    """The lead of the likeliest wrong class: positive where the model is wrong.
+    """The margin of the likeliest wrong class.
 
     >>> margin(torch.tensor([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), torch.tensor([0, 1]))
     tensor([-1.,  2.])
@@ -35,104 +24,25 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def targeted_margin(logits: Tensor, pairs: Tensor) -> Tensor:
-    """The lead of a chosen rival, for (N, 2) pairs of label and rival."""
+    """The margin of a chosen class, for (N, 2) pairs of label and target."""
     return logits.gather(1, pairs).diff().squeeze(1)
 
 
 def clearly_wrong(logits: Tensor, labels: Tensor) -> Tensor:
-    return margin(logits, labels) > CLEAR_LEAD * logits.amax(-1).abs()
+    return margin(logits, labels) > CLEAR_MARGIN * logits.amax(-1).abs()
 
 
-def climb(
-    model: Model,
-    images: Tensor,
-    labels: Tensor,
-    threat: Threat,
-    *,
-    start: Tensor,
-    steps: int,
-    batch_size: int,
-    loss: Loss = margin,
-    target: Tensor | None = None,
-    first_step: float = 2.0,
-    draws: int = 1,
-    stop_early: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """Climb `loss`, and return the point of highest loss for each image with its logits.
+def with_answers(logits: Tensor, answers: Tensor) -> Tensor:
+    """Logits whose highest is clearly each image's answer, even in a tie. The gradient stays as it is.
 
-    Args:
-        target: What `loss` takes beside the logits. Default: the labels.
-        first_step: In units of eps. 2 reaches a linear model's L-inf optimum at once, from any start.
-        draws: Draws of a random model behind each gradient (EOT). With more than one, the last point is returned,
-            with its mean logits, since the highest loss would only mark the luckiest draw.
-        stop_early: Leave an image once it is misclassified, and pack the others into full batches.
+    >>> with_answers(torch.tensor([[1.0, 2.0], [2.0, 2.0], [1.0, 2.0]]), torch.tensor([1, 0, 0]))
+    tensor([[1.0000, 2.0000],
+            [2.0030, 2.0000],
+            [2.0030, 2.0000]])
     """
-    target = labels if target is None else target
-    current, best, direction = start.clone(), start.clone(), torch.zeros_like(start)
-    best_loss = torch.full_like(labels, -math.inf, dtype=images.dtype)
-    best_logits = images.new_empty(0)
-    active = torch.ones_like(labels, dtype=torch.bool)
-
-    for step in range(steps + 1):
-        size = first_step * threat.eps * (1 + math.cos(math.pi * step / steps)) / 2
-        for batch in active.nonzero().squeeze(1).split(batch_size):
-            point = current[batch]
-            logits, losses, gradient = _average(model, point, target[batch], loss, draws, step < steps)
-            if not len(best_logits):
-                best_logits = logits.new_zeros(len(images), logits.shape[1])
-            finished = clearly_wrong(logits, labels[batch]) & stop_early
-            better = (losses > best_loss[batch]) | finished | (draws > 1)
-            kept = batch[better]
-            best[kept], best_loss[kept], best_logits[kept] = point[better], losses[better], logits[better]
-            active[batch] = ~finished
-
-            heading = MOMENTUM * direction[batch] + unit_length(gradient)
-            direction[batch] = heading
-            current[batch] = threat.of(batch).step(point, threat.usable(heading, point), images[batch], size)
-        if not active.any():
-            break
-    return best, best_logits
-
-
-@torch.no_grad()
-def screened_start(
-    model: Model, images: Tensor, threat: Threat, *, tries: int, batch_size: int, loss: Loss, target: Tensor
-) -> Tensor:
-    """Of many random points, each moved along the clean image's gradient, the one of highest loss."""
-    best, best_loss = images.clone(), images.new_full((len(images),), -math.inf)
-    for batch in torch.arange(len(images), device=images.device).split(batch_size):
-        clean, ball = images[batch], threat.of(batch)
-        _, _, gradient = _average(model, clean, target[batch], loss, 1, True)
-        for _ in range(tries):
-            point = ball.step(ball.random_start(clean), gradient, clean, ball.eps)
-            losses = loss(model(point), target[batch])
-            better = losses > best_loss[batch]
-            best[batch[better]], best_loss[batch[better]] = point[better], losses[better]
-    return best
-
-
-def widened_start(model: Model, images: Tensor, labels: Tensor, threat: Threat, *, steps: int, **aim: Any) -> Tensor:
-    """Climb in balls that shrink to the threat's, to find slopes that are flat within it (Croce and Hein 2021)."""
-    point = threat.random_start(images)
-    for factor in WIDENINGS:
-        wider = min(threat.scaled(factor), threat.widest(images), key=lambda each: each.eps)
-        start = wider.project(point, images)
-        point, _ = climb(model, images, labels, wider, start=start, steps=steps, first_step=WIDE_STEP, **aim)
-    return threat.project(point, images)
-
-
-def _average(
-    model: Model, images: Tensor, target: Tensor, loss: Loss, draws: int, differentiate: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Logits, losses and their gradient, over `draws`. Elements of the gradient that are not finite count as zero."""
-    images = images.detach().requires_grad_(differentiate)
-    all_logits, all_losses, gradient = [], [], torch.zeros_like(images)
-    for _ in range(draws):
-        with torch.set_grad_enabled(differentiate):
-            logits = model(images)
-            losses = loss(logits, target)
-            if differentiate:
-                gradient += torch.autograd.grad(losses.sum(), images)[0].nan_to_num(0, 0, 0)
-        all_logits.append(logits.detach())
-        all_losses.append(losses.detach())
-    return torch.stack(all_logits).mean(0), torch.stack(all_losses).mean(0), gradient
+    is_behind = margin(logits.detach(), answers) >= 0
+    if not is_behind.any():
+        return logits
+    top, own = logits.detach().amax(1, keepdim=True), logits.gather(1, answers[:, None])
+    raised = top + 10 * CLEAR_MARGIN * (1 + top.abs()) + (own - own.detach())
+    return logits.scatter(1, answers[:, None], raised.where(is_behind[:, None], own))

@@ -4,24 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 
-def is_quantised(model: nn.Module) -> bool:
-    homes = (type(module).__module__ for module in model.modules())
-    return any(home.startswith("torch.ao.nn.") and ".quantized" in home for home in homes)
-
-
-def float_form(operator: Callable[..., Any]) -> Callable[..., Tensor] | None:
-    """What takes the place of `operator`, or None if it is none of the known int8 ones."""
-    if operator in (torch.quantize_per_tensor, Tensor.dequantize, torch.dequantize):
-        return lambda values, *_, **__: values.dequantize() if values.is_quantized else values
-    if getattr(operator, "__module__", None) != "torch._ops.quantized":
-        return None
-    name = operator.__name__
+def float_form(name: str) -> Callable[..., Tensor] | None:
+    """What takes the place of this operator of the namespace `quantized`, if it is known."""
     form = _FORMS.get(name.replace("_relu", ""))
-    return (lambda *args, **kwargs: form(*args, **kwargs).relu()) if form and "_relu" in name else form
+    if form is None or "_relu" not in name:
+        return form
+    return lambda *args, **kwargs: form(*args, **kwargs).relu()
 
 
 def _linear(inputs: Tensor, packed: Any, *_: Any, **__: Any) -> Tensor:
@@ -45,6 +37,6 @@ _FORMS: dict[str, Callable[..., Tensor]] = {
     "linear_dynamic": _linear,
     "conv2d": _conv2d,
     "batch_norm2d": _batch_norm,
-    "layer_norm": lambda inputs, shape, weight, bias, eps, **_: F.layer_norm(inputs, shape, weight, bias, eps),
-    "add": lambda left, right, *_, **__: left + right,
+    "layer_norm": lambda inputs, shape, weight, bias, eps, *_: F.layer_norm(inputs, shape, weight, bias, eps),
+    "add": lambda left, right, *_: left + right,
 }

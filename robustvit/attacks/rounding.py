@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from robustvit.attacks.margin import MOMENTUM, clearly_wrong, margin
+from robustvit.attacks.margin import clearly_wrong, margin
+from robustvit.attacks.momentum_pgd import MOMENTUM
 from robustvit.attacks.pgd import Model, input_gradient
 from robustvit.threats import Threat
 from robustvit.threats.l2 import unit_length
@@ -72,7 +73,7 @@ def eight_bit_examples(
     for numbers in order:
         for number, (part, start) in enumerate(zip(parts, starts, strict=True)):
             index = (is_open & (numbers == number)).nonzero().squeeze(1)
-            points, heading = start[index], torch.zeros_like(start[index])
+            points, direction = start[index], torch.zeros_like(start[index])
             for step in range(STEPS + 1):
                 if not len(index):
                     break
@@ -88,10 +89,10 @@ def eight_bit_examples(
                 distances[won] = own.measure(found - centre).flatten()[wins]
                 is_open[index] = left = ~clearly_wrong(logits, labels[index]).all(0)
 
-                index, points, heading = index[left], points[left], heading[left]
+                index, points, direction = index[left], points[left], direction[left]
                 if len(index) and step < STEPS:
                     gradient = input_gradient(model, found[left], labels[index], margin).nan_to_num(0, 0, 0)
-                    heading, own = MOMENTUM * heading + unit_length(gradient), part.of(index)
+                    direction, own = MOMENTUM * direction + unit_length(gradient), part.of(index)
                     size = part.eps * (1 + math.cos(math.pi * step / STEPS)) / 2
-                    points = own.step(points, own.usable(heading, points), images[index], size)
+                    points = own.step(points, own.usable(direction, points), images[index], size)
     return best, distances, moved

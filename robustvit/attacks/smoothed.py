@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from robustvit.attacks.margin import climb
+from robustvit.attacks.momentum_pgd import momentum_pgd
 from robustvit.attacks.pgd import Model
 from robustvit.threats import L2
 
@@ -30,6 +30,7 @@ def smooth_attack(
 ) -> Tensor:
     """Points within the ball and [0, 1] at which another class is likely to win the vote."""
     vote, at_once = smoothed(model, sigma), max(1, batch_size // GROUP_DRAWS)
-    return climb(vote, images, labels, ball, start=start, steps=STEPS, batch_size=at_once, first_step=1, draws=GROUPS)[
-        0
-    ]
+    found, _ = momentum_pgd(
+        vote, images, labels, ball, start=start, steps=STEPS, batch_size=at_once, first_step=1, draws=GROUPS
+    )
+    return found

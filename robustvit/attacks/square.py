@@ -25,7 +25,7 @@ def square_search(
 
     for query in range(1, queries):
         area = FIRST_AREA * (LAST_AREA / FIRST_AREA) ** (query / queries)
-        proposal = jumped(best[active], images[active], threat.of(active), area)
+        proposal = with_random_square(best[active], images[active], threat.of(active), area)
 
         logits = model(proposal)
         margins = margin(logits, labels[active])
@@ -39,7 +39,7 @@ def square_search(
     return best
 
 
-def jumped(points: Tensor, images: Tensor, threat: Threat, area: float) -> Tensor:
+def with_random_square(points: Tensor, images: Tensor, threat: Threat, area: float) -> Tensor:
     """Points with one random square, on this share of the image, pushed to a random colour."""
     _, channels, height, width = images.shape
     side = max(1, round(math.sqrt(area * height * width)))

@@ -4,8 +4,9 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from robustvit.attacks.autoattack import AsModule
 from robustvit.attacks.pgd import Model
 from robustvit.errors import InputError
 from robustvit.seeding import new_seed
@@ -15,19 +16,6 @@ PaperAttack = Literal["fgsm", "mifgsm", "pgd", "deepfool", "cw", "autoattack"]
 UNBOUNDED = ("deepfool", "cw")
 # The ReiT authors' figure. torchattacks.AutoAttack fixes 5,000, so its parts are assembled here.
 SQUARE_QUERIES = 100
-
-
-class AsModule(nn.Module):
-    """A function as the module that attack libraries ask for. Their calls to `train()` end here."""
-
-    def __init__(self, model: Model, device: torch.device) -> None:
-        super().__init__()
-        self.call = lambda images: model(images)
-        # torchattacks takes its device from the first parameter.
-        self.anchor = nn.Parameter(torch.empty(0, device=device), requires_grad=False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.call(images)
 
 
 def require_torchattacks(purpose: str) -> None:
@@ -58,7 +46,7 @@ def paper_attack(
             attack = torchattacks.CW(on_cpu, c=1e-4, steps=steps, lr=0.01)
         case "autoattack":
             shared: dict[str, Any] = {"model": module, "eps": eps, "seed": new_seed()}
-            classes = min(classes, 10)  # The library's default: nine rivals.
+            classes = min(classes, 10)  # The library's default: nine target classes.
             # The targeted DLR loss reads the four largest logits.
             targeted = [torchattacks.APGDT(**shared, steps=steps, n_classes=classes)] if classes >= 4 else []
             fab = torchattacks.FAB(**shared, steps=steps, multi_targeted=True, n_classes=classes)

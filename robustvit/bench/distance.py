@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustvit.attacks.torchattacks import AsModule
+from robustvit.attacks.autoattack import AsModule
 from robustvit.bench.attack import digits_run
 from robustvit.data.catalogue import open_test_set
 from robustvit.errors import InputError, require_range

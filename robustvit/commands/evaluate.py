@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterator
 
 from robustvit.config.parser import Special, call_with_flags
-from robustvit.evaluation.checks import ADVICE
 from robustvit.evaluation.cost import Estimated
 from robustvit.evaluation.gate import BelowMinimum
 from robustvit.evaluation.request import evaluate_into
+from robustvit.evaluation.verdict import WARNINGS
 from robustvit.reporting.figures import cautions, class_rows, figures, median_distance
 from robustvit.reporting.formats import print_rows
 from robustvit.results.report import Report, SavedExamples
@@ -60,7 +60,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "Threat model", str(report.threat)
     yield "Images", f"{report.samples:,}"
     for key, label, measured, note, detail in figures(report):
-        if key == "black-box" and ADVICE["escalated"] not in report.warnings:
+        if key == "black-box" and WARNINGS["escalated"] not in report.warnings:
             note = f"{note}  only a spot check, on a few survivors".strip()
         if measured.interval and not detail:
             note = "(95% interval {:.1f}% to {:.1f}%)  ".format(*measured.interval) + note

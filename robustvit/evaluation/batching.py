@@ -1,15 +1,16 @@
-"""Calling a borrowed model in a way that it accepts, and that leaves what it computes unchanged."""
+"""Calling a model in a way that it accepts, and that leaves what it computes unchanged."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from robustvit.attacks.surrogates import Call, directly
+from robustvit.durations import require_time
 from robustvit.errors import InputError, first_line
-from robustvit.evaluation.outputs import LOWEST_LOGIT, as_logits, require_finite
+from robustvit.evaluation.outputs import LOWEST_LOGIT, output_values, require_finite
+from robustvit.evaluation.progress import Meter
 from robustvit.models.state import Snapshot
 from robustvit.seeding import seeded
 
@@ -20,8 +21,11 @@ FIXED_SIZES = (*range(1, 17), 32, 64)
 # move an output, and how far a cast may, by removing the rounding of 16-bit floats.
 REPEAT_SLACK, BATCH_SLACK, CAST_SLACK = 1e-5, 0.02, 0.05
 
+# From the model and one batch to a tensor with a row for each image.
+Call = Callable[[nn.Module, Tensor], Tensor]
 
-class Feed(NamedTuple):
+
+class BatchFormat(NamedTuple):
     """The batches that a model takes. With `cast`, its weights are made fp32 first."""
 
     fewest: int
@@ -30,80 +34,88 @@ class Feed(NamedTuple):
     cast: bool = False
 
 
-class Runner:
+class BatchedModel:
     """A model as a function from any number of images to its outputs, set up by trials on a few `images`.
 
     The model is frozen and cast to fp32 only as far as it then gives what it gave untouched.
 
     Attributes:
         adapts: Whether a call changes the model, as in test-time adaptation. Each call then starts afresh.
+        repeatable: Whether the same seed gives the same outputs. If not, the model has a generator of its own.
         batch_dependent: Whether an image's outputs depend on the other images in its batch.
+        passes: Forward plus backward passes so far, counting each image once in each.
     """
 
-    feed: Feed
+    _format: BatchFormat
 
-    def __init__(self, loan: Snapshot, images: Tensor, batch_size: int, count: Callable[[Tensor], None]) -> None:
-        self.loan, self._spare, self._count = loan, images, count
-        self.adapts = False
-        self._find_feed(batch_size)
+    def __init__(self, snapshot: Snapshot, images: Tensor, batch_size: int, meter: Meter) -> None:
+        self.snapshot, self._spare, self._meter = snapshot, images, meter
+        self.adapts, self.passes = False, 0
+        self._find_format(batch_size)
 
         images = images[:TRIAL_IMAGES]
         outputs = self._trial(images)
-        if repeatable := _agree(self._trial(images), outputs, REPEAT_SLACK):
+        self.repeatable = _agree(self._trial(images), outputs, REPEAT_SLACK)
+        if self.repeatable:
             outputs = self._simplify(images, outputs)
         else:
-            # If a fresh start does not make it repeat itself, it has a generator of its own.
+            # It adapts if a fresh start makes it repeat itself.
             self.adapts = True
             outputs = self._trial(images)
-            self.adapts = repeatable = _agree(self._trial(images), outputs, REPEAT_SLACK)
-        self.batch_dependent = repeatable and self._depends_on_batch(images, outputs)
+            self.adapts = self.repeatable = _agree(self._trial(images), outputs, REPEAT_SLACK)
+        self.batch_dependent = self.repeatable and self._depends_on_batch(images, outputs)
 
     def __call__(self, call: Call, images: Tensor) -> Tensor:
-        return torch.cat([self._run(call, batch) for batch in images.split(self.feed.most)])
+        return torch.cat([self._run(call, batch) for batch in images.split(self._format.most)])
+
+    def count(self, batch: Tensor) -> None:
+        self.passes += len(batch)
+        self._meter.update(len(batch))
+        require_time()
 
     def _run(self, call: Call, images: Tensor) -> Tensor:
         if self.adapts:
-            self._use(self.feed)
-        missing = self.feed.fewest - len(images)
+            self._use(self._format)
+        missing = self._format.fewest - len(images)
         batch = torch.cat([images, self._filler(missing)]) if missing > 0 else images
         try:
             # A copy, because some models normalise in place.
-            output = call(self.loan.model, batch.to(self.loan.device, self.feed.dtype, copy=True))
+            output = call(self.snapshot.model, batch.to(self.snapshot.device, self._format.dtype, copy=True))
         except Exception as error:  # The user's own code can fail in any way.
             shape = tuple(batch.shape[1:])
             raise InputError(
                 f"the model fails on images of shape {shape}, in a batch of {len(batch)}: {first_line(error)}"
             ) from error
-        self._count(batch)
-        return as_logits(output, len(batch))[: len(images)].to(images.device)
+        self.count(batch)
+        return output[: len(images)].to(images.device)
 
     def _filler(self, count: int) -> Tensor:
         return self._spare[torch.arange(count) % len(self._spare)]
 
     def _trial(self, images: Tensor) -> Tensor:
         with seeded(0):
-            return require_finite(self(directly, images))
+            return require_finite(self(lambda model, batch: output_values(model(batch), len(batch)), images).float())
 
-    def _use(self, feed: Feed) -> None:
-        self.feed = feed
-        self.loan.reset()
-        if feed.cast:
-            self.loan.model.float()
+    def _use(self, batch_format: BatchFormat) -> None:
+        self._format = batch_format
+        self.snapshot.reset()
+        if batch_format.cast:
+            self.snapshot.model.float()
 
-    def _feeds(self, batch_size: int) -> Iterator[Feed]:
+    def _formats(self, batch_size: int) -> Iterator[BatchFormat]:
         """The least intrusive come first. Batch statistics need two images, and an exported model may fix its batch."""
-        dtypes = [each.dtype for each in self.loan.model.parameters() if each.is_floating_point()]
+        dtypes = [each.dtype for each in self.snapshot.model.parameters() if each.is_floating_point()]
         precisions = [(torch.float32, False)]
         if other := next((dtype for dtype in dtypes if dtype != torch.float32), None):
             precisions += [(other, False), (torch.float32, True)]
         fixed = sorted({batch_size, *FIXED_SIZES})
         for sizes in [(1, batch_size), (2, max(2, batch_size)), *zip(fixed, fixed, strict=True)]:
-            yield from (Feed(*sizes, *precision) for precision in precisions)
+            yield from (BatchFormat(*sizes, *precision) for precision in precisions)
 
-    def _find_feed(self, batch_size: int) -> None:
+    def _find_format(self, batch_size: int) -> None:
         first_fault = None
-        for feed in self._feeds(batch_size):
-            self._use(feed)
+        for batch_format in self._formats(batch_size):
+            self._use(batch_format)
             try:
                 for count in (3, 1):
                     self._trial(self._filler(count))
@@ -116,8 +128,8 @@ class Runner:
 
     def _simplify(self, images: Tensor, untouched: Tensor) -> Tensor:
         """Freeze and cast the model, or else only freeze it, or else neither. Returns its outputs in the end."""
-        model, feed = self.loan.model, self.feed
-        self.feed = feed._replace(dtype=torch.float32, cast=True)
+        model, batch_format = self.snapshot.model, self._format
+        self._format = batch_format._replace(dtype=torch.float32, cast=True)
         model.float()
         for _ in range(2):
             for parameter in model.parameters():
@@ -125,7 +137,7 @@ class Runner:
             with suppress(InputError):
                 if _agree(outputs := self._trial(images), untouched, CAST_SLACK):
                     return outputs
-            self._use(feed)
+            self._use(batch_format)
         return untouched
 
     def _depends_on_batch(self, images: Tensor, outputs: Tensor) -> bool:

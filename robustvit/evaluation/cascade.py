@@ -5,186 +5,166 @@ from itertools import groupby
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from robustvit.attacks import surrogates
-from robustvit.attacks.margin import clearly_wrong, climb, leads, margin, screened_start, targeted_margin, widened_start
+from robustvit.attacks.margin import class_margins, clearly_wrong, margin, targeted_margin
+from robustvit.attacks.momentum_pgd import momentum_pgd, screened_start, widened_start
 from robustvit.attacks.pgd import Model, cross_entropy
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
-from robustvit.evaluation.checks import MASKING, UNSOUND_GRADIENTS, challenge_survivors, inspect_gradients
+from robustvit.evaluation.escalation import BLACK_BOX, escalate
 from robustvit.evaluation.judge import NOISE_DEVIATIONS, Judge
-from robustvit.evaluation.restarts import hop
+from robustvit.evaluation.outputs import LOWEST_LOGIT
+from robustvit.evaluation.restarts import restart_near_best
 from robustvit.evaluation.suites import Cascade, Round, own_rounds
-from robustvit.models.reit import reit_mode
+from robustvit.evaluation.surrogates import without_noise
+from robustvit.evaluation.targets import Targets, at
+from robustvit.evaluation.victim import Victim
+from robustvit.seeding import new_seed
 
 LOSSES = {"margin": margin, "targeted": targeted_margin, "cross_entropy": cross_entropy}
-SURROGATES = {"pass-through": surrogates.passing_through, "transfer": surrogates.inner_network}
-# AutoAttack stops at nine rivals. Further ones are tried if some rival has gained this share of what they need.
-SURE_RIVALS, FAR_RIVAL_SHARE = 9, 0.75
-# A model is rugged if the last stage breaks more than this share of the images, and more than one, or at this reach.
-LATE_SHARE, RUGGED_REACH = 0.002, 3.0
-# On a smooth model, a longer round adds less than this share to a shorter one's gain, nine times in ten.
-SMOOTH_GROWTH, WIDEST_REACH = 0.03, 4.0
+# AutoAttack stops at nine target classes. More are tried if some target has gained this share of what they need.
+SURE_TARGETS, SURE_REAL_TARGETS, FAR_TARGET_SHARE = 9, 3, 0.75
+# On a smooth loss surface, a longer round adds less than this share to a shorter one's gain, nine times in ten.
+SMOOTH_GROWTH, MOST_WIDENING = 0.03, 4.0
+# Restarts follow at this widening, or if the last stage breaks more than this share of the images, and more than one.
+RESTART_WIDENING, LATE_SHARE = 3.0, 0.002
 # For each step of a round with a screened start.
 SCREENED_TRIES = 3
 
 
 def run_cascade(judge: Judge, plan: Cascade) -> Iterator[str]:
     """Attack the judge's images, and yield the name of each stage as it ends."""
-    victim = judge.victim
-    rounds = [*(plan.random_rounds if victim.random else plan.rounds), *own_rounds(judge.threat)]
-    search = RivalSearch(judge, victim)
-    for name, stage in groupby(rounds, lambda each: each.name):
-        search.run_all(list(stage), name)
-        yield name
-    if search.calls_for_hops():
-        search.hop("hops")
-        yield "hops"
-    victim.meter.stage("checks", judge.open)
-    judge.findings |= challenge_survivors(judge)
-
-    if judge.findings & MASKING and judge.open.any():
-        judge.findings.add("escalated")
-        repaired = False
-        for name, call in SURROGATES.items():
-            if victim.can_differentiate(call, judge.images):
-                search = RivalSearch(judge, victim.through(call))
-                sound = not inspect_gradients(search.model, judge)
-                search.run_all([each for each in rounds if each.noise == "drawn"], name)
-                # Hops are dear, so only the first sound gradients get them.
-                if sound and not repaired and judge.findings & UNSOUND_GRADIENTS and search.calls_for_hops():
-                    search.hop(name)
-                repaired |= sound
-            yield name
-        if not repaired:
-            judge.findings.add("unrepaired")
-        # With sound gradients back in hand, random search is only a second opinion.
-        _search(judge, max(1, plan.queries // 10) if repaired else plan.queries)
-    yield "black-box"
+    cascade = _Cascade(
+        judge, [*(plan.random_rounds if judge.victim.random else plan.rounds), *own_rounds(judge.threat)]
+    )
+    yield from cascade.stages(judge)
+    yield from escalate(judge, cascade, plan.queries)
 
 
-class RivalSearch:
-    """Rounds against one model, with a record of how near each rival class has come to each label."""
+class _Cascade:
+    """The rounds, on the model itself and on whatever surrogates the escalation finds."""
 
-    def __init__(self, judge: Judge, model: Model) -> None:
-        self.judge, self.model = judge, model
-        self.exact = model is judge.victim and not judge.victim.random
-        logits = judge.clean_logits
-        if model is not judge.victim:
-            logits = model(judge.images)
-        self.clean = leads(logits, judge.labels)
-        self.nearest = self.clean.clone()
-        # Multiplies each round's `within`. It grows on a rugged model, where short rounds predict long ones badly.
-        self.reach = 1.0
-        self.broken_by_last_stage = 0
+    def __init__(self, judge: Judge, rounds: list[Round]) -> None:
+        self.judge, self.rounds, self.converged = judge, rounds, True
 
-    def run_all(self, rounds: list[Round], name: str) -> None:
-        """Run the rounds in turn, and credit what they break to `name`."""
-        self.judge.victim.meter.stage(name, self.judge.open)
-        for _, stage in groupby(rounds, lambda each: each.name):
-            open_before = self.judge.open.sum()
+    def stages(self, judge: Judge, title: str | None = None, may_restart: bool = True) -> Iterator[str]:
+        """`title` takes the place of the stages' names in the line of progress."""
+        attack, broken = RoundAttack(judge), 0
+        for name, stage in groupby(self.rounds, lambda each: each.name):
+            judge.victim.meter.stage(title or name, judge.open)
+            open_before = int(judge.open.sum())
             for each in stage:
-                self.run(each, name)
-            self.broken_by_last_stage = int(open_before - self.judge.open.sum())
+                attack.run(each)
+            broken = open_before - int(judge.open.sum())
+            yield name
+        if not may_restart or judge.victim.random:
+            return
+        self.converged = True
+        is_rough = broken > max(1, LATE_SHARE * len(judge.images)) or attack.widening >= RESTART_WIDENING
+        if is_rough and judge.open.any():
+            judge.victim.meter.stage(title or "hops", judge.open)
+            self.converged = restart_near_best(judge, attack.best, "hops")
+            yield "hops"
 
-    def calls_for_hops(self) -> bool:
-        judge = self.judge
-        is_rugged = self.broken_by_last_stage > max(1, LATE_SHARE * len(judge.images)) or self.reach >= RUGGED_REACH
-        return is_rugged and not judge.victim.random and bool(judge.open.any())
+    def attack(self, surrogate: Victim, stage: str, is_sound: bool) -> None:
+        inner, index = self.judge.for_surrogate(surrogate), self.judge.open.nonzero().squeeze(1)
+        # Restarts are dear, so only a sound gradient gets them.
+        for _ in self.stages(inner, stage, may_restart=is_sound):
+            pass
+        self.judge.offer(stage, inner.worst[index], index)
 
-    def hop(self, name: str) -> None:
-        self.judge.victim.meter.stage(name, self.judge.open)
-        if not hop(self.judge, self.model, self.nearest, name):
-            self.judge.findings.add("not converged")
+    def random_search(self, scores: Victim, queries: int) -> int:
+        judge, index = self.judge, self.judge.open.nonzero().squeeze(1)
+        if not len(index):
+            return 0
+        scores.meter.stage(BLACK_BOX, judge.open)
+        model = with_fixed_noise(scores, new_seed()) if scores.random else scores
+        images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
+        judge.offer(BLACK_BOX, square_search(model, images, labels, threat, queries, not scores.random), index)
+        return int((~judge.open[index]).sum())
 
-    def run(self, plan: Round, name: str) -> None:
+
+class RoundAttack:
+    """Runs rounds against the judge's model.
+
+    Attributes:
+        clean, best: (N, classes), each class's margin on the clean image, and the highest that it has reached.
+        widening: Multiplies each round's `within`. It grows where short rounds predict long ones badly.
+    """
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge = judge
+        self.clean = class_margins(judge.clean_logits, judge.labels)
+        self.best, self.widening = self.clean.clone(), 1.0
+
+    def run(self, plan: Round) -> None:
         """Attack each promising image, and offer the judge the best that comes of it."""
         judge = self.judge
         model = self._with_noise(plan.noise)
         if model is None:
             return
         examples, margins = judge.worst.clone(), torch.full_like(judge.margins, -torch.inf)
-        remaining, before = judge.open.clone(), self.nearest.clone()
+        remaining, before = judge.open.clone(), self.best.clone()
         attacked = torch.zeros_like(before, dtype=torch.bool)
 
-        rivals = min(plan.rivals, before.shape[1] - 1) if plan.loss == "targeted" else 1
-        for rank, rival in enumerate(before.topk(rivals).indices.T):
-            index = (remaining & self._promising(plan, rank, rival)).nonzero().squeeze(1)
+        for targets, is_promising in self._promising(plan):
+            index = (remaining & is_promising).nonzero().squeeze(1)
             if not len(index):
                 continue
             labels = judge.labels[index]
-            found, logits = self._climb(model, plan, index, torch.stack([labels, rival[index]], 1))
+            found, logits = self._attack(model, plan, index, torch.stack([labels, targets[index]], 1))
             better = margin(logits, labels) > margins[index]
             examples[index[better]], margins[index[better]] = found[better], margin(logits, labels)[better]
-            if self.exact:
+            if not judge.victim.random:
                 remaining[index] = ~clearly_wrong(logits, labels)
             if plan.noise == "drawn":
-                self.nearest[index] = torch.maximum(self.nearest[index], leads(logits, labels))
-                attacked[index, rival[index]] = True
+                self.best[index] = torch.maximum(self.best[index], class_margins(logits, labels))
+                attacked[index, targets[index]] = True
 
         index = margins.isfinite().nonzero().squeeze(1)
-        judge.offer(name, examples[index], index)
+        judge.offer(plan.name, examples[index], index)
         if plan.within is not None and attacked.any() and not judge.victim.random:
-            growth = ((self.nearest - before) / (before - self.clean))[attacked]
-            self.reach = min(max(self.reach, growth.nan_to_num(0).quantile(0.9).item() / SMOOTH_GROWTH), WIDEST_REACH)
+            growth = ((self.best - before) / (before - self.clean))[attacked].nan_to_num(0).quantile(0.9).item()
+            self.widening = min(max(self.widening, growth / SMOOTH_GROWTH), MOST_WIDENING)
 
-    def _promising(self, plan: Round, rank: int, rival: Tensor) -> Tensor:
-        clean, nearest = (each.gather(1, rival[:, None]).squeeze(1) for each in (self.clean, self.nearest))
-        if plan.within is None:
-            largest_gain = (self.nearest - self.clean).nan_to_num(0).amax(1)
-            return (largest_gain >= FAR_RIVAL_SHARE * -clean) | (rank < SURE_RIVALS)
-        return -nearest - NOISE_DEVIATIONS * self.judge.spread <= plan.within * self.reach * (nearest - clean)
+    def _promising(self, plan: Round) -> Iterator[tuple[Tensor, Tensor]]:
+        """A target for each image, and where it is worth an attack, by all that the attacks before it have gained."""
+        ranking = Targets(self.judge, self.best)
+        sure = ranking.first(SURE_TARGETS, SURE_REAL_TARGETS)
+        chosen = (
+            ranking.first(plan.rivals, min(plan.rivals, SURE_TARGETS))
+            if plan.loss == "targeted"
+            else ranking.first(1, 0)
+        )
+        for targets in ranking.in_turn(chosen, sure):
+            clean, best = at(self.clean, targets), at(self.best, targets)
+            if plan.within is None:
+                largest_gain = (self.best - self.clean).nan_to_num(0).amax(1)
+                is_near = at(sure, targets) | (largest_gain >= FAR_TARGET_SHARE * -clean)
+            else:
+                is_near = -best - NOISE_DEVIATIONS * self.judge.spread <= plan.within * self.widening * (best - clean)
+            # A class that the model masks out can never win.
+            yield targets, is_near & at(chosen, targets) & (clean > LOWEST_LOGIT / 2)
 
-    def _climb(self, model: Model, plan: Round, index: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    def _attack(self, model: Model, plan: Round, index: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
         judge, threat = self.judge, self.judge.threat.of(index)
-        images, labels = judge.images[index], judge.labels[index]
-        aim: dict[str, Any] = {"loss": LOSSES[plan.loss], "target": pairs if plan.loss == "targeted" else labels}
-        aim["batch_size"] = judge.victim.batch_size
+        images, labels, is_random = judge.images[index], judge.labels[index], judge.victim.random
+        options: dict[str, Any] = {"loss": LOSSES[plan.loss], "target": pairs if plan.loss == "targeted" else labels}
+        options["batch_size"] = judge.victim.batch_size
         starts = {
             "clean": lambda: images,
             "random": lambda: threat.random_start(images),
-            "screened": lambda: screened_start(model, images, threat, tries=SCREENED_TRIES * plan.steps, **aim),
-            "widened": lambda: widened_start(model, images, labels, threat, steps=max(1, plan.steps // 2), **aim),
+            "screened": lambda: screened_start(model, images, threat, tries=SCREENED_TRIES * plan.steps, **options),
+            "widened": lambda: widened_start(model, images, labels, threat, steps=max(1, plan.steps // 2), **options),
             "worst": lambda: judge.worst_within(index),
         }
-        return climb(
-            model,
-            images,
-            labels,
-            threat,
-            start=starts[plan.start](),
-            steps=plan.steps,
-            **aim,
-            first_step=plan.first_step,
-            draws=plan.draws if judge.victim.random else 1,
-            stop_early=self.exact,
-        )
+        start = starts[plan.start]()
+        options |= {"first_step": plan.first_step, "draws": plan.draws if is_random else 1, "stop_early": not is_random}
+        return momentum_pgd(model, images, labels, threat, start=start, steps=plan.steps, **options)
 
     def _with_noise(self, noise: str) -> Model | None:
         victim = self.judge.victim
         if noise == "off":
-            return victim.through(_quietly) if victim.can_differentiate(_quietly, self.judge.images) else None
-        return with_fixed_noise(self.model) if noise == "fixed" else self.model
-
-
-def _quietly(model: nn.Module, images: Tensor) -> Any:
-    with reit_mode(model, "off"):
-        return surrogates.without_noise(model, images)
-
-
-def _search(judge: Judge, queries: int) -> None:
-    victim, index = judge.victim, judge.open.nonzero().squeeze(1)
-    if not len(index):
-        return
-
-    victim.meter.stage("black-box", judge.open)
-
-    def drawn(images: Tensor) -> Tensor:
-        return victim.draw(images)[0]
-
-    model = with_fixed_noise(drawn) if victim.random else drawn
-    found = square_search(
-        model, judge.images[index], judge.labels[index], judge.threat.of(index), queries, not victim.random
-    )
-    judge.offer("black-box", found, index)
+            return victim.through(without_noise(victim.forward))
+        return with_fixed_noise(victim, new_seed()) if noise == "fixed" else victim

@@ -82,7 +82,7 @@ class Certifier:
         self.first_images = self._read(range(min(RANDOMNESS_IMAGES, len(self.images))))
         with seeded(settings.seed):
             self.victim = Victim(loan, self.first_images, settings.batch_size, meter)
-        if self.victim.runner.batch_dependent:
+        if self.victim.batch_dependent:
             raise InputError(
                 "the model's answer for an image depends on the rest of its batch, so its draws are not independent "
                 "and prove nothing: give its normalisation layers running statistics"
@@ -187,7 +187,7 @@ class Certifier:
         source = self.opened.source | {"data": self.sets.spec.name, "root": self.sets.spec.root}
         source |= {"images_sha256": self.hashes.content, "sample_sha256": self.hashes.sample}
         source |= {"crop": self.crop and asdict(self.crop), "resolution": self.settings.side}
-        source |= {"batch_size": self.settings.batch_size, "device": str(self.victim.runner.loan.device)}
+        source |= {"batch_size": self.settings.batch_size, "device": str(self.victim.model_device)}
         return cast(Source, source)
 
     def _request(self, store: CertificateStore) -> dict[str, Any]:

@@ -1,167 +1,180 @@
-"""Checks for masked gradients (Athalye et al. 2018, Carlini et al. 2019), and what the user is told of each."""
+"""Checks for masked gradients (Athalye et al. 2018, Carlini et al. 2019), made on the images that still stand.
 
-from collections import Counter
+Their signs are keys of the messages in `verdict.py`. Every example that a check comes upon is offered to the judge.
+"""
+
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from robustvit.attacks.margin import climb, margin
-from robustvit.attacks.pgd import Model, ascend, input_gradient
-from robustvit.attacks.quantised import is_quantised
-from robustvit.attacks.randomness import with_fixed_noise
+from robustvit.attacks.margin import margin
+from robustvit.attacks.momentum_pgd import momentum_pgd
+from robustvit.attacks.pgd import Model, ascend
 from robustvit.attacks.square import square_search
-from robustvit.attacks.surrogates import inner_network
 from robustvit.evaluation.judge import Judge
+from robustvit.evaluation.probes import IMAGES, STEPS, Probes, Slope, spread_over
+from robustvit.evaluation.surrogates import Surrogate, find_surrogates
+from robustvit.evaluation.victim import Victim
 from robustvit.threats import Threat
 
-ADVICE = {
-    "random": "The model is random. Accuracy is the mean over fresh draws that no attack saw.",
-    "lucky": "This suite's attacks can stop at one lucky draw of a random model, and so overstate its robustness. "
-    "Use suite adaptive.",
-    "probabilities": "The model returns probabilities, not logits, which can mask gradients. "
-    "Their logarithm was attacked instead.",
-    "squashed": "The model's outputs look like those of a sigmoid or a tanh, not like logits, which can mask "
-    "gradients. They were attacked through that function's inverse.",
-    "flat": "The model's outputs all lie within 1 of each other, where attacks on cross-entropy, such as PGD, are "
-    "weak. An attack on the margin broke more images, and counts in the robust accuracy. Use suite adaptive.",
-    "batch": "The model's answer for an image depends on the rest of its batch, as with batch statistics in eval mode "
-    "or a softmax over the wrong axis. The figures hold only for this batch size and this order of images, and an "
-    "attacker who also controls the batch may do better.",
-    "adapts": "The model changes itself when it is called. Every call started from the state that it was given in, so "
-    "the figures say nothing of what it becomes over many batches.",
-    "quantised": "The model has int8 layers, which mask gradients. Suite adaptive attacks them in floating point.",
-    "one-sided": "The model's single output always lay between 0 and 1, and was read as a logit, so every image got "
-    "class 1. If it is a probability, remove the sigmoid.",
-    "saturated": "The logits are so large that the gradient of cross-entropy vanishes, which masks gradients from "
-    "attacks such as PGD. Margin losses, as in suite adaptive, are not affected.",
-    "no gradient": "Gradients are masked: they are zero, missing or not finite, as after rounding or detaching the "
-    "input.",
-    "wrong gradient": "Gradients are masked: they do not predict how the output changes over one grey level.",
-    "one step": "One gradient step beat ten, a sign of masked gradients.",
-    "huge eps": "Gradient attacks failed even when allowed to repaint the image, a sign of masked gradients.",
-    "black box": "Random search beat the gradient attacks, a sign of masked gradients.",
-    "transfer": "Examples made on the network inside the model beat those made on the whole, a sign of masked "
-    "gradients.",
-    "not converged": "The longest attacks still broke new images, so more steps might lower the accuracy further.",
-    "escalated": "Pass-through-gradient, transfer and black-box attacks were added where the model allowed them. "
-    "An attack written for this defence may still do better.",
-    "unrepaired": "No sound gradient could be found, so the robust accuracy rests on random search and is probably too "
-    "high. If the model is a converted copy, evaluate its source, and try those examples on the copy.",
-}
-UNSOUND_GRADIENTS = {"no gradient", "wrong gradient", "quantised"}
-MASKING = UNSOUND_GRADIENTS | {"one step", "huge eps", "black box", "transfer", "not converged"}
-# These bear on clean accuracy too.
-WITHOUT_ATTACKS = {"random", "one-sided", "batch", "adapts"}
-
-PROBE_IMAGES = 16
-SEARCH_IMAGES, SEARCH_QUERIES = 8, 100
-# A sign counts once this many of those images show it.
-TELLING_COUNTS = {"one step": 5, "huge eps": 5, "transfer": 5, "black box": 2}
-# exp(-margin) is zero in fp32 from about here.
-SATURATING_MARGIN = 100
-# With logits this near to each other, cross-entropy pushes towards all rivals alike, and not towards the nearest.
-FLAT_RANGE = 1.0
-# The measured change of the margin over the predicted one. Curvature alone keeps its median inside this range.
-HONEST_SLOPE = (0.05, 4.0)
-# One attack beats another if it gains this much more margin.
+CHALLENGED_IMAGES, ATTACK_STEPS, SEARCH_QUERIES = 8, 10, 100
+# One attack beats another on an image if it gains this much more margin.
 CLEAR_WIN = 0.02
+# The share of its prediction that a step must gain: along the model's own gradient, and along that of stand-ins.
+OWN_GAIN, RELAXED_GAIN = 0.5, 0.05
+# A model is constant if its margin moves by less than this share. This many images of several classes show it.
+CONSTANT_SHARE, CONSTANT_IMAGES = 0.01, 8
 
 
-def inspect_outputs(judge: Judge) -> set[str]:
-    """What the model and its clean logits show."""
-    victim, logits = judge.victim, judge.clean_logits
-    top_two = logits.topk(2).values
+@dataclass
+class Diagnosis:
+    """What the checks found.
+
+    Attributes:
+        sound: The model itself or its surrogates, as far as their gradients and scores can guide an attack.
+        surrogates: Those that would lead an attack another way than the model itself, sound or not.
+    """
+
+    sound: list[Victim]
+    signs: set[str] = field(default_factory=set)
+    surrogates: list[Surrogate] = field(default_factory=list)
+
+    @property
+    def best(self) -> Victim | None:
+        """The sound one that gets round the most, short of skipping the preprocessing."""
+        skipping = [each.model for each in self.surrogates if each.traced.skip_preprocessing]
+        return next((each for each in reversed(self.sound) if each not in skipping), next(iter(self.sound), None))
+
+
+def diagnose(judge: Judge, challenge: bool = False) -> Diagnosis:
+    """With `challenge`, the attacks that only win against masking are tried even on a gradient that looks exact."""
+    victim, probes = judge.victim, Probes(judge)
+    own, surrogates = Slope(probes, victim), find_surrogates(probes)
+    # If every operator was seen and none hides a gradient, the model's own is exact, whatever rounding makes of it.
+    is_plain = any(each.traced.saw_all and each.slope.is_like(own) for each in surrogates)
+    surrogates = _distinct(surrogates, own)
+    if not surrogates and _is_constant(judge, probes, is_plain):
+        return Diagnosis([victim])
+
+    exact_at, jumps = None if own.is_missing else own.exact_at(), probes.jumps_at_boundary(victim)
+    found = Diagnosis([])
+    if own.is_missing:
+        found.signs.add("no gradient")
+    elif exact_at is None and not (is_plain and own.leads_uphill(OWN_GAIN)):
+        found.signs.add("wrong gradient")
+    elif jumps:
+        found.signs.add("jumps")
+    else:
+        found.sound.append(victim)
+        if challenge or exact_at != STEPS[0]:
+            found.signs |= _challenge(judge, probes)
+        if any(_beats_own_gradient(judge, probes, each) for each in surrogates):
+            found.signs.add("transfer")
+
+    # Skipping an ordinary preprocessing, such as a crop, changes the gradient too, and is no reason to escalate.
+    if found.signs or not all(each.traced.skip_preprocessing for each in surrogates):
+        found.surrogates = surrogates
+        found.sound += [each.model for each in surrogates if _is_sound(each, jumps)]
+    return found
+
+
+def sound_gradient(judge: Judge) -> Victim | None:
+    """The model or a surrogate, for an attack that has no checks of its own. None if no gradient is sound."""
+    return diagnose(judge).best if judge.standing.any() else judge.victim
+
+
+def _distinct(surrogates: list[Surrogate], own: Slope) -> list[Surrogate]:
+    kept: list[Surrogate] = []
+    for each in surrogates:
+        is_known = each.slope.is_like(own) or any(each.slope.is_like(other.slope) for other in kept)
+        if not is_known and each.slope.gradient.nan_to_num(0, 0, 0).any():
+            kept.append(each)
+    return kept
+
+
+def _is_sound(surrogate: Surrogate, output_jumps: bool) -> bool:
+    """Stand-ins are trusted if they lead uphill. A gradient that leaves out part of the model must be nearly exact."""
+    slope, traced = surrogate.slope, surrogate.traced
+    if slope.is_missing or (output_jumps and not traced.heads):
+        return False
+    return slope.exact_at() is not None or (traced.saw_all and slope.leads_uphill(RELAXED_GAIN))
+
+
+def _is_constant(judge: Judge, probes: Probes, is_plain: bool) -> bool:
+    """Then no gradient is the right gradient. One answer to images of one class shows nothing of a sealed model."""
+    is_telling = len(judge.images) >= CONSTANT_IMAGES and len(judge.labels.unique()) > 1
+    if len(probes.near) or not (is_plain or is_telling):
+        return False
+    logits = torch.cat([judge.clean_logits, judge.victim(torch.cat([probes.points, probes.others]))])
+    low, high = margin(logits, logits[:1].argmax(1)).nan_to_num(0).aminmax()
+    return bool(high - low <= CONSTANT_SHARE * -high)
+
+
+class _Contest:
+    """Short attacks on a few standing images, which all meet the same noise of a random model."""
+
+    def __init__(self, judge: Judge, probes: Probes, count: int) -> None:
+        self.judge, self.index = judge, spread_over(judge, count)
+        self.images, self.labels = judge.images[self.index], judge.labels[self.index]
+        self.threat, self.model = judge.threat.of(self.index), probes.fixed(judge.victim)
+        self.clean = self.reached(self.images)
+
+    def reached(self, examples: Tensor, offer_as: str | None = None) -> Tensor:
+        if offer_as:
+            self.judge.offer(offer_as, examples, self.index)
+        return margin(self.model(examples), self.labels)
+
+    def gradient_attack(self, source: Model, threat: Threat | None = None, first_step: float = 2) -> Tensor:
+        options = {"start": self.images, "steps": ATTACK_STEPS, "batch_size": self.judge.victim.batch_size}
+        return momentum_pgd(source, self.images, self.labels, threat or self.threat, first_step=first_step, **options)[
+            0
+        ]
+
+    def plain_steps(self, steps: int, size: float) -> Tensor:
+        def attack(batch: Tensor) -> Tensor:
+            images, threat = self.images[batch], self.threat.of(batch)
+            options = {"start": images, "steps": steps, "step_size": size, "loss": margin}
+            return ascend(self.model, images, self.labels[batch], threat, **options)
+
+        return torch.cat([attack(batch) for batch in torch.arange(len(self.index)).split(self.judge.victim.batch_size)])
+
+    def wins(self, challenger: Tensor, holder: Tensor) -> int:
+        return int((challenger - holder > CLEAR_WIN * (holder - self.clean).abs() + 1e-3 * self.clean.abs()).sum())
+
+
+def _challenge(judge: Judge, probes: Probes) -> set[str]:
+    """Try what cannot work if the gradient attacks did their job."""
+    contest, most = _Contest(judge, probes, CHALLENGED_IMAGES), CHALLENGED_IMAGES // 2 + 1
+    model, images, labels, threat = contest.model, contest.images, contest.labels, contest.threat
+    one_step = contest.reached(contest.plain_steps(1, threat.eps), "margin")
+    ten_steps = contest.reached(contest.plain_steps(ATTACK_STEPS, threat.eps / 4), "margin")
+    direct = contest.reached(contest.gradient_attack(model), "margin").maximum(
+        contest.reached(judge.worst[contest.index])
+    )
+
+    # Within this threat lies a grey image, so wherever that is misclassified there is an example to be found.
+    widest = threat.widest(images)
+    has_example = contest.reached(widest.project(torch.full_like(images, 0.5), images)) > 0
+    missed = has_example & (contest.reached(contest.gradient_attack(model, widest, first_step=0.5)) <= 0)
+
+    were_open = judge.open[contest.index]
+    searched = contest.reached(square_search(model, images, labels, threat, SEARCH_QUERIES, False), "black-box")
+    # Random search can move a patch, and gradients cannot.
+    search_wins = contest.wins(searched, direct) >= 2 or bool((were_open & ~judge.open[contest.index]).any())
     signs = {
-        "random": victim.random,
-        "probabilities": victim.squash == "softmax",
-        "squashed": victim.squash in ("sigmoid", "tanh"),
-        "batch": victim.runner.batch_dependent,
-        "adapts": victim.runner.adapts,
-        "quantised": is_quantised(victim.model),
-        "one-sided": logits.shape[1] == 2
-        and bool((logits[:, 0] == 0).all() & (logits >= 0).all() & (logits <= 1).all()),
-        "saturated": _share(top_two[:, 0] - top_two[:, 1] > SATURATING_MARGIN) > 0.1,
+        "one step": contest.wins(one_step, ten_steps) >= most,
+        "huge eps": int(missed.sum()) >= most,
+        "black box": search_wins and threat.is_connected,
     }
     return {name for name, seen in signs.items() if seen}
 
 
-def inspect_gradients(model: Model, judge: Judge) -> set[str]:
-    """Whether `model`, the victim or a surrogate of it, has gradients that agree with its outputs."""
-    count = min(PROBE_IMAGES, judge.victim.batch_size)
-    images, labels = judge.images[:count], judge.clean_logits[:count].argmax(1)
-    model = with_fixed_noise(model)
-    gradient = input_gradient(model, images, labels, margin)
-    if _share(~gradient.isfinite().flatten(1).all(1) | ~gradient.flatten(1).any(1)) > 0.1:
-        return {"no gradient"}
-
-    before = margin(model(images), labels)
-    if judge.victim.random and not torch.allclose(before, margin(model(images), labels)):
-        return set()  # Noise from a generator of the model's own would drown the change.
-    moved = (images + gradient.sign() / 255).clamp(0, 1)
-    predicted = (gradient * (moved - images)).flatten(1).sum(1)
-    slope = ((margin(model(moved), labels) - before) / predicted).nanmedian()
-    return {"wrong gradient"} if slope < HONEST_SLOPE[0] or slope > HONEST_SLOPE[1] else set()
-
-
-def challenge_flat_outputs(judge: Judge) -> set[str]:
-    """Where the logits are too flat for cross-entropy, attack the survivors' margins, which have no scale."""
-    low, high = judge.clean_logits.aminmax(dim=1)
-    index, victim = judge.open.nonzero().squeeze(1), judge.victim
-    if not len(index) or (high - low).max() > FLAT_RANGE:
-        return set()
-    images, labels = judge.images[index], judge.labels[index]
-    found, _ = climb(
-        victim, images, labels, judge.threat.of(index), start=images, steps=10, batch_size=victim.batch_size
-    )
-    judge.offer("margin", found, index)
-    return set() if judge.open[index].all() else {"flat"}
-
-
-def challenge_survivors(judge: Judge) -> set[str]:
-    """Try, on a few survivors, what cannot work if the gradient attacks did their job."""
-    survivors = (judge.open & (judge.margins < 0)).nonzero().squeeze(1)
-    # Spread from the nearest to breaking to the furthest, since masking hides how near an image is.
-    ranked = survivors[judge.margins[survivors].argsort(descending=True)]
-    index = ranked[:: max(1, len(ranked) // SEARCH_IMAGES)][:SEARCH_IMAGES]
-    batches = index.split(judge.victim.batch_size) if len(index) else ()
-    counts = sum((_challenge(judge, batch) for batch in batches), Counter[str]())
-    signs = {name for name, count in counts.items() if count >= TELLING_COUNTS[name]}
-    if not judge.threat.is_connected:
-        return signs - {"black box"}
-    # One image is proof enough, if the search has broken it.
-    return signs if judge.open[index].all() else signs | {"black box"}
-
-
-def _challenge(judge: Judge, index: Tensor) -> Counter[str]:
-    """On how many of these images each sign shows."""
-    images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
-    model = with_fixed_noise(judge.victim)
-
-    def reached(examples: Tensor) -> Tensor:
-        return margin(model(examples), labels)
-
-    def plain_steps(steps: int, size: float) -> Tensor:
-        return reached(ascend(model, images, labels, threat, start=images, steps=steps, step_size=size, loss=margin))
-
-    def climbed(source: Model, ball: Threat = threat, first_step: float = 2) -> Tensor:
-        count = len(index)
-        found, _ = climb(source, images, labels, ball, start=images, steps=10, batch_size=count, first_step=first_step)
-        return reached(found)
-
-    def wins(challenger: Tensor, holder: Tensor) -> int:
-        return int((challenger - holder > CLEAR_WIN * (holder - clean).abs() + 1e-3 * clean.abs()).sum())
-
-    clean, direct = reached(images), climbed(model)
-    searched = square_search(model, images, labels, threat, SEARCH_QUERIES, stop_early=False)
-    counts = Counter[str]()
-    counts["one step"] = wins(plain_steps(1, threat.eps), plain_steps(10, threat.eps / 4))
-    counts["huge eps"] = int((climbed(model, threat.widest(images), first_step=0.5) <= 0).sum())
-    counts["black box"] = wins(reached(searched), torch.maximum(reached(judge.worst[index]), direct))
-    if judge.victim.can_differentiate(inner_network, images):
-        counts["transfer"] = wins(climbed(judge.victim.through(inner_network)), direct)
-    judge.offer("black-box", searched, index)
-    return counts
-
-
-def _share(flags: Tensor) -> float:
-    return flags.float().mean().item()
+def _beats_own_gradient(judge: Judge, probes: Probes, surrogate: Surrogate) -> bool:
+    """Whether a short attack through it gains more on most images, or breaks two that the model's gradient cannot."""
+    if not judge.standing.any():
+        return False
+    contest = _Contest(judge, probes, IMAGES)
+    own = contest.reached(contest.gradient_attack(contest.model), "margin")
+    theirs = contest.reached(contest.gradient_attack(probes.fixed(surrogate.model)), surrogate.stage)
+    return contest.wins(theirs, own) > max(1, len(own) / 2) or int(((theirs > 0) & (own <= 0)).sum()) >= 2

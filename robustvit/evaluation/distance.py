@@ -1,4 +1,4 @@
-"""Suite distance: each image's least change, as far as attacks can find it and a judge confirms it."""
+"""Suite distance: each image's minimum adversarial distance, as far as attacks can find it and a judge confirms it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,24 +7,27 @@ from math import inf
 import torch
 from torch import Tensor
 
-from robustvit.attacks.margin import clearly_wrong, leads
-from robustvit.attacks.min_norm import clearance, linearised, pulled_in, shrink
-from robustvit.attacks.pgd import Model
+from robustvit.attacks.margin import class_margins, clearly_wrong
+from robustvit.attacks.min_norm import bisected, least_margin, linearised, shrink
 from robustvit.attacks.square import square_search
-from robustvit.evaluation.cascade import SURROGATES
-from robustvit.evaluation.checks import MASKING, challenge_survivors, inspect_gradients, inspect_outputs
+from robustvit.evaluation.escalation import BLACK_BOX, escalate
 from robustvit.evaluation.judge import Judge
 from robustvit.evaluation.suites import Distance, Shrinking
+from robustvit.evaluation.targets import Targets, at
+from robustvit.evaluation.victim import Victim
+from robustvit.seeding import new_seed, seeded
 from robustvit.threats import Ball
 
 # Other images that are tried as examples, where gradients lead to none.
-STAND_INS = 8
+OTHER_IMAGES = 8
 # Random search works within one eps, so it is run at these quantiles of the distances.
 SEARCHED_QUANTILES = (0.75, 0.5, 0.25)
+# The checks run at this share of the median distance. Random search wins where it cuts a distance to the second.
+CHECKED_SHARE, CLEARLY_NEARER = 0.98, 0.9
 
 
-class Nearest:
-    """The judge of distances. It trusts no attack: it enforces the mask and [0, 1], asks the model, and measures.
+class DistanceJudge:
+    """It trusts no attack: it enforces the mask and [0, 1], asks the model, and measures.
 
     Attributes:
         examples: Each image's nearest misclassified example, or the image itself if there is none.
@@ -63,139 +66,143 @@ class Nearest:
         return self.distances[self.distances > 0].clamp_max(widest).quantile(quantile).item()
 
 
-def find_distances(judge: Judge, plan: Distance) -> Nearest:
-    """Search, check for masked gradients, and search on if they are. The judge gets the findings."""
-    nearest, victim = Nearest(judge), judge.victim
-    judge.findings |= inspect_outputs(judge) | inspect_gradients(victim, judge)
-    if not nearest.distances.any():
-        return nearest
-    search = _Search(nearest, judge.clean_logits, plan)
-    search.run(victim)
+def find_distances(judge: Judge, plan: Distance) -> DistanceJudge:
+    """Search, check for masked gradients, and search on if they are. `judge` gets the signs."""
+    search, checks_seed = _DistanceSearch(judge, plan), new_seed()
+    found = search.found
+    if not found.distances.any():
+        return found
+    search.run(judge)
 
-    # The usual checks need an eps. At the median, half of the images are held to be robust, some only just.
-    check = Judge(victim, judge.images, judge.labels, replace(judge.threat, eps=nearest.eps_at(0.5)), 1)
-    everything = torch.arange(len(judge.images), device=judge.images.device)
-    check.offer("nearest", nearest.examples, everything)
-    check.open &= nearest.distances > check.threat.eps
-    standing = check.open.clone()
-    judge.findings |= challenge_survivors(check)
-    search.pull_in("black-box", lambda index: check.worst[index], standing & ~check.open)
-
-    if judge.findings & MASKING:
-        judge.findings.add("escalated")
-        repaired = False
-        for name, call in SURROGATES.items():
-            if victim.can_differentiate(call, judge.images):
-                repaired |= not inspect_gradients(victim.through(call), judge)
-                search.run(_with_gradients_of(victim.through(call), victim), name)
-        if not repaired:
-            judge.findings.add("unrepaired")
-        search.at_random(max(1, plan.queries // len(SEARCHED_QUANTILES) // (10 if repaired else 1)))
-    return nearest
+    # The checks need an eps. Just below the median, half of the images are held to be robust, some only just.
+    eps = CHECKED_SHARE * found.eps_at(0.5)
+    check = Judge(judge.victim, judge.images, judge.labels, replace(judge.threat, eps=eps), 1)
+    check.offer("nearest", found.examples, torch.arange(len(judge.images), device=judge.images.device))
+    check.open &= found.distances > eps
+    were_open = check.open.clone()
+    with seeded(checks_seed):
+        for _ in escalate(check, search, plan.queries):
+            pass
+    search.bisect("checks", lambda index: check.worst[index], were_open & ~check.open)
+    judge.signs |= check.signs
+    return found
 
 
-def _with_gradients_of(surrogate: Model, model: Model) -> Model:
-    def forward(images: Tensor) -> Tensor:
-        logits = surrogate(images)
-        return model(images.detach()) + (logits - logits.detach())
+class _DistanceSearch:
+    """The attacks, on the model itself and on whatever surrogates the escalation finds."""
 
-    return forward
+    converged = True
 
+    def __init__(self, judge: Judge, plan: Distance) -> None:
+        self.judge, self.plan, self.found = judge, plan, DistanceJudge(judge)
+        self.wanted = least_margin(judge.clean_logits, judge.labels)
 
-class _Search:
-    """The attacks. `reach` holds how far each class seems to be from each image."""
-
-    def __init__(self, nearest: Nearest, clean_logits: Tensor, plan: Distance) -> None:
-        self.nearest, self.plan = nearest, plan
-        self.lead, self.clean = clearance(clean_logits, nearest.labels), leads(clean_logits, nearest.labels)
-        self.reach = torch.full_like(self.clean, inf)
-        self.attacked = nearest.distances > 0
-
-    def run(self, model: Model, name: str | None = None) -> None:
-        """`name` takes the place of the rounds' own."""
-        meter = self.nearest.victim.meter
+    def run(self, judge: Judge, name: str | None = None) -> None:
+        """Attack that judge's model. `name` takes the place of the rounds' own."""
+        attack, meter = _MinimumNorm(self.found, judge), judge.victim.meter
         meter.stage(name or "linear")
-        self._linearise(model, name or "linear")
+        attack.linearise(self.plan.rivals, name or "linear")
         for number, each in enumerate(self.plan.rounds):
             meter.stage(name or each.name)
-            self._shrink(model, each, name or each.name)
+            attack.shrink(each, name or each.name)
             if number == 0:
-                self._borrow_examples()
+                self._try_other_images()
 
-    def pull_in(self, name: str, make: Callable[[Tensor], Tensor], chosen: Tensor) -> None:
-        """Offer what `make` gives for each batch of the chosen images, brought nearer by bisection."""
-        nearest = self.nearest
-        for index in nearest.batches(chosen):
-            images, labels = nearest.images[index], nearest.labels[index]
-            examples = images + nearest.ball.of(index).masked(make(index) - images)
-            nearest.offer(name, pulled_in(nearest.victim, images, labels, examples, self.lead[index]), index)
+    def attack(self, surrogate: Victim, stage: str, is_sound: bool) -> None:
+        self.run(self.judge.for_surrogate(surrogate), stage)
 
-    def at_random(self, queries: int) -> None:
-        nearest = self.nearest
-        nearest.victim.meter.stage("black-box")
+    def random_search(self, scores: Victim, queries: int) -> int:
+        found, before = self.found, self.found.distances.clone()
+        scores.meter.stage(BLACK_BOX)
         for quantile in SEARCHED_QUANTILES:
-            ball = replace(nearest.ball, eps=nearest.eps_at(quantile))
+            ball = replace(found.ball, eps=found.eps_at(quantile))
 
             def searched(index: Tensor, ball: Ball = ball) -> Tensor:
-                images, labels = nearest.images[index], nearest.labels[index]
-                return square_search(nearest.victim, images, labels, ball.of(index), queries)
+                each = max(1, queries // len(SEARCHED_QUANTILES))
+                return square_search(scores, found.images[index], found.labels[index], ball.of(index), each)
 
-            self.pull_in("black-box", searched, nearest.distances >= ball.eps)
+            self.bisect(BLACK_BOX, searched, found.distances >= ball.eps)
+        return int((found.distances < CLEARLY_NEARER * before).sum())
 
-    def _linearise(self, model: Model, name: str) -> None:
-        """One gradient for each rival ranks them, and solves a linear model."""
-        nearest = self.nearest
-        for index in nearest.batches(self.attacked):
-            images, ball = nearest.images[index], nearest.ball.of(index)
-            best, least = images, images.new_full((len(index),), inf)
-            for rival in self.clean[index].topk(min(self.plan.rivals, self.clean.shape[1] - 1)).indices.T:
-                pairs = torch.stack([nearest.labels[index], rival], 1)
-                points, distances = linearised(model, images, pairs, ball, at=images, lead=self.lead[index])
-                best, least = points.where((distances < least).view(-1, 1, 1, 1), best), least.minimum(distances)
-                self.reach[index, rival] = distances
-            nearest.offer(name, best, index)
+    def bisect(self, name: str, make: Callable[[Tensor], Tensor], chosen: Tensor) -> None:
+        """Offer what `make` gives for each batch of the chosen images, brought nearer by bisection."""
+        found = self.found
+        for index in found.batches(chosen):
+            images, labels = found.images[index], found.labels[index]
+            examples = images + found.ball.of(index).masked(make(index) - images)
+            found.offer(name, bisected(found.victim, images, labels, examples, self.wanted[index]), index)
 
-    def _borrow_examples(self) -> None:
+    def _try_other_images(self) -> None:
         """Needs no gradient: an image that gets another answer is an example, and so may be a plain or a noisy one."""
-        nearest, images = self.nearest, self.nearest.images
+        found, images = self.found, self.found.images
         makers: list[Callable[[Tensor], Tensor]] = [
-            *(lambda index, turn=turn: images[(index + turn) % len(images)] for turn in range(1, STAND_INS + 1)),
+            *(lambda index, turn=turn: images[(index + turn) % len(images)] for turn in range(1, OTHER_IMAGES + 1)),
             lambda index: 1 - images[index],
             lambda index: torch.zeros_like(images[index]),
             lambda index: torch.ones_like(images[index]),
             lambda index: torch.rand_like(images[index]).round(),
         ]
-        lacking = nearest.distances.isinf()
+        lacking = found.distances.isinf()
         for make in makers:
-            for index in nearest.batches(nearest.distances.isinf()):
-                nearest.offer("another image", make(index), index)
-        self.pull_in("another image", lambda index: nearest.examples[index], lacking & nearest.distances.isfinite())
+            for index in found.batches(found.distances.isinf()):
+                found.offer("another image", make(index), index)
+        self.bisect("another image", lambda index: found.examples[index], lacking & found.distances.isfinite())
 
-    def _shrink(self, model: Model, plan: Shrinking, name: str) -> None:
-        nearest, widest = self.nearest, self.nearest.ball.widest(self.nearest.images).eps
-        # Rivals that seem out of reach are taken in the order of their logits.
-        by_logit = self.clean.argsort(dim=1, descending=True)[:, :-1]
-        ranked = by_logit.gather(1, self.reach.gather(1, by_logit).argsort(dim=1, stable=True))
-        for rank, rival in enumerate(ranked.T[: plan.rivals]):
-            reach = self.reach.gather(1, rival[:, None]).squeeze(1)
-            promising = (reach <= (plan.within or inf) * nearest.distances) | (rank == 0)
-            for index in nearest.batches(self.attacked & promising):
-                images, ball = nearest.images[index], nearest.ball.of(index)
-                known = nearest.distances[index].to(images)
-                radius = known.where(known.isfinite(), reach[index].clamp_max(widest))
+
+class _MinimumNorm:
+    """The gradient attacks on one judge's model. `estimates` holds how far each class seems to be from each image."""
+
+    def __init__(self, found: DistanceJudge, judge: Judge) -> None:
+        self.found, self.judge, self.attacked = found, judge, found.distances > 0
+        self.wanted = least_margin(judge.clean_logits, judge.labels)
+        self.clean = class_margins(judge.clean_logits, judge.labels)
+        self.estimates = torch.full_like(self.clean, inf)
+
+    def linearise(self, count: int, name: str) -> None:
+        """One gradient for each target class ranks them, and solves a linear model."""
+        found, ranking = self.found, Targets(self.judge, self.clean)
+        chosen = ranking.first(count, min(count, 9))
+        turns = list(ranking.in_turn(chosen, chosen))
+        for index in found.batches(self.attacked):
+            images, ball = found.images[index], found.ball.of(index)
+            best, least = images, images.new_full((len(index),), inf)
+            for targets in turns:
+                pairs = torch.stack([found.labels[index], targets[index]], 1)
+                points, distances = linearised(self.judge.victim, images, pairs, ball, wanted=self.wanted[index])
+                best, least = points.where((distances < least).view(-1, 1, 1, 1), best), least.minimum(distances)
+                self.estimates[index, targets[index]] = distances
+            found.offer(name, best, index)
+
+    def shrink(self, plan: Shrinking, name: str) -> None:
+        found, widest = self.found, self.found.ball.widest(self.found.images).eps
+        # Classes that seem out of reach are taken in the order of their logits, and the label comes last.
+        by_logit = self.clean.argsort(dim=1, descending=True)
+        order = by_logit.gather(1, self.estimates.gather(1, by_logit).argsort(dim=1, stable=True))
+        ranking = Targets(self.judge, -order.argsort(1).float())
+        chosen, sure = ranking.first(plan.rivals, plan.rivals), ranking.first(1, 1)
+        for targets in ranking.in_turn(chosen, sure):
+            estimates = at(self.estimates, targets)
+            is_near = at(sure, targets) | (estimates <= (plan.within or inf) * found.distances)
+            for index in found.batches(self.attacked & at(chosen, targets) & is_near):
+                images, ball = found.images[index], found.ball.of(index)
+                known = found.distances[index].to(images)
+                radius = known.where(known.isfinite(), estimates[index].clamp_max(widest))
                 radius = (plan.first_radius * radius).minimum(radius.clamp_min(widest))
-                starts = {"clean": images, "nearest": nearest.examples[index]}
-                start = starts[plan.start] if plan.start in starts else _scattered(ball, images, radius)
-                pairs = torch.stack([nearest.labels[index], rival[index]], 1)
-                if plan.start == "nearest":
-                    pairs[:, 1] = nearest.predictions[index].where(known.isfinite(), rival[index])
+                start, pairs = images, torch.stack([found.labels[index], targets[index]], 1)
+                if plan.start == "random":
+                    start = ball.project(torch.rand_like(images), images, radius.view(-1, 1, 1, 1))
+                elif plan.start == "nearest":
+                    start = found.examples[index]
+                    pairs[:, 1] = found.predictions[index].where(known.isfinite(), targets[index])
                 pace = plan.model_dump(include={"steps", "first_step", "first_shrink"})
-                found, seems = shrink(
-                    model, images, pairs, ball, start=start, radius=radius, lead=self.lead[index], **pace
+                examples, self.estimates[index, pairs[:, 1]] = shrink(
+                    self.judge.victim,
+                    images,
+                    pairs,
+                    ball,
+                    start=start,
+                    radius=radius,
+                    wanted=self.wanted[index],
+                    **pace,
                 )
-                self.reach[index, pairs[:, 1]] = seems
-                nearest.offer(name, found, index)
-
-
-def _scattered(ball: Ball, images: Tensor, radius: Tensor) -> Tensor:
-    return ball.project(torch.rand_like(images), images, radius.view(-1, 1, 1, 1))
+                found.offer(name, examples, index)

@@ -3,18 +3,39 @@
 import torch
 from torch import Tensor
 
-from robustvit.attacks.margin import clearly_wrong, climb
+from robustvit.attacks.margin import clearly_wrong
+from robustvit.attacks.momentum_pgd import momentum_pgd
 from robustvit.attacks.pgd import cross_entropy
+from robustvit.evaluation.checks import ATTACK_STEPS, sound_gradient
+from robustvit.evaluation.judge import Judge
 from robustvit.evaluation.victim import Victim
 from robustvit.threats import Threat
 
+# Of a random model, behind each gradient and each verdict.
+GRADIENT_DRAWS, JUDGING_DRAWS = 2, 20
+
 
 def strengthen(victim: Victim, threat: Threat, images: Tensor, labels: Tensor, examples: Tensor) -> Tensor:
-    """The examples, with those that are misclassified pushed on to the highest loss within the threat."""
-    images, labels, examples = images.to(victim.device), labels.to(victim.device), examples.to(victim.device).clone()
-    index = clearly_wrong(victim.draw(examples)[0], labels).nonzero().squeeze(1)
-    if len(index):
-        aim = {"steps": 10, "batch_size": victim.batch_size, "loss": cross_entropy}
-        found, logits = climb(victim, images[index], labels[index], threat.of(index), start=examples[index], **aim)
-        examples[index] = torch.where(clearly_wrong(logits, labels[index]).view(-1, 1, 1, 1), found, examples[index])
+    """The examples, with the misclassified ones pushed on to the highest loss within the threat.
+
+    An evaluation leaves an image as soon as it is misclassified, and a point that is barely over one model's boundary
+    seldom fools another. Every image keeps its verdict.
+    """
+    images, labels, examples = (each.to(victim.device, copy=True) for each in (images, labels, examples))
+    judge = Judge(victim, images, labels, threat, JUDGING_DRAWS)
+    index = clearly_wrong(victim.draw(examples, judge.draws), labels).all(0).nonzero().squeeze(1)
+    if not len(index) or not threat.eps or victim.batch_dependent:
+        return examples
+    victim.meter.stage("strengthening the examples")
+    source, labels = sound_gradient(judge) or victim, labels[index]
+    highest = cross_entropy(source(examples[index]), labels)
+    for part in threat.parts():
+        with judge.within(part):
+            options = {"steps": ATTACK_STEPS, "batch_size": victim.batch_size, "loss": cross_entropy}
+            options["draws"] = GRADIENT_DRAWS if victim.random else 1
+            start = judge.admit(examples[index], index)
+            found, logits = momentum_pgd(source, images[index], labels, part.of(index), start=start, **options)
+            found, losses = judge.admit(found, index), cross_entropy(logits, labels)
+        better = (losses > highest) & clearly_wrong(victim.draw(found, judge.draws), labels).all(0)
+        examples[index[better]], highest = found[better], torch.where(better, losses, highest)
     return examples

@@ -92,7 +92,7 @@ def behaviour(victim: Victim) -> dict[str, Any]:
     """What the weights do not show: a few outputs, which change with a factory's code, and a batch size that counts."""
     return {
         "outputs": None if victim.random else victim.first_outputs[:, :KEPT_CLASSES].flatten().tolist(),
-        "batch_size": victim.batch_size if victim.runner.batch_dependent else None,
+        "batch_size": victim.batch_size if victim.batch_dependent else None,
     }
 
 

@@ -125,7 +125,7 @@ class Evaluation:
         source = self.opened.source | {"data": self.sets.spec.name, "root": self.sets.spec.root, "crop": crop}
         source |= {"images_sha256": hashes.content, "sample_sha256": hashes.sample}
         source |= {"resolution": protocol.threat.resolution, "batch_size": protocol.batch_size}
-        source["device"] = str(self.victim.runner.loan.device)
+        source["device"] = str(self.victim.model_device)
         request: dict[str, Any] = {"model": [source[key] for key in ("model", "weights_sha256", "reit")]}
         request |= {"images": hashes.sample, "suite": protocol.suite.model_dump(), "threat": protocol.threat.plain()}
         request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
@@ -240,7 +240,7 @@ class Evaluation:
 def _examples(victim: Victim, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
     """The first few images, preferring those that the model gets right."""
     shown = sorted(range(len(rows)), key=lambda position: rows[position].clean < 0.5)[:PICTURED_IMAGES]
-    model, device = victim.model, victim.runner.loan.device
+    model, device = victim.model, victim.model_device
     pair = images[shown].to(device), worst[shown].to(device)
     maps = [attention_map(model, each).cpu().numpy() if has_attention_map(model) else np.empty(0) for each in pair]
     clean, adversarial = (each.permute(0, 2, 3, 1).cpu().numpy() for each in pair)

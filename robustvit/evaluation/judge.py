@@ -22,11 +22,11 @@ class Judge:
 
     Attributes:
         clean: The share of draws on which each clean image is classified correctly.
-        clean_predictions: The commonest class that each clean image is given.
+        clean_predictions: The class that each clean image is given most often.
         worst: The examples, always inside the ball and [0, 1].
         open: The images that are not yet misclassified for certain.
         margins, spread: Mean and deviation of the worst example's margin, on the draws that chose it.
-        findings: Signs that the attacks were hindered, as keys of `findings.ADVICE`.
+        signs: What bears on the verdict, as keys of the messages in `verdict.py`.
     """
 
     def __init__(self, victim: Victim, images: Tensor, labels: Tensor, threat: Threat, draws: int) -> None:
@@ -34,16 +34,27 @@ class Judge:
         self.draws = draws if victim.random else 1
         self.worst = images.clone()
         self.found_by: list[str | None] = [None] * len(images)
-        self.findings: set[str] = set()
+        self.signs: set[str] = set()
 
         logits = victim.draw(images, self.draws)
         self.clean_logits = logits.mean(0)
-        self.margins, self.spread, self.open = self._standing(logits, labels)
+        self.margins, self.spread, self.open = self._assess(logits, labels)
         self.open &= threat.eps > 0
         self._predictions = (victim.draw(images, self.draws) if victim.random else logits).argmax(2)
         self._unscored = torch.zeros_like(self.open)
         self.clean = self._shares(self._predictions)
         self.clean_predictions = self._predictions.cpu().mode(0).values
+
+    @property
+    def standing(self) -> Tensor:
+        """The open images that still count for the model, so that a stronger attack could lower the figure."""
+        return self.open & (self.margins < NOISE_DEVIATIONS * self.spread)
+
+    def for_surrogate(self, surrogate: Victim) -> "Judge":
+        """A judge of the open images by the surrogate's scores. Its examples count only once they are offered here."""
+        judge = Judge(surrogate, self.images, self.labels, self.threat, self.draws)
+        judge.open &= self.open
+        return judge
 
     def admit(self, candidates: Tensor, index: Tensor) -> Tensor:
         """Candidates for the images at `index`, forced into the budget."""
@@ -72,7 +83,7 @@ class Judge:
         seed = new_seed()
         with seeded(seed):
             logits = self.victim.draw(candidates, self.draws)
-        margins, spread, still_open = self._standing(logits, labels)
+        margins, spread, still_open = self._assess(logits, labels)
         if self.victim.random:
             # Both meet the same noise, so that luck cancels. The error rate is smoothed to tell near ties apart.
             with seeded(seed):
@@ -93,7 +104,7 @@ class Judge:
         """The classes given to the worst examples on fresh draws, shaped (draws, N)."""
         if self._unscored.any():
             # Where the batch matters, the examples are scored in the batches that the clean images were in.
-            self._unscored |= self.victim.runner.batch_dependent
+            self._unscored |= self.victim.batch_dependent
             self._predictions[:, self._unscored] = self.victim.draw(self.worst[self._unscored], self.draws).argmax(2)
             self._unscored.fill_(False)
         return self._predictions
@@ -102,13 +113,13 @@ class Judge:
         """The share of fresh draws on which each worst example is classified correctly."""
         shares = self._shares(self.predictions())
         # An image that is wrong when clean must earn nothing from the attacks on its neighbours.
-        return shares.minimum(self.clean) if self.victim.runner.batch_dependent else shares
+        return shares.minimum(self.clean) if self.victim.batch_dependent else shares
 
     def _shares(self, predictions: Tensor) -> Tensor:
         return (predictions == self.labels).double().mean(0)
 
     @staticmethod
-    def _standing(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _assess(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         spread, mean = torch.std_mean(margin(logits, labels), 0, correction=0)
         settled = clearly_wrong(logits, labels).all(0) & (mean > NOISE_DEVIATIONS * spread)
         return mean, spread, ~settled

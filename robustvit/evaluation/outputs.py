@@ -1,32 +1,35 @@
-"""From whatever a model returns to logits."""
+"""Reading a model's outputs as logits, whether they are logits, probabilities or labels."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional as F
 
 from robustvit.errors import InputError
-from robustvit.models.outputs import logits_in
+from robustvit.models.outputs import as_logits, output_tensor
 
 # Stands for the -inf of a masked class, which would turn margins and their gradients into NaN.
 LOWEST_LOGIT = -1e30
 # Outputs are a sigmoid's or a tanh's if they stay in its range, and this share of them lie this near to its ends.
 PILED_SHARE, NEAR_END = 0.1, 0.02
+# What rounding may add to a probability, or to their sum.
+SLACK = 1e-3
 
-Squash = Literal["softmax", "sigmoid", "tanh"]
-_FLOORS: dict[Squash, float] = {"softmax": 0, "sigmoid": 0, "tanh": -1}
+Kind = Literal["logits", "probabilities", "sigmoid", "logsigmoid", "tanh", "labels"]
+_KIND_OF_ENDING: dict[str, Kind] = {
+    "softmax": "probabilities",
+    "sigmoid": "sigmoid",
+    "logsigmoid": "logsigmoid",
+    "tanh": "tanh",
+}
 
 
-def as_logits(output: Any, count: int) -> Tensor:
-    """The output for `count` images, as fp32 (count, classes). A single output z becomes two, (0, z)."""
-    output = logits_in(output)
-    # `squeeze()` in a model drops the class axis of a single logit, and the batch axis of a single image.
-    if output.ndim < 2 and (count == 1 or output.numel() == count):
-        output = output.reshape(count, -1)
-    if output.ndim < 2 or len(output) != count or output.numel() != count * output.shape[1]:
-        raise InputError(f"the model returns shape {tuple(output.shape)} for {count} images, not (images, classes)")
-    logits = output.flatten(1).float().clamp_min(LOWEST_LOGIT)
-    return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+def output_values(output: Any, count: int) -> Tensor:
+    """What a model returned for `count` images, as (count, outputs). Floats become fp32."""
+    values = output_tensor(output, count)
+    return values.float().clamp_min(LOWEST_LOGIT) if values.is_floating_point() else values.long()
 
 
 def require_finite(logits: Tensor) -> Tensor:
@@ -35,29 +38,81 @@ def require_finite(logits: Tensor) -> Tensor:
     return logits
 
 
-def find_squash(outputs: Tensor) -> Squash | None:
-    """The function that a model seems to end in, from outputs shaped (N, classes).
+def find_kind(values: Tensor, unusual: Tensor, declared: str | None, ending: str | None) -> Kind:
+    """By what the model's card declares, or else by the function that it ends in, or else by its outputs.
+
+    Args:
+        values, unusual: Its outputs, (N, outputs), for some images of the set and for some that are far from them.
 
     >>> logits = torch.tensor([[6.0, -5.0, -4.0, 1.0]])
-    >>> [find_squash(each) for each in (logits, logits.softmax(1), logits.sigmoid(), logits.tanh())]
-    [None, 'softmax', 'sigmoid', 'tanh']
+    >>> [find_kind(each, each, None, None) for each in (logits, logits.softmax(1), logits.sigmoid(), logits.tanh())]
+    ['logits', 'probabilities', 'sigmoid', 'tanh']
     """
-    low, high = (end.item() for end in outputs.aminmax())
-    if low >= 0 and (outputs.sum(-1) - 1).abs().max() <= 1e-3:
-        return "softmax"
-    # The zero that stands beside a single output is no bound.
-    if high > 1 or low < -1 or (outputs.shape[-1] == 2 and not outputs[..., 0].any()):
-        return None
-    squash: Squash = "sigmoid" if low >= 0 else "tanh"
-    piled = int((torch.minimum(outputs - _FLOORS[squash], 1 - outputs) < NEAR_END).sum())
-    return squash if high > 0.5 and piled >= max(3, PILED_SHARE * outputs.numel()) else None
+    is_single = values.shape[1] == 1
+    if not values.is_floating_point():
+        return "labels" if is_single else "logits"
+    if declared == "logits":
+        return "logits"
+    if declared == "probabilities":
+        return "sigmoid" if ending == "sigmoid" else "probabilities"
+    if ending is not None:
+        return _KIND_OF_ENDING.get(ending, "logits")
+    if is_single:
+        return _kind_of_single(torch.cat([values, unusual[unusual.isfinite().all(1)]]))
+
+    low, high, sums = values.min(), values.max(), values.sum(1)
+    # A model may give only its highest probabilities, and zero for the other classes.
+    adds_up = (sums <= 1 + SLACK) & ((sums >= 1 - SLACK) | (values == 0).any(1))
+    if low >= 0 and high > 0 and adds_up.all():
+        return "probabilities"
+    piled = int((torch.minimum(values - (0 if low >= 0 else -1), 1 - values) < NEAR_END).sum())
+    if low < -1 or not 0.5 < high <= 1 or piled < max(3, PILED_SHARE * values.numel()):
+        return "logits"
+    return "sigmoid" if low >= 0 else "tanh"
 
 
-def unsquashed(outputs: Tensor, squash: Squash | None) -> Tensor:
-    """The logits behind `outputs`, in the same order. Outputs beyond the function's range are logits already."""
-    if squash is None or outputs.min() < _FLOORS[squash] or outputs.max() > 1:
-        return outputs
-    above, below = (
-        gap.clamp_min(torch.finfo(outputs.dtype).tiny).log() for gap in (outputs - _FLOORS[squash], 1 - outputs)
-    )
-    return above if squash == "softmax" else (above - below) / (1 - _FLOORS[squash])
+def _kind_of_single(values: Tensor) -> Kind:
+    """Read as a logit, an output that stays in [0, 1] would give every image the same class."""
+    if values.min() >= 0 and values.max() <= 1:
+        return "probabilities"
+    are_labels = values.min() >= 0 and torch.equal(values, values.round()) and len(values.unique()) > 1
+    return "labels" if are_labels else "logits"
+
+
+@dataclass(frozen=True)
+class OutputReader:
+    """From outputs of one kind to `count` logits, in order. A single output scores the second of two classes."""
+
+    kind: Kind
+    count: int
+
+    def __call__(self, values: Tensor) -> Tensor:
+        if self.kind == "labels":
+            return self._one_hot(values[:, 0].long())
+        values, floor = values.float(), -1 if self.kind == "tanh" else 0
+        if self.kind == "logsigmoid":
+            values = values.exp()
+        if self.kind == "logits" or self._are_beyond(values, floor):
+            return as_logits(values)
+        if self.kind == "probabilities":
+            return as_logits(values, "probabilities")
+        above, below = (gap.clamp_min(torch.finfo(values.dtype).tiny).log() for gap in (values - floor, 1 - values))
+        return as_logits((above - below) / (1 - floor))
+
+    def _are_beyond(self, values: Tensor, floor: int) -> bool:
+        """Several outputs beyond the function's range are logits after all. A single one changes its meaning."""
+        are_beyond = bool(values.min() < floor - SLACK or values.max() > 1 + SLACK)
+        if are_beyond and values.shape[1] == 1:
+            raise InputError(
+                "the model's single output was read as a probability, but does not stay between 0 and 1: "
+                "if it is a logit, give the model as robustvit.wrap(model, outputs='logits')"
+            )
+        return are_beyond
+
+    def _one_hot(self, labels: Tensor) -> Tensor:
+        if labels.min() < 0 or labels.max() >= self.count:
+            raise InputError(
+                f"the model returns labels from {int(labels.min())} to {int(labels.max())}, and was taken to have "
+                f"classes 0 to {self.count - 1}: name them all with robustvit.wrap(model, classes=...)"
+            )
+        return F.one_hot(labels, self.count).float()

@@ -1,61 +1,58 @@
-"""For rugged models: many short climbs, each from a jump off the best point so far (basin hopping)."""
+"""For a rough loss surface: many short attacks, each from the best example so far with one square repainted."""
 
 from collections import deque
 
 import torch
 from torch import Tensor
 
-from robustvit.attacks.margin import climb, leads, targeted_margin
-from robustvit.attacks.pgd import Model
-from robustvit.attacks.square import jumped
+from robustvit.attacks.margin import class_margins, targeted_margin
+from robustvit.attacks.momentum_pgd import momentum_pgd
+from robustvit.attacks.square import with_random_square
 from robustvit.evaluation.judge import Judge
 
 STEPS, FIRST_STEP, AREAS = 7, 1.0, (0.1, 0.25)
-# Each hop takes this share of the standing images, and no fewer than fill a small batch.
+# Each restart takes this share of the open images, and no fewer than fill a small batch.
 SHARE, FEWEST = 0.1, 16
-# It ends after this many hops that break nothing, or after the most.
-PATIENCE, MOST_HOPS = 60, 150
-# It has not converged if the last hops broke more than this share of the images, and more than one.
-LATE_SHARE, LATE_HOPS = 0.005, 30
+# They end once this many have broken nothing. From the usual number on, they also end once they have converged.
+PATIENCE, USUAL_RESTARTS, MOST_RESTARTS = 60, 150, 600
+# They have converged if the last ones broke at most this share of the images, or one.
+LATE_SHARE, LATE_RESTARTS = 0.005, 30
 
 
-def hop(judge: Judge, model: Model, nearest: Tensor, name: str) -> bool:
-    """Attack the pairs of image and rival that are nearest to breaking. Returns whether that converged.
+def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
+    """Attack the pairs of image and target class that are nearest to breaking. Returns whether that converged.
 
     Args:
-        model: The victim, or a surrogate of it.
-        nearest: (N, classes), each rival's highest lead so far. It is kept up to date.
+        best: (N, classes), each class's highest margin so far. It is kept up to date.
     """
-    tries, broken = torch.ones_like(nearest), deque[int](maxlen=PATIENCE)
-    for number in range(MOST_HOPS):
-        standing = int(judge.open.sum())
-        if not standing or (len(broken) == PATIENCE and not any(broken)):
+    tries, broken = torch.ones_like(best), deque[int](maxlen=PATIENCE)
+    for number in range(MOST_RESTARTS):
+        still_open = int(judge.open.sum())
+        has_slowed = sum(list(broken)[-LATE_RESTARTS:]) <= max(1, LATE_SHARE * len(judge.images))
+        if not still_open or (number >= PATIENCE and not any(broken)) or (number >= USUAL_RESTARTS and has_slowed):
             return True
-        # A pair that has been tried often must be that much nearer to be tried again.
-        promise, rivals = (nearest.clamp_max(0).sub(_typical(judge)) * tries.sqrt()).max(1)
-        count = min(standing, max(FEWEST, int(SHARE * standing)))
-        index = promise.masked_fill(~judge.open, -torch.inf).topk(count).indices
+        # A small distance on the model's own scale is added, so that a pair at a hair's breadth does not take every
+        # restart. A pair that has been tried often must be that much nearer to be tried again.
+        distances = 0.05 * judge.margins[judge.open].abs().median() - best.clamp_max(0)
+        distances, targets = (distances * tries.sqrt()).min(1)
+        count = min(still_open, max(FEWEST, int(SHARE * still_open)))
+        index = (-distances).masked_fill(~judge.open, -torch.inf).topk(count).indices
         images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
-        found, logits = climb(
-            model,
+        found, logits = momentum_pgd(
+            judge.victim,
             images,
             labels,
             threat,
-            start=jumped(judge.worst_within(index), images, threat, AREAS[number % len(AREAS)]),
+            start=with_random_square(judge.worst_within(index), images, threat, AREAS[number % len(AREAS)]),
             steps=STEPS,
             batch_size=judge.victim.batch_size,
             loss=targeted_margin,
-            target=torch.stack([labels, rivals[index]], 1),
+            target=torch.stack([labels, targets[index]], 1),
             first_step=FIRST_STEP,
-            stop_early=model is judge.victim,
+            stop_early=True,
         )
         judge.offer(name, found, index)
-        nearest[index] = nearest[index].maximum(leads(logits, labels))
-        tries[index, rivals[index]] += 1
-        broken.append(standing - int(judge.open.sum()))
-    return sum(list(broken)[-LATE_HOPS:]) <= max(1, LATE_SHARE * len(judge.images))
-
-
-def _typical(judge: Judge) -> Tensor:
-    """A small distance on the model's own scale, so that a pair at a hair's breadth does not take every hop."""
-    return 0.05 * judge.margins[judge.open].abs().median()
+        best[index] = best[index].maximum(class_margins(logits, labels))
+        tries[index, targets[index]] += 1
+        broken.append(still_open - int(judge.open.sum()))
+    return False

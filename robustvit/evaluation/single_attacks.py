@@ -39,16 +39,19 @@ class Single(Attack, ABC, frozen=True):
     """An attack with a figure of its own.
 
     Attributes:
-        averages_draws: Whether no lucky draw of a random model can end it.
         scored_once: Whether one draw scores its examples, as in the papers.
     """
 
-    averages_draws: ClassVar[bool] = False
     scored_once: ClassVar[bool] = False
 
     @property
+    def averages_draws(self) -> bool:
+        """Whether it averages its gradients over a random model's draws (EOT), and no lucky one can end it."""
+        return False
+
+    @property
     def unbounded(self) -> bool:
-        """Whether it looks for the least change, and ignores eps."""
+        """Whether it looks for the nearest example, and ignores eps."""
         return False
 
     def title(self, victim: Victim) -> str:
@@ -76,7 +79,9 @@ class Pgd(Single, frozen=True):
     steps: Count
     draws: Count = 1
 
-    averages_draws = True
+    @property
+    def averages_draws(self) -> bool:
+        return self.draws > 1
 
     def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
         return pgd(model, images, labels, threat, self.steps, self.draws if victim.random else 1)
@@ -163,7 +168,11 @@ class Own(Single, frozen=True):
         return 20
 
 
+# The methods that a suite can list beside `cascade` and `distance`. A contract test runs each of them.
+SINGLE_ATTACKS = (Pgd, Paper, Reference, Own)
+
+
 def _autoattack_passes(steps: int, classes: int, queries: int) -> int:
     """On an image that withstands all of APGD, targeted APGD, FAB and Square."""
-    rivals = min(classes - 1, 9)
-    return 2 * steps * (1 + rivals) + 3 * steps * rivals + queries
+    targets = min(classes - 1, 9)
+    return 2 * steps * (1 + targets) + 3 * steps * targets + queries

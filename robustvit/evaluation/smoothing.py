@@ -10,8 +10,12 @@ from torch import Tensor
 
 from robustvit.attacks import smoothed
 from robustvit.errors import InputError, require_range
+from robustvit.evaluation.checks import sound_gradient
+from robustvit.evaluation.judge import Judge
+from robustvit.evaluation.verdict import MASKED_SMOOTHING
 from robustvit.evaluation.victim import Victim
 from robustvit.results.certificate import CertifiedImage, CertifiedPart
+from robustvit.seeding import seeded
 from robustvit.threats import L2
 
 RISK = 0.001
@@ -23,6 +27,8 @@ FEWEST_DRAWS, MOST_DRAWS = floor(-log2(RISK)) + 1, 10**8
 RADIUS_STEP, RADII_BEYOND = 0.25, 2
 # An image is attacked at about this many radii before it breaks.
 USUAL_ATTACKS = 2.5
+# Of a random model, in the checks for masked gradients.
+CHECK_DRAWS = 4
 
 
 def lower_bound(successes: np.ndarray, trials: np.ndarray | int) -> np.ndarray:
@@ -81,21 +87,19 @@ def votes(victim: Victim, images: Tensor, sigma: float, draws: int) -> Tensor:
     return counts
 
 
-def certify_chunk(
-    victim: Victim, smoothing: Smoothing, images: Tensor, labels: Tensor, ids: list[str]
-) -> CertifiedPart:
-    before = victim.passes
-    certified = certify_images(victim, smoothing, images, labels, ids)
-    is_sound = victim.differentiable or not smoothing.attack
-    return CertifiedPart(certified, victim.passes - before, [] if is_sound else ["The model has no gradient."])
-
-
 def certify_images(
     victim: Victim, smoothing: Smoothing, images: Tensor, labels: Tensor, ids: list[str]
 ) -> list[CertifiedImage]:
+    return certify_chunk(victim, smoothing, images, labels, ids).images
+
+
+def certify_chunk(
+    victim: Victim, smoothing: Smoothing, images: Tensor, labels: Tensor, ids: list[str]
+) -> CertifiedPart:
+    before, inconclusive = victim.passes, []
     sigma, draws = smoothing.sigma, smoothing.draws
     victim.meter.stage("certifying")
-    plain = victim.draw(images)[0].argmax(1) == labels
+    answers = victim.draw(images)[0].argmax(1)
     chosen = votes(victim, images, sigma, SELECTION_DRAWS).argmax(1)
     counts = votes(victim, images, sigma, draws)
     won = _count_of(counts, chosen)
@@ -105,18 +109,30 @@ def certify_images(
     broken_at = np.where(_outvoted(counts, labels, chosen), 0, np.inf)
     if smoothing.attack:
         victim.meter.stage("attacking")
-        _attack(victim, smoothing, images, labels, radii, broken_at)
-    columns = (each.tolist() for each in (labels, plain, chosen, won, bounds, radii, broken_at))
-    return [
+        # The checks are about the gradient, so every image counts as right for them.
+        with seeded(0):
+            source = sound_gradient(Judge(victim, images, answers, L2(sigma), CHECK_DRAWS))
+        _attack(victim, source or victim, smoothing, images, labels, radii, broken_at)
+        if source is None and np.isinf(broken_at).any():
+            inconclusive.append(MASKED_SMOOTHING)
+    columns = (each.tolist() for each in (labels, answers == labels, chosen, won, bounds, radii, broken_at))
+    certified = [
         CertifiedImage(name, label, right, answer if bound > 0.5 else None, count, radius, None if at == np.inf else at)
         for name, label, right, answer, count, bound, radius, at in zip(ids, *columns, strict=True)
     ]
+    return CertifiedPart(certified, victim.passes - before, inconclusive)
 
 
 def _attack(
-    victim: Victim, smoothing: Smoothing, images: Tensor, labels: Tensor, proven: np.ndarray, broken_at: np.ndarray
+    victim: Victim,
+    source: Victim,
+    smoothing: Smoothing,
+    images: Tensor,
+    labels: Tensor,
+    proven: np.ndarray,
+    broken_at: np.ndarray,
 ) -> None:
-    """Fill in `broken_at`. Each radius goes on from the last, and none is spent on what is proven."""
+    """Fill in `broken_at` by the gradients of `source`. Each radius goes on from the last, and skips what is proven."""
     points, sigma = images.clone(), smoothing.sigma
     for radius in smoothing.radii[1:]:
         index = torch.from_numpy(np.flatnonzero(np.isinf(broken_at) & (proven < radius))).to(images.device)
@@ -124,20 +140,20 @@ def _attack(
             continue
         ball, clean = L2(radius), images[index]
         found = smoothed.smooth_attack(
-            victim, clean, labels[index], ball, start=points[index], sigma=sigma, batch_size=victim.batch_size
+            source, clean, labels[index], ball, start=points[index], sigma=sigma, batch_size=victim.batch_size
         )
         points[index] = ball.project(found, clean)
-        rivals = votes(victim, points[index], sigma, SELECTION_DRAWS).argmax(1)
-        if (hopeful := rivals != labels[index]).any():
-            index, rivals = index[hopeful], rivals[hopeful]
-            outvoted = _outvoted(votes(victim, points[index], sigma, VERDICT_DRAWS), labels[index], rivals)
+        challengers = votes(victim, points[index], sigma, SELECTION_DRAWS).argmax(1)
+        if (hopeful := challengers != labels[index]).any():
+            index, challengers = index[hopeful], challengers[hopeful]
+            outvoted = _outvoted(votes(victim, points[index], sigma, VERDICT_DRAWS), labels[index], challengers)
             broken_at[index.cpu().numpy()[outvoted]] = radius
 
 
-def _outvoted(counts: Tensor, labels: Tensor, rivals: Tensor) -> np.ndarray:
-    """Whether each rival, chosen on other draws, is likelier than the label beyond `RISK`."""
-    theirs, ours = _count_of(counts, rivals), _count_of(counts, labels)
-    return (lower_bound(theirs, theirs + ours) > 0.5) & (rivals != labels).cpu().numpy()
+def _outvoted(counts: Tensor, labels: Tensor, challengers: Tensor) -> np.ndarray:
+    """Whether each challenger, chosen on other draws, is likelier than the label beyond `RISK`."""
+    theirs, ours = _count_of(counts, challengers), _count_of(counts, labels)
+    return (lower_bound(theirs, theirs + ours) > 0.5) & (challengers != labels).cpu().numpy()
 
 
 def _count_of(counts: Tensor, classes: Tensor) -> np.ndarray:

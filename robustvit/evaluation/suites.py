@@ -1,7 +1,7 @@
 """Suites: the protocols, as versioned YAML files in configs/suites."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Union
 
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
@@ -9,7 +9,7 @@ from robustvit.attacks.torchattacks import require_torchattacks
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.errors import InputError, first_fault, require_format
-from robustvit.evaluation.single_attacks import Attack, Count, Own, Paper, Pgd, Reference
+from robustvit.evaluation.single_attacks import SINGLE_ATTACKS, Attack, Count, Own, Paper
 from robustvit.threats import L1, L2, Linf, Threat
 from robustvit.threats.fraction import Fraction
 from robustvit.threats.threat import KINDS
@@ -22,9 +22,9 @@ class Round(BaseModel, frozen=True, extra="forbid"):
 
     Attributes:
         name: The stage that it is reported under.
-        rivals: For the targeted loss, the most wrong classes to try for each image, nearest first.
+        rivals: For the targeted loss, the most target classes to try for each image, nearest first.
         within: Skip what has further to go than this share of what attacks have gained on it so far.
-        start: The clean image, a random point, the best of many such after one step, the end of a climb in wider
+        start: The clean image, a random point, the best of many such after one step, the end of an attack in wider
             balls, or the worst example so far.
         first_step: In units of eps.
         draws: Draws behind each gradient, if the model is random.
@@ -52,14 +52,14 @@ class Cascade(Attack, frozen=True):
 
 
 class Shrinking(BaseModel, frozen=True, extra="forbid"):
-    """One round of the search for the least change.
+    """One round of the minimum-norm attack.
 
     Attributes:
         name: What its examples are reported under.
-        rivals: The most wrong classes to try for each image, nearest first.
-        within: Beyond the first, skip rivals that seem further than this multiple of the least change so far.
+        rivals: The most target classes to try for each image, nearest first.
+        within: Beyond the first, skip targets that seem further than this multiple of the distance so far.
         start: The clean image, a random point, or the nearest example so far.
-        first_radius: As a multiple of the least change so far.
+        first_radius: As a multiple of the distance so far.
         first_step: As a share of the length of the change.
         first_shrink: The share by which the radius changes in a step, at first.
     """
@@ -75,10 +75,10 @@ class Shrinking(BaseModel, frozen=True, extra="forbid"):
 
 
 class Distance(Attack, frozen=True):
-    """The search for each image's least change.
+    """The search for each image's minimum adversarial distance.
 
     Attributes:
-        rivals: The most wrong classes whose distance is estimated, likeliest first.
+        rivals: The most target classes whose distance is estimated, likeliest first.
         queries: The budget of random search once gradients are found to be masked.
         default_eps: By norm, where robust accuracy is read off the curve if no eps is given.
     """
@@ -95,17 +95,23 @@ class Distance(Attack, frozen=True):
         return type(threat) in self.threats
 
     def passes(self, classes: int, random: bool, standing: float) -> float:
-        """A round with `within` meets about half of its further rivals."""
+        """A round with `within` meets about half of its further targets."""
         runs = ((each, min(each.rivals, classes - 1)) for each in self.rounds)
-        climbing = sum((2 * each.steps + 1) * ((1 + count) / 2 if each.within else count) for each, count in runs)
-        return 2 * min(self.rivals, classes - 1) + climbing
+        shrinking = sum((2 * each.steps + 1) * ((1 + count) / 2 if each.within else count) for each, count in runs)
+        return 2 * min(self.rivals, classes - 1) + shrinking
+
+
+if TYPE_CHECKING:
+    Method = Attack
+else:
+    Method = Annotated[Union[Cascade, Distance, *SINGLE_ATTACKS], Field(discriminator="method")]
 
 
 class Suite(BaseModel, frozen=True, extra="forbid"):
     """A protocol.
 
     Attributes:
-        version: Rises whenever a change to the suite can change a figure.
+        version: Rises whenever a change to the suite, or to the attacks behind it, can change a figure.
         images: The test set, or the corrupted or shifted sets that go with it.
         draws: Fresh draws that score a random model.
         correct_only: The attacks' own figures cover only images that the model gets right.
@@ -117,7 +123,7 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
     images: Literal["test", "corruptions", "shift"] = "test"
     draws: Count = 20
     correct_only: bool = False
-    attacks: list[Annotated[Cascade | Distance | Pgd | Paper | Reference | Own, Field(discriminator="method")]] = []
+    attacks: list[Method] = []
 
     @property
     def distance(self) -> Distance | None:

@@ -26,8 +26,9 @@ class Ball(Threat):
             object.__setattr__(self, "mask", Mask(self.mask))
 
     def __repr__(self) -> str:
-        more = {"resolution": self.resolution, "mask": self.mask and f"<{self.mask}>"}
-        return f"{type(self).__name__}({self.eps}{''.join(f', {key}={each}' for key, each in more.items() if each)})"
+        resolution = f", resolution={self.resolution}" if self.resolution else ""
+        mask = f", mask=<{self.mask}>" if self.mask else ""
+        return f"{type(self).__name__}({self.eps}{resolution}{mask})"
 
     @property
     def budget(self) -> str:
@@ -58,8 +59,8 @@ class Ball(Threat):
     def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
         """The nearest change that is no larger than `radius`."""
 
-    def heading(self, gradient: Tensor) -> Tensor:
-        """The direction of a step that seeks the least change."""
+    def steepest(self, gradient: Tensor) -> Tensor:
+        """The direction in which a minimum-norm attack steps."""
         return gradient
 
     def least_moves(self, slopes: Tensor, room: Tensor, gain: Tensor) -> Tensor:
@@ -67,7 +68,7 @@ class Ball(Threat):
 
         Slopes and room are magnitudes, (N, values). All values move at once, and each stops where it meets the box.
         """
-        rates = self.heading(slopes)
+        rates = self.steepest(slopes)
         stops, order = (room / rates).nan_to_num(0, 0).sort(1)
         speeds = (slopes * rates).gather(1, order)
         # The gain is concave in the time, so it reaches its goal at the latest of the times that its pieces give.
@@ -77,9 +78,9 @@ class Ball(Threat):
         return (time * rates).minimum(room)
 
 
-def room_toward(images: Tensor, heading: Tensor) -> Tensor:
+def room_toward(images: Tensor, direction: Tensor) -> Tensor:
     """How far each value can go that way within [0, 1]."""
-    return (1 - images).where(heading > 0, images) * (heading != 0)
+    return (1 - images).where(direction > 0, images) * (direction != 0)
 
 
 def vector_norm(change: Tensor, order: float) -> Tensor:

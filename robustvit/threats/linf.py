@@ -32,7 +32,7 @@ class Linf(Ball, norm="linf"):
     def shrunk(self, change: Tensor, images: Tensor, radius: Any) -> Tensor:
         return change.clamp(-radius, radius)
 
-    def heading(self, gradient: Tensor) -> Tensor:
+    def steepest(self, gradient: Tensor) -> Tensor:
         return gradient.sign()
 
     def noise(self, images: Tensor) -> Tensor:

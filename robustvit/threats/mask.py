@@ -61,7 +61,7 @@ class Mask:
         readings = {(1, *own), (own[0], 1, *own[1:])} if len(own) == 3 else {(1, 1, *own)[-4:]}
         fitting = [each for each in readings if each[0] in (1, count) and each[1] in (1, channels)]
         if list(own[-2:]) != side or not fitting:
-            each_image = f", or {(count, 1, *side)} with one for each image" * bool(count)
+            each_image = f", or {(count, 1, *side)} with one for each image" if count else ""
             raise InputError(f"the mask has shape {own}, and these images need {tuple(side)}{each_image}")
         if len(fitting) > 1:
             raise InputError(f"a mask of shape {own} could be by image or by channel: give it all four axes")

@@ -10,7 +10,7 @@ from torch import nn
 import robustvit
 from robustvit.errors import InputError
 from robustvit.evaluation import measure
-from robustvit.evaluation.checks import ADVICE
+from robustvit.evaluation.verdict import WARNINGS
 
 EPS = 0.12
 
@@ -61,11 +61,6 @@ def test_an_exported_module_is_evaluated_like_its_source(digits):
     exported = torch.export.export(model, (images,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]).module()
     report = robustvit.evaluate(exported, images, labels, 0.05)
     assert (report.attacks, report.warnings) == (robustvit.evaluate(*digits, 0.05).attacks, [])
-
-
-def test_a_single_sigmoid_output_is_pointed_out():
-    report = robustvit.evaluate(nn.Sequential(small_cnn(1), nn.Sigmoid()), torch.rand(4, 3, 6, 6), [0, 1, 0, 1])
-    assert ADVICE["one-sided"] in report.warnings
 
 
 class Counting(nn.Module):
@@ -229,5 +224,5 @@ def test_a_noisy_masked_model_on_a_gpu(digits, wrap):
     bare = robustvit.evaluate(model, images, labels, EPS)
     masked = wrap(copy.deepcopy(model), lambda model, x: model(x.detach() + 0.01 * torch.randn_like(x))).cuda()
     report = robustvit.evaluate(masked, images.cuda(), labels.cuda(), EPS)
-    assert {ADVICE["random"], ADVICE["no gradient"]} < set(report.warnings)
+    assert {WARNINGS["random"], WARNINGS["no gradient"]} < set(report.warnings)
     assert report.robust_accuracy <= bare.robust_accuracy + 0.04

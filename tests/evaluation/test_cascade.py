@@ -8,7 +8,7 @@ from torch import nn
 
 import robustvit
 from robustvit.attacks.pgd import pgd
-from robustvit.evaluation.checks import ADVICE
+from robustvit.evaluation.verdict import INCONCLUSIVE, WARNINGS
 from robustvit.threats import named_threat
 
 EPS = 32 / 255
@@ -69,7 +69,7 @@ def test_a_false_defence_is_named_and_earns_nothing(digits, bare, wrap, name):
     model, images, labels = digits
     call, finding = DEFENCES[name]
     report = robustvit.evaluate(wrap(model, call), images, labels, EPS)
-    assert ADVICE[finding] in report.warnings
+    assert WARNINGS[finding] in report.warnings
     assert report.robust_accuracy <= bare.robust_accuracy + 0.01
 
 
@@ -77,7 +77,7 @@ def test_random_search_takes_over_where_the_model_cannot_be_opened(digits, bare,
     model, images, labels = digits
     sealed = wrap(nn.Identity(), lambda _, x: torch.from_numpy(without_gradients(model, x).numpy()))
     report = robustvit.evaluate(sealed, images, labels, EPS)
-    assert {ADVICE["huge eps"], ADVICE["black box"], ADVICE["unrepaired"]} < set(report.warnings)
+    assert {WARNINGS["huge eps"], WARNINGS["black box"], WARNINGS["unrepaired"]} < set(report.warnings)
     assert report.attacks["transfer"] > bare.robust_accuracy + 0.2
     assert report.robust_accuracy <= bare.robust_accuracy + 0.03
 
@@ -87,7 +87,7 @@ def test_a_gradient_that_is_true_but_leads_nowhere_is_caught_by_the_survivors(di
     # A ripple too small to change a verdict, whose slope outweighs the real one.
     rippled = wrap(model, lambda model, x: model(x) + 0.02 * (2000 * x).cos().flatten(1)[:, :60].view(-1, 10, 6).sum(2))
     report = robustvit.evaluate(rippled, images, labels, EPS)
-    assert ADVICE["escalated"] in report.warnings
+    assert WARNINGS["escalated"] in report.warnings
     assert report.robust_accuracy <= bare.robust_accuracy + 0.01
 
 
@@ -99,7 +99,7 @@ def test_a_gradient_that_is_true_at_the_clean_image_alone_is_caught_by_one_step(
         return model(torch.where(clean[:, None, None, None], x, 2 * x.detach() - x))
 
     report = robustvit.evaluate(wrap(model, turning), images, labels, EPS)
-    assert ADVICE["one step"] in report.warnings
+    assert WARNINGS["one step"] in report.warnings
     assert report.robust_accuracy <= bare.robust_accuracy + 0.01
 
 
@@ -121,9 +121,9 @@ def test_an_attack_that_is_still_gaining_goes_on_hopping_and_says_if_that_did_no
 ):
     hopped = robustvit.evaluate(*digits, 0.15, slow_suite)
     assert hopped.attacks["hops"] <= left_by_adaptive + 0.01 < hopped.attacks["crawl"]
-    assert ADVICE["not converged"] not in hopped.warnings
-    monkeypatch.setattr("robustvit.evaluation.restarts.MOST_HOPS", 2)
-    assert ADVICE["not converged"] in robustvit.evaluate(*digits, 0.15, slow_suite).warnings
+    assert hopped.conclusive
+    monkeypatch.setattr("robustvit.evaluation.restarts.MOST_RESTARTS", 2)
+    assert robustvit.evaluate(*digits, 0.15, slow_suite).inconclusive == [INCONCLUSIVE["not converged"]]
 
 
 @pytest.mark.parametrize("hide", [torch.detach, lambda x: (x * 255).round() / 255, lambda x: torch.tensor(x.tolist())])
@@ -139,7 +139,7 @@ def test_noise_is_attacked_as_hard_as_by_eot_pgd_and_scored_without_luck(digits,
     noisy = wrap(model, NOISY[name])
     report = robustvit.evaluate(noisy, images, labels, EPS)
     rescored = fresh_accuracy(noisy, report.adversarial, labels)
-    assert report.warnings == [ADVICE["random"]]
+    assert report.warnings == [WARNINGS["random"]]
     assert rescored <= fresh_accuracy(noisy, pgd(noisy, images, labels, named_threat(eps=EPS), 40, 20), labels) + 0.01
     assert report.robust_accuracy == pytest.approx(rescored, abs=0.025)
     assert report.every_draw_accuracy < report.robust_accuracy
@@ -149,8 +149,8 @@ def test_noise_is_attacked_as_hard_as_by_eot_pgd_and_scored_without_luck(digits,
 def test_pure_noise_scores_chance_however_many_candidates_compete(wrap, suite):
     coin = wrap(nn.Identity(), lambda _, x: torch.randn(len(x), 2) + 1e-6 * x.flatten(1)[:, :2])
     report = robustvit.evaluate(coin, torch.rand(300, 1, 2, 2), torch.zeros(300), suite=suite)
-    assert report.robust_accuracy == pytest.approx(0.5, abs=0.025)
-    assert (ADVICE["lucky"] in report.warnings) == (suite == "lightweight")
+    assert (report.robust_accuracy or report.upper_bound) == pytest.approx(0.5, abs=0.025)
+    assert (INCONCLUSIVE["no eot"] in report.inconclusive) == (suite == "lightweight")
 
 
 def test_the_reference_runs_rand_on_a_random_model_without_freezing_its_noise(digits, wrap):
@@ -174,7 +174,7 @@ def test_a_reit_model_is_attacked_with_its_term_drawn_fixed_and_off():
     model.blocks[0].attn.addend.register_forward_hook(lambda term, *_: modes.add(term.mode))
     images = torch.rand(6, 3, 8, 8)
     report = robustvit.evaluate(model, images, model(images).argmax(1), 0.001)
-    assert ADVICE["random"] in report.warnings
+    assert WARNINGS["random"] in report.warnings
     assert {"noise off", "fixed noise"} < report.attacks.keys()
     assert modes == {"auto", "off"}
     assert model.blocks[0].attn.addend.mode == "auto"

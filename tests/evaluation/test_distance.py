@@ -14,7 +14,7 @@ from robustvit import L2, Linf, Patch, Union
 from robustvit.bench.distance import compare
 from robustvit.config.bundle import BUNDLE
 from robustvit.errors import InputError
-from robustvit.evaluation.checks import ADVICE
+from robustvit.evaluation.verdict import WARNINGS
 from robustvit.reporting.figures import figures
 from robustvit.reporting.page import write_page
 from robustvit.results.store import read_report, read_rows
@@ -120,7 +120,7 @@ def test_rounding_draws_the_warnings_and_gains_the_model_little(digits, wrap, br
     rounding = wrap(model, lambda model, images: model((images * 255).round() / 255))
     plain, masked = (robustvit.evaluate(each, images, labels, suite=brief) for each in (model, rounding))
     assert plain.warnings == []
-    assert {ADVICE["no gradient"], ADVICE["escalated"]} <= set(masked.warnings)
+    assert {WARNINGS["no gradient"], WARNINGS["escalated"]} <= set(masked.warnings)
     assert_verified(masked, rounding, images, labels, "linf")
     assert masked.least_change["median"] <= plain.least_change["median"] + 1 / 255
 

@@ -1,9 +1,10 @@
-"""The adaptive suite's climb and its starts."""
+"""The gradient attack of suite adaptive, and its starts."""
 
 import torch
 
 from robustvit import L1, Patch
-from robustvit.attacks.margin import climb, margin, widened_start
+from robustvit.attacks.margin import margin
+from robustvit.attacks.momentum_pgd import momentum_pgd, widened_start
 
 IMAGES, LABELS = torch.full((8, 1, 2, 2), 0.5), torch.zeros(8, dtype=torch.long)
 
@@ -21,7 +22,7 @@ def test_a_widened_start_finds_a_cliff_that_no_slope_within_the_ball_leads_to():
     widened = widened_start(hidden_cliff, IMAGES, LABELS, threat, steps=12, batch_size=8)
     assert ((widened - IMAGES).abs().sum((1, 2, 3)) <= 0.3 + 1e-6).all()
     for start, best in (IMAGES, 0.3 - 1), (widened, 0.15 + 2 - 1):
-        _, logits = climb(hidden_cliff, IMAGES, LABELS, threat, start=start, steps=10, batch_size=8)
+        _, logits = momentum_pgd(hidden_cliff, IMAGES, LABELS, threat, start=start, steps=10, batch_size=8)
         torch.testing.assert_close(margin(logits, LABELS), torch.full((8,), best), atol=1e-3, rtol=0)
 
 
