@@ -95,7 +95,8 @@ class ModelCard:
         sentences: dict[Topic, str] = {
             "framing": "Nothing records how this model's photos were cut out, so the central "
             f"{self.preprocess.crop_fraction:.1%} of the short side is kept.",
-            "normalisation": "Nothing records a normalisation for this model, so it is given RGB images in [0, 1].",
+            "normalisation": "Nothing records a normalisation for this model, so it is given RGB images in [0, 1]. "
+            "If it was trained on normalised ones, give their mean and std.",
             "classes": "Nothing names this model's classes, so its outputs are matched to the labels by their order.",
             "outputs": "Nothing says whether this model gives logits or probabilities, so its answers decide that.",
             "seen": "Nothing records which images this model was trained on, so all are taken to be new to it.",

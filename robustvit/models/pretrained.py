@@ -13,9 +13,12 @@ from robustvit.models.card import ModelCard, card_of
 from robustvit.models.checkpoint import Checkpoint, own_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
+from robustvit.models.exported import read_card, spec_in
 from robustvit.models.normalisation import PerChannel, with_users_normalisation
 from robustvit.models.own import made_by
+from robustvit.models.safe_load import safe_load
 from robustvit.models.sources import source_of
+from robustvit.models.sources.base import FolderSource, folder_in
 from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights, WeightSet, load_exactly, read_weights, some_keys
 
@@ -36,8 +39,10 @@ def named_classifier(
         if weights_key is not None:
             raise InputError("weights_key chooses among the weights in a file, and no file is given")
         classifier = build(published_spec(name))
-        load_pretrained(classifier, pretrained)
-    elif run := run_at(pretrained):
+        if pretrained:
+            _load(classifier, _published_weights(name), "the published weights")
+            classifier.set_card(_exported_card(name, classifier.card))
+    elif run := run_at(pretrained, weights_key):
         if run.spec.name.partition(".")[0] != name.partition(".")[0]:
             raise InputError(f"{run.path} holds a {run.spec.name}, not a {name}: give it as the checkpoint")
         classifier = run.load()
@@ -57,8 +62,9 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
     name, fresh = classifier.spec.name, classifier.backbone.state_dict()
     if source is True:
         # The head of one of timm's own names serves any classes of its number.
-        weights, theirs = _from_hub(name), source_of(name).published(name).card if ":" in name else ModelCard()
-    elif run := run_at(source):
+        published = source_of(name).published(name).card if ":" in name else ModelCard()
+        weights, theirs = _published_weights(name), _exported_card(name, published)
+    elif run := run_at(source, weights_key):
         weights, theirs = run.weights, run.card
     else:
         found = read_weights(Path(source).expanduser(), fresh.keys(), weights_key)
@@ -66,7 +72,9 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
 
     card = classifier.card.having_seen(theirs.seen)
     if source is not True and theirs.origin("normalisation") != "default" and card.origin("normalisation") != "user":
-        card = card.with_normalisation(*theirs.normalisation, "file")
+        mean, std, order = theirs.normalisation
+        # RGB is only the default of model.channel_order.
+        card = card.with_normalisation(mean, std, "bgr" if order == "bgr" else card.preprocess.channel_order, "file")
     classifier.set_card(card)
 
     head = _head_keys(classifier)
@@ -79,20 +87,26 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
 def starting_card(config: ModelConfig) -> ModelCard:
     """What is known of the weights that a run starts from: above all, the images that they have seen."""
     if isinstance(config.pretrained, str):
-        run = run_at(config.pretrained)
-        return run.card if run else ModelCard()
-    if config.factory is None:
-        return ModelCard()
-    with torch.random.fork_rng(devices=[]):
-        return card_of(made_by(config.factory))
+        if run := run_at(config.pretrained):
+            return run.card
+        path = Path(config.pretrained).expanduser()
+        exported = spec_in(safe_load(path), path)
+        return exported.card if exported else ModelCard()
+    if config.factory is not None:
+        with torch.random.fork_rng(devices=[]):
+            return card_of(made_by(config.factory))
+    return _exported_card(config.name, ModelCard()) if config.pretrained else ModelCard()
 
 
-def run_at(pretrained: str) -> Checkpoint | None:
+def run_at(pretrained: str, weights_key: str | None = None) -> Checkpoint | None:
     """The checkpoint that `model.pretrained` names, or None for another file of weights."""
     path = Path(pretrained).expanduser()
     if not path.exists():
         raise InputError(f"model.pretrained is true, false or a file of weights, and {path} does not exist")
-    return own_checkpoint(path)
+    run = own_checkpoint(path)
+    if run and weights_key is not None:
+        raise InputError(f"{run.path} is a run of robustvit's, which has one set of weights: leave out weights_key")
+    return run
 
 
 def _with_weights_of(path: Path, name: str, weights_key: str | None) -> Classifier:
@@ -106,11 +120,7 @@ def _with_weights_of(path: Path, name: str, weights_key: str | None) -> Classifi
         card = card.with_classes(published.card.classes, outputs, "default")
     classifier = build(replace(spec, card=card))
     for key, own in classifier.backbone.state_dict().items():
-        if (
-            any(part in key for part in _RESAMPLED)
-            and key in found.weights
-            and found.weights[key].numel() != own.numel()
-        ):
+        if any(part in key for part in _RESAMPLED) and found.weights.get(key, own).numel() != own.numel():
             raise InputError(
                 f"{origin} are for another size than {name}: their {key} is {tuple(found.weights[key].shape)}, "
                 f"not {tuple(own.shape)}. Build their model in a function, and give that as --model.factory"
@@ -121,6 +131,12 @@ def _with_weights_of(path: Path, name: str, weights_key: str | None) -> Classifi
 
 def _as_file_says(spec: ModelSpec, found: WeightSet) -> ModelSpec:
     """For weights that need not be the published ones, so whatever their file does not record is only assumed."""
+    if exported := found.exported:
+        if exported.name == spec.name or spec.is_own:
+            return exported
+        return replace(
+            source_of(spec.name).resized(spec, exported.image_size), card=exported.card, shape=exported.shape
+        )
     spec = replace(spec, card=replace(spec.card, origins={"outputs": "file"}))
     if found.script_arguments and not spec.is_own:
         with decoding(f"`args` beside {found.name or 'the weights'}"):
@@ -129,6 +145,18 @@ def _as_file_says(spec: ModelSpec, found: WeightSet) -> ModelSpec:
     if found.normalisation:
         card = card.with_normalisation(*found.normalisation, spec.channel_order, "file")
     return replace(spec, card=card)
+
+
+def _exported_card(name: str, published: ModelCard) -> ModelCard:
+    """With what `export` left in the folder that `name` points to. The library's own files have the last word."""
+    source = source_of(name)
+    is_folder = ":" in name and isinstance(source, FolderSource) and not source.repository(name)
+    if not is_folder or (exported := read_card(folder_in(name))) is None:
+        return published
+    card = published.with_framing(exported.preprocess, "file").having_seen(exported.seen)
+    # A library has no place for the two classes of a single output.
+    is_unnamed = not card.classes and card.output_count in (0, exported.output_count)
+    return card.with_classes(exported.classes, exported.output_count, "file") if is_unnamed else card
 
 
 def _load(classifier: Classifier, weights: Weights, origin: str) -> None:
@@ -166,7 +194,7 @@ def _head_keys(classifier: Classifier) -> list[str]:
     return [key for key in classifier.backbone.state_dict() if key.rpartition(".")[0] in classifier.head_names]
 
 
-def _from_hub(name: str) -> Weights:
+def _published_weights(name: str) -> Weights:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return source_of(name).weights(name)

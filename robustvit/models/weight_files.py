@@ -1,23 +1,25 @@
-"""Other people's files of weights, in the wrappings that training scripts give them. Loading runs no code."""
+"""Other people's files of weights: finding a network's among all that a training script saved."""
 
-import argparse
 import logging
 import re
 import shlex
-import warnings
+from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from robustvit.errors import InputError
+from robustvit.errors import InputError, decoding
+from robustvit.models.exported import spec_in
 from robustvit.models.normalisation import Normalisation, checked_normalisation
+from robustvit.models.safe_load import safe_load
+from robustvit.models.spec import ModelSpec
 from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,9 @@ Weights = dict[str, Tensor]
 
 # Training starts from the first of these that a file holds. As in timm, an average comes first.
 _USUAL_SETS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
+# Where scripts keep their settings, and what they call the input's mean and std there.
+_SETTINGS = ("hyper_parameters", "config", "cfg", "meta", "args")
+_LISTED_STATISTIC = re.compile(r"((image|img|pixel|data|norm)_)?(mean|std)")
 # What a layer that normalises the input calls its two buffers.
 _MEAN = re.compile(r"(^|[._])(?<!running_)(means?|mu)$", re.IGNORECASE)
 _STD = re.compile(r"(^|[._])(stds?|stde?v|sigma)$", re.IGNORECASE)
@@ -42,6 +47,7 @@ class WeightSet:
         unused: The other tensors that stood with it.
         classes: Their names, if the file lists them.
         script_arguments: Those of the training script, if it stored them.
+        exported: The model's spec, if robustvit wrote the file.
     """
 
     name: str
@@ -50,6 +56,7 @@ class WeightSet:
     unused: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     script_arguments: dict[str, Any] = field(default_factory=dict)
+    exported: ModelSpec | None = None
 
 
 def read_weights(path: Path, wanted: Collection[str], key: str | None = None, *, to_score: bool = False) -> WeightSet:
@@ -116,37 +123,35 @@ def _are_equal(one: Weights, other: Weights) -> bool:
 
 def _sets_in(path: Path, wanted: Collection[str]) -> list[WeightSet]:
     """Those that have the wanted keys. If none has, all: the library may know them by older names."""
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals([argparse.Namespace]):
-            is_safetensors = path.suffix == ".safetensors"
-            stored = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged file can fail anywhere in pickle, zip or safetensors.
-        raise InputError(f"{path} is damaged, or holds more than weights (.safetensors, .pth or .bin)") from error
+    stored = safe_load(path)
+    if isinstance(stored, Namespace):
+        raise InputError(f"{path} holds a whole pickled model, which needs its own code: save its state_dict()")
     if not (holders := dict(_state_dicts(stored, ""))):
-        raise InputError(f"{path} holds no weights. Its keys: {some_keys(stored if isinstance(stored, dict) else ())}")
-    arguments = stored.get("args")
-    arguments = vars(arguments) if isinstance(arguments, argparse.Namespace) else arguments
-    arguments = arguments if isinstance(arguments, dict) else {}
+        raise InputError(f"{path} holds no weights. Its keys: {some_keys(_entries(stored))}")
     sets = [each for holder, weights in holders.items() for each in _sets_among(weights, holder, wanted)]
     sets = sets or [WeightSet(holder.removesuffix("."), weights) for holder, weights in holders.items()]
-    notes = arguments | stored
-    listed = _normalisation({key: notes[key] for key in ("mean", "std") if isinstance(notes.get(key), list | tuple)})
-    classes = _listed_classes(notes)
-    return [
-        replace(each, normalisation=each.normalisation or listed, classes=classes, script_arguments=arguments)
-        for each in sets
-    ]
+
+    sections = [*(stored.get(name) for name in _SETTINGS), stored]
+    notes = {key.lower(): value for section in sections for key, value in _entries(section).items()}
+    with decoding(f"the mean or the std in {path}"):
+        named = {key: value for key, value in notes.items() if _LISTED_STATISTIC.fullmatch(key)}
+        listed = _normalisation({key: value for key, value in named.items() if _is_per_channel(value)})
+    shared: dict[str, Any] = {"classes": _listed_classes(notes), "script_arguments": _entries(stored.get("args"))}
+    shared["exported"] = spec_in(stored, path)
+    return [replace(each, normalisation=each.normalisation or listed, **shared) for each in sets]
+
+
+def _entries(stored: Any) -> dict[str, Any]:
+    entries = vars(stored) if isinstance(stored, Namespace) else stored
+    return {key: value for key, value in entries.items() if isinstance(key, str)} if isinstance(entries, dict) else {}
 
 
 def _sets_among(weights: Weights, holder: str, wanted: Collection[str]) -> Iterator[WeightSet]:
     prefixes = _prefixes(weights, wanted)
     # These can stand outside the network's prefix, or among its own keys.
     others = {key: each for key, each in weights.items() if not any(key.removeprefix(at) in wanted for at in prefixes)}
-    statistics = {
-        key: each.flatten().tolist()
-        for key, each in others.items()
-        if (_MEAN.search(key) or _STD.search(key)) and each.numel() in (1, 3)
-    }
+    statistics = {key: each.flatten() for key, each in others.items() if _MEAN.search(key) or _STD.search(key)}
+    statistics = {key: each for key, each in statistics.items() if _is_per_channel(each)}
     normalisation = _normalisation(statistics)
     dropped = {key for key in others if _BOOKKEEPING.search(key) or (normalisation and key in statistics)}
     kept = {key: each for key, each in weights.items() if key not in dropped}
@@ -157,17 +162,21 @@ def _sets_among(weights: Weights, holder: str, wanted: Collection[str]) -> Itera
 
 
 def _listed_classes(notes: dict[str, Any]) -> tuple[str, ...]:
-    """Under the names that torchvision's data sets and its tutorials give them."""
-    positions = notes.get("class_to_idx")
-    if isinstance(positions, dict) and set(positions.values()) == set(range(len(positions))):
-        return tuple(as_text(str(name)) for name in sorted(positions, key=positions.__getitem__))
-    names = notes.get("class_names", notes.get("classes"))
-    return tuple(as_text(str(name)) for name in names) if isinstance(names, list | tuple) else ()
+    """In the order of the outputs, from a list or from a mapping in either direction."""
+    keys = ("class_to_idx", "idx_to_class", "label2id", "id2label", "class_names", "classes")
+    names = next((notes[key] for key in keys if isinstance(notes.get(key), dict | list | tuple | np.ndarray)), ())
+    if isinstance(names, dict):
+        positions = [str(index) for index in range(len(names))]
+        is_to_index = all(isinstance(value, int | np.integer) for value in names.values())
+        pairs = zip(names.values(), names, strict=True) if is_to_index else names.items()
+        by_position = {str(index): name for index, name in pairs}
+        names = [by_position[at] for at in positions] if by_position.keys() == set(positions) else ()
+    return tuple(as_text(str(name)) for name in names)
 
 
 def _state_dicts(stored: Any, name: str) -> Iterator[tuple[str, Weights]]:
     """Each with the keys that lead to it. A tensor or two, such as a loss, may also lie beside them."""
-    entries = {key: value for key, value in stored.items() if isinstance(key, str)} if isinstance(stored, dict) else {}
+    entries = _entries(stored) if isinstance(stored, dict) else {}
     inner = [found for key, value in entries.items() for found in _state_dicts(value, f"{name}{key}.")]
     tensors = {key: value for key, value in entries.items() if isinstance(value, Tensor)}
     yield from inner
@@ -188,14 +197,21 @@ def _prefixes(weights: Weights, wanted: Collection[str]) -> tuple[str, ...]:
     return ("",) if "" in prefixes else tuple(prefixes)
 
 
-def _normalisation(statistics: dict[str, Sequence[float]]) -> Normalisation | None:
+def _is_per_channel(value: Any) -> bool:
+    """A bare number does not count, as it may well be the std of a noise."""
+    return np.ndim(value) > 0 and np.prod(np.shape(value)) in (1, 3)
+
+
+def _normalisation(statistics: dict[str, Any]) -> Normalisation | None:
     """None unless they hold one mean and one std, however many copies of each."""
-    means, stds = (
-        {tuple(float(f"{each:.7g}") for each in value) for key, value in statistics.items() if kind.search(key)}
-        for kind in (_MEAN, _STD)
-    )
+    means, stds = ({_rounded(each) for key, each in statistics.items() if kind.search(key)} for kind in (_MEAN, _STD))
     if len(means) != 1 or len(stds) != 1:
         return None
     mean, std = means.pop(), stds.pop()
     scale = 255 if max(*mean, *std) > 1 else 1
     return checked_normalisation([each / scale for each in mean], [each / scale for each in std])
+
+
+def _rounded(values: Any) -> tuple[float, ...]:
+    """To the digits that float32 holds, so that 0.485 is shown as that."""
+    return tuple(float(f"{each:.7g}") for each in torch.as_tensor(values, dtype=torch.float64).flatten())

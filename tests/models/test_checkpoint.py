@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -37,7 +35,7 @@ class Payload:
         self.path = path
 
     def __reduce__(self):
-        return Path.touch, (self.path,)
+        return open, (str(self.path), "w")
 
 
 def test_loading_runs_no_code(tmp_path):

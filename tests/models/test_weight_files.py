@@ -2,7 +2,10 @@
 
 import argparse
 import logging
+from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,6 +15,7 @@ from torch import nn
 import robustvit
 from robustvit.errors import InputError
 from robustvit.models.pretrained import load_pretrained
+from tests.models.test_checkpoint import Payload
 from tests.models.test_pretrained import target
 
 MEAN, STD = (torch.tensor(each).view(1, 3, 1, 1) for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
@@ -27,6 +31,13 @@ def loaded(tmp_path, content, **arguments):
     return robustvit.load("test_resnet", weights=tmp_path / "x.pth", **arguments)
 
 
+@dataclass
+class Settings:
+    out: Path = Path("runs")
+    mean: tuple = IMAGENET_DEFAULT_MEAN
+    std: tuple = IMAGENET_DEFAULT_STD
+
+
 def under(prefix, weights):
     return {prefix + key: value for key, value in weights.items()}
 
@@ -38,6 +49,7 @@ def under(prefix, weights):
         ("lightning.ckpt", lambda weights: {"epoch": 3, "state_dict": under("net.", weights)}),
         ("tutorial.pth", lambda weights: {"model": "a name", "model_state_dict": weights, "loss": torch.ones(())}),
         ("nested.pth", lambda weights: {"net": under("module.model.", weights), "optimiser": {"state": {0: {}}}}),
+        ("objects.pth", lambda weights: {"net": weights, "best": np.float64(0.9), "log": np.ones(3), "out": Path()}),
         ("twice.pt", lambda weights: under("module.model.", weights) | under("module.attacker.model.", weights)),
     ],
 )
@@ -55,6 +67,8 @@ def test_weights_load_from_the_wrappings_that_training_scripts_give_them(tmp_pat
         (lambda one, other: {"epoch": 3, "accuracy": 0.9}, "no weights. Its keys: epoch, accuracy"),
         (lambda one, other: {"student": one, "teacher": other}, "each of student, teacher"),
         (lambda one, other: under("student.", one) | under("teacher.", other), "each of student, teacher"),
+        (lambda one, other: nn.Linear(2, 2), r"whole pickled model.*state_dict\(\)"),
+        (lambda one, other: {"net": one, "mean": ["a"], "std": ["b"]}, "the mean or the std in .* is damaged"),
         (lambda one, other: {"encoder.0.kernel": torch.ones(2)}, r"Their keys: encoder\.0\.kernel"),
     ],
 )
@@ -98,6 +112,9 @@ class Normalise(nn.Module):
         lambda net: nn.Sequential(Normalise(("pixel_mean", "pixel_std"), 255), net).state_dict(),
         lambda net: net.state_dict() | {"mu": MEAN, "sigma": STD},
         lambda net: {"state_dict": net.state_dict(), "mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD},
+        lambda net: {"state_dict": net.state_dict(), "img_mean": MEAN.numpy(), "img_std": STD},
+        lambda net: {"state_dict": net.state_dict(), "hyper_parameters": vars(Settings())},
+        lambda net: {"state_dict": net.state_dict(), "cfg": Settings()},
     ],
 )
 def test_a_normalisation_in_the_file_is_used_for_scoring_and_for_training(tmp_path, content):
@@ -120,8 +137,26 @@ def test_the_users_normalisation_beats_the_files_and_the_names_is_only_assumed(t
     assert model.card.normalisation == start.card.normalisation == ((0.25,), (0.125,), "rgb")
 
 
+def test_the_std_of_a_noise_is_no_normalisation(tmp_path):
+    model = loaded(tmp_path, {"state_dict": resnet().state_dict(), "config": {"mean": 0.0, "std": 0.25}})
+    assert model.card.origin("normalisation") == "default"
+
+
+def test_an_object_in_the_file_runs_no_code(tmp_path):
+    loaded(tmp_path, {"state_dict": resnet().state_dict(), "args": Payload(tmp_path / "touched")})
+    assert not (tmp_path / "touched").exists()
+
+
 @pytest.mark.parametrize(
-    "notes", [{"classes": list("jihgfedcba")}, {"class_to_idx": {name: 9 - at for at, name in enumerate("abcdefghij")}}]
+    "notes",
+    [
+        {"classes": list("jihgfedcba")},
+        {"class_names": np.array(list("jihgfedcba"))},
+        {"meta": {"CLASSES": tuple("jihgfedcba")}},
+        {"class_to_idx": {name: 9 - at for at, name in enumerate("abcdefghij")}},
+        {"idx_to_class": {9 - at: name for at, name in enumerate("abcdefghij")}},
+        {"config": {"id2label": {str(9 - at): name for at, name in enumerate("abcdefghij")}}},
+    ],
 )
 def test_classes_in_the_file_name_the_outputs(tmp_path, notes):
     assert loaded(tmp_path, {"state_dict": resnet().state_dict(), **notes}).card.classes == tuple("jihgfedcba")
