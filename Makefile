@@ -7,7 +7,7 @@ BUDGET ?= 25m
 KEEP ?= experiments/results
 export OUT_DIR := $(or $(OUT_DIR),runs/gpu-check-$(shell date +%Y%m%d-%H%M%S))
 
-.PHONY: demo test lint gpu-check gpu-queue gpu-tests bench-attack bench-train bench-loader bench-reit
+.PHONY: demo docs test test-quick lint gpu-check gpu-queue gpu-tests bench-attack bench-train bench-loader bench-reit
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -19,6 +19,10 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 demo: $(VENV)/installed
 	$(BIN)/python -m robustvit demo
 
+# Writes build/docs/index.html, and fails on a dead link or anchor.
+docs: $(VENV)/installed
+	$(BIN)/sphinx-build --fresh-env --fail-on-warning --quiet docs build/docs
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,6 +32,9 @@ lint: $(VENV)/installed
 # One thread for each worker: the tests' models are too small to use more.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+test-quick: $(VENV)/installed
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'not slow' --numprocesses=2 --dist=worksteal
 
 # The first two take no times, so they share the GPU.
 gpu-check: $(if $(filter $(BIN)/python,$(RUN)),$(VENV)/installed)
