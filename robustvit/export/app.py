@@ -1,59 +1,70 @@
-"""The phone app: a folder of static files, and a server to preview it."""
+"""The phone app: a folder of static files."""
 
 import base64
 import hashlib
 import io
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from robustvit.errors import InputError
+from robustvit.export.display import as_picture, readable
 from robustvit.export.formats import Exported
-from robustvit.export.framing import Framing, as_picture
-from robustvit.export.labels import readable
-from robustvit.export.on_device import OnDevice
+from robustvit.export.on_device import ATTACKS, Example
 from robustvit.files import atomic_folder
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.checkpoint import Header
-from robustvit.models.onnx_model import FORMAT
 from robustvit.models.spec import short_name
+from robustvit.text import as_text
 from robustvit.threats import Threat
 
+# Of app.json. Every version's code reads its `code` and `files`, by which a phone finds its way to another version.
+FORMAT = 2
 STATIC = Path(__file__).with_name("static")
 CODE = "code"
 
 
 @dataclass(frozen=True)
-class Entry:
+class AppModel:
     """One of the models that the app shows. Its `objective` is the name that its run's config gives."""
 
     name: str
     exported: Exported
-    framing: Framing
     objective: str | None = None
 
     @classmethod
     def of(cls, name: str, exported: Exported, run: Header) -> Self:
-        return cls(name, exported, Framing.of(run), run.config.get("objective", {}).get("class_path"))
+        return cls(as_text(name), exported, run.config.get("objective", {}).get("class_path"))
+
+
+def require_app_input(preprocess: Preprocess) -> None:
+    """Refuse what pixels.js cannot make."""
+    channels, height, width = preprocess.shape
+    if channels != 3 or height != width:
+        raise InputError(f"the app gives RGB squares, and this model takes {preprocess.shape}: use --format onnx")
+    is_padded = preprocess.crop_mode == "border" or preprocess.crop_fraction > 1
+    if is_padded or preprocess.interpolation not in ("bilinear", "bicubic"):
+        raise InputError("the app pads no photo, and its filters are bilinear and bicubic: use --format onnx")
 
 
 def write_app(
-    folder: Path, entries: Sequence[Entry], runtime: dict[str, bytes], test: OnDevice, threat: Threat
+    folder: Path, models: Sequence[AppModel], runtime: dict[str, bytes], examples: Sequence[Example], threat: Threat
 ) -> None:
     """Write the folder whole, or not at all."""
     code, files = _code(runtime)
     app = {
         "format": FORMAT,
-        "class_names": readable(entries[0].exported.graph.classifier.spec.class_names),
-        "models": [_add_model(files, entry, f"model-{number}.onnx") for number, entry in enumerate(entries, 1)],
-        "gallery": _add_gallery(files, test, threat),
+        "class_names": readable(models[0].exported.graph.classifier.spec.class_names),
+        "models": [_add_model(files, model, f"model-{number}.onnx") for number, model in enumerate(models, 1)],
+        "gallery": _add_gallery(files, examples, threat) if examples else None,
         "code": code,
         "files": {name: base64.b64encode(hashlib.sha256(content).digest()).decode() for name, content in files.items()},
+        "sizes": {name: len(content) for name, content in files.items()},
     }
     files["app.json"] = json.dumps(app, indent=1).encode()
     files["index.html"] = _text(STATIC / "index.html").replace(f'="{CODE}/'.encode(), f'="{code}/'.encode())
@@ -63,11 +74,6 @@ def write_app(
         for name, content in files.items():
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).write_bytes(content)
-
-
-def preview_server(folder: Path) -> ThreadingHTTPServer:
-    """On a free port that only this machine can reach."""
-    return ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=str(folder)))
 
 
 def _code(runtime: dict[str, bytes]) -> tuple[str, dict[str, bytes]]:
@@ -84,15 +90,15 @@ def _text(path: Path) -> bytes:
     return path.read_text("utf-8").encode()
 
 
-def _add_model(files: dict[str, bytes], entry: Entry, file: str) -> dict[str, Any]:
-    graph, files[file] = entry.exported.graph, entry.exported.content
-    network = short_name(graph.classifier.spec.name)
+def _add_model(files: dict[str, bytes], model: AppModel, file: str) -> dict[str, Any]:
+    graph, files[file] = model.exported.graph, model.exported.content
+    network, preprocess = short_name(graph.classifier.spec.name), graph.classifier.card.preprocess
     return {
-        "name": entry.name,
-        "training": _training(entry.objective),
+        "name": model.name,
+        "training": _training(model.objective),
         "about": f"{network}{' + ReiT' if graph.noise_size else ''}, {len(files[file]) / 1e6:.1f} MB",
         "file": file,
-        "framing": asdict(entry.framing),
+        "preprocess": preprocess.to_plain() | {"side": preprocess.frame_size[0]},
         "attention": graph.attention,
         "noise_size": graph.noise_size,
     }
@@ -105,26 +111,20 @@ def _training(objective: str | None) -> str:
     return "Trained without attacks" if objective == "nat" else "Trained to resist attacks"
 
 
-def _add_gallery(files: dict[str, bytes], test: OnDevice, threat: Threat) -> dict[str, Any] | None:
+def _add_gallery(files: dict[str, bytes], examples: Sequence[Example], threat: Threat) -> dict[str, Any]:
     def add(image: Tensor) -> str:
         # PNG at the attack's own size: compressing or resampling would change what the model is shown.
-        name = f"gallery/{len(files)}.png"
-        files[name] = _png(as_picture(image))
+        content = _png(as_picture(image))
+        name = f"gallery/{hashlib.sha256(content).hexdigest()[:12]}.png"
+        files[name] = content
         return name
 
-    examples = [
-        {
-            "label": example.label,
-            "clean": add(example.clean),
-            "attacked": [[add(image) for image in images] for images in example.attacked.values()],
-        }
-        for example in test.examples
-    ]
-    attacks = [{"name": name, "accuracies": accuracies} for name, accuracies in test.accuracy.items()]
-    caption = (
-        f"Each model is attacked directly, within {threat}, on {test.kept:,} test images that were correct before."
-    )
-    return {"examples": examples, "attacks": attacks, "caption": caption} if examples else None
+    listed = []
+    for example in examples:
+        clean, *attacked = ([add(image) for image in images] for images in example.versions.values())
+        listed.append({"label": example.label, "clean": clean, "attacked": attacked})
+    caption = f"Each model is attacked directly, within {threat.budget}. Stronger attacks exist."
+    return {"examples": listed, "attacks": list(ATTACKS), "caption": caption}
 
 
 def _icon(side: int) -> Image.Image:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import onnx
@@ -19,7 +20,6 @@ from robustvit import __version__
 from robustvit.errors import InputError, first_line
 from robustvit.export.graph import Graph
 from robustvit.models.onnx_model import FORMAT, open_session
-from robustvit.models.spec import WHOLE
 
 # Pinned, so that a newer torch cannot outgrow the app's runtime.
 OPSET = 20
@@ -75,13 +75,17 @@ def in_onnx_runtime(graph: Graph, model: onnx.ModelProto) -> Exported:
 
 
 def _metadata(graph: Graph) -> dict[str, str]:
+    spec, card = graph.classifier.spec, graph.classifier.card
     plain: dict[str, Any] = {
-        "robustvit": {"format": FORMAT, "version": __version__, "model": graph.classifier.spec.name},
-        "class_names": graph.classifier.spec.class_names,
-        "image_size": graph.classifier.spec.image_size,
+        # A model from a folder is named by a path of this machine.
+        "robustvit": {"format": FORMAT, "version": __version__, "model": PurePath(spec.name).name},
+        "class_names": spec.class_names,
+        "image_size": spec.image_size,
         "noise_size": graph.noise_size,
+        # The normalisation is inside the graph, so the file needs none.
+        "card": card.with_normalisation((0.0,), (1.0,), "rgb", "file").to_plain(),
     }
-    if graph.classifier.spec.crop == WHOLE:
+    if card.preprocess.crop_mode == "squash":
         plain["whole_photos"] = True
     return {key: json.dumps(value) for key, value in plain.items()}
 

@@ -43,7 +43,8 @@ class Graph(nn.Module):
 
     @property
     def output_names(self) -> list[str]:
-        return ["logits"] + ["attention"] * self.attention + ["tokens"] * bool(self.noise_size)
+        present = {"logits": True, "attention": self.attention, "tokens": self.noise_size > 0}
+        return [name for name, is_present in present.items() if is_present]
 
     def inputs(self, images: Tensor) -> dict[str, Tensor]:
         """The arguments for one call, with fresh noise."""

@@ -6,37 +6,55 @@ import torch
 
 from robustvit.errors import InputError
 from robustvit.export.check import require_same_logits
-from robustvit.export.framing import Framing
-from robustvit.export.trial import Trial
+from robustvit.export.sample import Sample, read_for
 from robustvit.files import atomic_folder, atomic_path
 from robustvit.models.classifier import Classifier
+from robustvit.models.exported import state_dict_with_spec, write_card
 from robustvit.models.pretrained import named_classifier
 from robustvit.models.sources import source_of
 from robustvit.models.sources.base import FolderSource
+from robustvit.models.spec import ModelSpec
 
 
 @torch.no_grad()
-def write_for_library(classifier: Classifier, framing: Framing, trial: Trial, target: Path) -> str:
-    """A folder for timm or transformers, or else a state dict. Returns how to use it."""
+def write_for_library(classifier: Classifier, sample: Sample, target: Path) -> list[str]:
+    """A folder for timm or transformers, or else a state dict. Returns lines that say how to use it."""
     spec = classifier.spec
     source = None if spec.is_own else source_of(spec.name)
     if not isinstance(source, FolderSource):
         with atomic_path(target) as scratch, scratch.open("wb") as file:
-            torch.save(classifier.backbone.state_dict(), file)
-        scaling = "" if spec.is_bare else f", less the mean {spec.mean} and over the std {spec.std}"
-        return f"a state dict for {spec.channel_order.upper()} images {spec.input_shape} in [0, 1]{scaling}"
+            torch.save(state_dict_with_spec(classifier), file)
+        return _instructions(spec)
 
     with atomic_folder(target) as scratch:
-        source.save(classifier, scratch, framing.kept_share)
-        # The library's own loader and preprocessing read the folder back.
-        reopened = named_classifier(f"{source.folder_prefix}{scratch}")
-        for images, _ in trial.batches("Checking the export"):
+        source.save(classifier, scratch)
+        # Before the card is there, so that only what the library itself reads can count.
+        reopened = named_classifier(f"{source.folder_prefix}{scratch}").as_logits()
+        for batch in sample.batches("Checking the export"):
+            images = read_for(classifier, batch)
             require_same_logits(spec.name, reopened(images), classifier(images))
-    return f"a folder for {source.library}, which gives the checkpoint's logits"
+        write_card(scratch, spec.card)
+    return [f"It is a folder for {source.library}, and gives the checkpoint's logits."]
 
 
-def require_expressible(classifier: Classifier) -> None:
-    spec = classifier.spec
+def require_expressible(spec: ModelSpec) -> None:
     changes = {"ReiT": spec.reit, "a convolutional stem": spec.conv_stem, "dropped strides": spec.dropped_strides}
     if made := [name for name, is_made in changes.items() if is_made]:
         raise InputError(f"only robustvit can build {spec.name} with {made[0]}: use --format onnx or pt2")
+
+
+def _instructions(spec: ModelSpec) -> list[str]:
+    """All that a state dict does not say. A GoogLeNet takes it with any arguments, and then answers wrongly."""
+    network, preprocess = f"your {spec.name.partition(':')[2]}", spec.card.preprocess
+    if spec.name.startswith("torchvision:"):
+        arguments = {"num_classes": spec.card.output_count} | spec.arguments
+        builder = spec.name.removeprefix("torchvision:").partition(".")[0]
+        network = f"torchvision.models.{builder}({', '.join(f'{key}={each!r}' for key, each in arguments.items())})"
+    part = f"the central {preprocess.crop_fraction:.1%} of a photo's short side"
+    if preprocess.crop_mode == "squash":
+        part = "all of a photo, squeezed"
+    scaling = f", less the mean {spec.mean} and over the std {spec.std}" if spec.card.normalises else ""
+    return [
+        f"It is a state dict for {network}",
+        f"That takes {part}, as {spec.channel_order.upper()} {spec.input_shape} in [0, 1]{scaling}",
+    ]

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from robustvit.export.formats import Exported
-from robustvit.export.trial import FileAttack, Trial
+from robustvit.export.sample import EightBitAttack, Sample, read_for
 
+# Each with its steps.
 ATTACKS = {"FGSM": 1, "PGD-5": 5}
 
 
 @dataclass(frozen=True)
 class Example:
-    """An image (3, H, W), and for each attack what it made of that image against each model."""
+    """A test image, "clean" and after each attack. Each version holds one image (3, H, W) for each model."""
 
     label: int
-    clean: Tensor
-    attacked: dict[str, list[Tensor]]
+    versions: dict[str, list[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -36,29 +36,36 @@ class OnDevice:
     examples: list[Example]
 
 
-def on_device_test(models: Sequence[Exported], trial: Trial, examples: int = 0) -> OnDevice:
-    """Attack each model directly, and run its exported file. The `examples` are the first images kept, unselected."""
-    attacks = [FileAttack(model.graph, trial) for model in models]
-    totals = {name: torch.zeros(2, len(models), dtype=torch.float64) for name in ATTACKS}
+def on_device_test(files: Sequence[Exported], sample: Sample, examples: int = 0) -> OnDevice:
+    """Attack each model directly, at its own size, and run its file. The `examples` are the first images kept."""
+
+    def logits(inputs: list[Tensor]) -> Tensor:
+        return torch.stack([file(images) for file, images in zip(files, inputs, strict=True)])
+
+    attacks = [EightBitAttack(file.graph.classifier, sample) for file in files]
+    correct, overlap = ({name: torch.zeros(len(files), dtype=torch.float64) for name in ATTACKS} for _ in range(2))
     kept, shown = 0, list[Example]()
-    for images, labels in trial.batches("On-device test"):
-        clean = torch.stack([model(images) for model in models])
+    for batch in sample.batches("Attacking"):
+        inputs, labels = [read_for(file.graph.classifier, batch) for file in files], torch.from_numpy(batch.labels)
+        clean = logits(inputs)
         right = (clean.argmax(2) == labels).all(0)
         if not right.any():
             continue
-        images, labels, clean = images[right], labels[right], clean[:, right]
-        attacked = {name: [attack(images, labels, steps) for attack in attacks] for name, steps in ATTACKS.items()}
-        for name, batches in attacked.items():
-            logits = torch.stack([model(batch) for model, batch in zip(models, batches, strict=True)])
-            totals[name] += torch.stack([logits.argmax(2) == labels, top_three_overlap(clean, logits)]).sum(2)
-        for row in range(min(len(labels), examples - len(shown))):
-            versions = {name: [batch[row] for batch in batches] for name, batches in attacked.items()}
-            shown.append(Example(int(labels[row]), images[row], versions))
+        inputs, labels, clean = [images[right] for images in inputs], labels[right], clean[:, right]
+        versions = {"clean": inputs}
+        for name, steps in ATTACKS.items():
+            versions[name] = [attack(images, labels, steps) for attack, images in zip(attacks, inputs, strict=True)]
+            attacked = logits(versions[name])
+            correct[name] += (attacked.argmax(2) == labels).sum(1)
+            overlap[name] += top_three_overlap(clean, attacked).sum(1)
+        for row, label in enumerate(labels[: examples - len(shown)].tolist()):
+            shown.append(Example(label, {name: [images[row] for images in each] for name, each in versions.items()}))
         kept += len(labels)
-    accuracy, overlap = (
-        {name: (total[row] / kept).tolist() for name, total in totals.items() if kept} for row in (0, 1)
-    )
-    return OnDevice(kept, accuracy, overlap, shown)
+
+    def means(totals: dict[str, Tensor]) -> dict[str, list[float]]:
+        return {name: (total / kept).tolist() for name, total in totals.items()} if kept else {}
+
+    return OnDevice(kept, means(correct), means(overlap), shown)
 
 
 def top_three_overlap(clean: Tensor, attacked: Tensor) -> Tensor:

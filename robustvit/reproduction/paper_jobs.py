@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 
 from robustvit.bench import speed
-from robustvit.data.catalogue import open_test_set
 from robustvit.errors import decoding
 from robustvit.evaluation.victim import choose_device
 from robustvit.export.graph import Graph
-from robustvit.export.trial import Trial
+from robustvit.export.sample import Sample
 from robustvit.models.build import build, published_spec
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.reporting.tables import Measured
@@ -85,10 +84,10 @@ class OnDeviceTest(Job):
         runs = [read_checkpoint(training.folder / BEST) for training in self.needs]
         last = runs[-1]
         samples = None if self.samples is None else max(self.samples, FEWEST_ON_DEVICE_SAMPLES)
-        images = open_test_set(replace(last.data, root=self.datasets[0].root), last.split)
-        trial = Trial.of(images, last.spec.class_names, samples, last.threat, choose_device(None))
+        data = replace(last.data, root=self.datasets[0].root)
+        sample = Sample.of_runs(runs, data, samples, last.threat, choose_device(None))
         with seeded(0):
-            test = on_device_test([to_onnx(Graph(run.classifier())) for run in runs], trial)
+            test = on_device_test([to_onnx(Graph(run.classifier())) for run in runs], sample)
         scores = {"kept": test.kept, "threat": str(last.threat), "accuracy": test.accuracy, "overlap": test.overlap}
         self._store(scores=scores)
 

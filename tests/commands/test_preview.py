@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robustvit.commands import main, preview
+from robustvit.commands import main
 
 
 def test_each_column_is_moved_by_its_eps(tmp_path, monkeypatch):
@@ -11,7 +11,7 @@ def test_each_column_is_moved_by_its_eps(tmp_path, monkeypatch):
         for number in range(5):
             Image.new("RGB", (30, 20), (100 + number,) * 3).save(tmp_path / name / f"{number}.png")
     drawn = {}
-    monkeypatch.setattr(preview, "save_eps_picture", lambda _, columns, labels: drawn.update(columns))
+    monkeypatch.setattr("robustvit.results.pictures.save_eps_picture", lambda _, columns, labels: drawn.update(columns))
     main(["preview", str(tmp_path), "--size=8", "--eps=[4/255,0.1]", f"--out={tmp_path / 'eps.png'}"])
     assert drawn["Clean"].shape == (4, 8, 8, 3)
     for name, eps in {"eps 4/255": 4 / 255, "eps 0.1": 0.1}.items():

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 from dataclasses import replace
@@ -9,16 +10,15 @@ import torch
 from PIL import ExifTags, Image, ImageDraw, ImageOps
 from torch.nn import functional as F
 
-from robustvit.commands import export, main
-from robustvit.data.catalogue import open_dataset
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
-from robustvit.export import runtime
+from robustvit.export import job, runtime
 from robustvit.export.app import write_app
-from robustvit.models.build import ModelConfig, build
-from robustvit.models.checkpoint import Header, write_checkpoint
+from robustvit.models.build import new_classifier
+from robustvit.models.config import ModelConfig
 from robustvit.models.spec import ReitSpec
-from robustvit.threats import named_threat
+from tests.export.runs import command, model_of, save, save_photos
 
 STAND_IN_RUNTIME = b"""
 export const env = { wasm: {} };
@@ -38,7 +38,8 @@ def digit_model():
     torch.manual_seed(0)
     digits = open_dataset(DataSpec("digits"))
     shape = {"embed_dim": 32, "depth": 1, "num_heads": 2, "mlp_ratio": 1}
-    model = build(ModelConfig(patch_size=4, arguments=shape).spec(digits.class_names, 8))
+    model = new_classifier(ModelConfig(patch_size=4, arguments=shape), digits.class_names, 8)
+    model.record_training(digits.preprocess, digits.seen)
     images, labels = digits.train.read(range(len(digits.train)), 8), torch.from_numpy(digits.train.labels)
     optimiser = torch.optim.Adam(model.parameters(), 5e-3)
     for rows in torch.randint(len(labels), (150, 64)):
@@ -49,27 +50,28 @@ def digit_model():
 
 
 @pytest.fixture(scope="session")
-def save(digit_model):
-    """Writes a checkpoint of the digit model, or of another, with changes to its spec."""
-
-    def save(path, model=digit_model, data=DataSpec("digits"), split=None, **changes):  # noqa: B008
-        header = Header(
-            replace(model.spec, **changes), named_threat("linf", 0.1, resolution=model.spec.image_size), data, split, {}
-        )
-        path.parent.mkdir(exist_ok=True)
-        write_checkpoint(path, header, {"state_dict": model.state_dict(prefix="classifier.")})
-        return path
-
-    return save
+def runs(digit_model, tmp_path_factory):
+    """Two run folders: the digit model, and the same with ReiT."""
+    folder, with_reit = tmp_path_factory.mktemp("runs"), copy.copy(digit_model)
+    with_reit.spec = replace(digit_model.spec, reit=ReitSpec(intensity=0.3, search_steps=1))
+    return save(folder / "plain/best.ckpt", digit_model).parent, save(folder / "<b>reit/best.ckpt", with_reit).parent
 
 
 @pytest.fixture(scope="session")
-def runs(save, tmp_path_factory):
-    """Two run folders: the digit model, and the same with ReiT."""
-    folder = tmp_path_factory.mktemp("runs")
-    save(folder / "plain/best.ckpt")
-    save(folder / "<b>reit/best.ckpt", reit=ReitSpec(intensity=0.3, search_steps=1))
-    return folder / "plain", folder / "<b>reit"
+def photo_runs(tmp_path_factory):
+    """Two models of a user's own photos, each with its checkpoint: one crops to 224 px, and one squeezes to 32."""
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("own")
+    for part in ("train", "test"):
+        save_photos(folder / "photos" / part, (150, 200), ("cat", "dog", "hen", "owl"), count=2)
+    made = []
+    for name, settings in {"large": {"size": 224}, "small": {"size": 32, "whole": True}}.items():
+        data = DataSpec("folder", str(folder / "photos"), **settings)
+        model = model_of(data)
+        # So that the cats are classified correctly.
+        model.backbone.head.bias[0] = 3
+        made.append((model, save(folder / f"{name}.ckpt", model, data)))
+    return made
 
 
 @pytest.fixture(scope="session")
@@ -84,10 +86,17 @@ def web_runtime():
 def exported_app(runs, web_runtime, tmp_path_factory):
     """What the command gave `write_app` for the two runs. Other apps are made from that, as converting is slow."""
     folder = tmp_path_factory.mktemp("site") / "app"
-    flags = "--format=app", "--samples=8", "--gallery=3", f"--out={folder}"
-    with mock.patch.object(export, "write_app", wraps=write_app) as writing:
-        main(["export", "--checkpoint", *map(str, runs), *flags])
+    with mock.patch.object(job, "write_app", wraps=write_app) as writing:
+        command("export", "--checkpoint", *runs, "--format=app", "--samples=8", "--gallery=3", "--out", folder)
     return writing.call_args.args
+
+
+@pytest.fixture(scope="session")
+def photo_app(photo_runs, web_runtime, tmp_path_factory):
+    """Of the user's photos, with a gallery on request."""
+    folder, checkpoints = tmp_path_factory.mktemp("site") / "app", [checkpoint for _, checkpoint in photo_runs]
+    command("export", "--checkpoint", *checkpoints, "--format=app", "--eps=4/255", "--gallery=2", "--out", folder)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -105,14 +114,14 @@ def app(exported_app):
 @pytest.fixture(scope="session")
 def light_app(exported_app, tmp_path_factory):
     """Writes an app that starts fast, with the real page and a stand-in for the runtime. Each model gives one digit."""
-    _, entries, real_runtime, *rest = exported_app
+    _, real_models, real_runtime, *rest = exported_app
     stand_in = dict.fromkeys(real_runtime, b"binary") | {"runtime/ort.js": STAND_IN_RUNTIME}
 
-    def light_app(digits, entries=entries):
+    def light_app(digits, models=real_models):
         folder = tmp_path_factory.mktemp("light") / "app"
         models = [
-            replace(entry, exported=replace(entry.exported, content=b"[%d]" % digit))
-            for entry, digit in zip(entries, digits, strict=True)
+            replace(model, exported=replace(model.exported, content=b"[%d]" % digit))
+            for model, digit in zip(models, digits, strict=True)
         ]
         write_app(folder, models, stand_in, *rest)
         return folder

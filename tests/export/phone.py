@@ -38,7 +38,7 @@ class Handler(SimpleHTTPRequestHandler):
 
 
 class Host(ThreadingHTTPServer):
-    """Serves an app from a subfolder. Requests for the files in `silent` wait until `speaking` is set."""
+    """Serves an app from a subfolder. Requests for the files in `silent` wait for `speak`."""
 
     def __init__(self, site, tls=None):
         super().__init__(("127.0.0.1", 0), partial(Handler, directory=site))
@@ -51,6 +51,11 @@ class Host(ThreadingHTTPServer):
     def publish(self, app):
         shutil.rmtree(self.folder, ignore_errors=True)
         shutil.copytree(app, self.folder, copy_function=shutil.copy)
+
+    def speak(self):
+        """Answer the requests that wait. Later ones for the files in `silent` wait again."""
+        waiting, self.speaking = self.speaking, threading.Event()
+        waiting.set()
 
     def server_close(self):
         self.speaking.set()

@@ -1,9 +1,10 @@
 """The exported app, in Chromium at a phone's size."""
 
 import io
-import itertools
+import json
 import re
-from dataclasses import asdict, replace
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,14 +13,14 @@ from PIL import Image
 from torchvision.transforms import CenterCrop, Resize
 from torchvision.transforms.functional import to_tensor
 
-from robustvit.commands import main
-from robustvit.data.images import open_image
-from robustvit.data.spec import DataSpec
-from robustvit.export.app import Entry
-from robustvit.export.framing import Framing, as_picture
-from robustvit.models.build import ModelConfig, build
+from robustvit.export.app import AppModel
+from robustvit.export.display import as_picture
+from robustvit.imaging.decoding import open_image, set_up_pillow
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.checkpoint import read_checkpoint
 from tests.export.phone import NAMES, expect, top_three, visiting
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -40,14 +41,15 @@ def opened(window, app, tmp_path_factory):
 @pytest.fixture
 def agrees(digit_model):
     def agrees(phone, image, within=0.002):
-        assert phone.answer() == top_three(digit_model(Framing(8, False, 8)(image)), within=within)
+        pixels = torch.from_numpy(digit_model.card.preprocess.pixels(image))
+        assert phone.answer() == top_three(digit_model(pixels[None]), within=within)
 
     return agrees
 
 
 def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(phone, agrees):
     def classify_both():
-        example = phone.host.gallery()[1]["clean"]
+        example = phone.host.gallery()[1]["clean"][0]
         phone.choose(example)
         agrees(phone, open_image(phone.folder / example))
         assert phone.page.locator("dl").first.locator("dt").all_inner_texts() == ["Decode", "Resize", "Model", "Draw"]
@@ -85,7 +87,7 @@ def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(opened, 
     phone.tap("#examples label:last-child")
     phone.tap("#variants label:last-child")
     example = phone.host.gallery()[-1]
-    clean, *attacked = (open_image(phone.folder / file) for file in (example["clean"], *example["attacked"][-1]))
+    clean, *attacked = (open_image(phone.folder / file) for file in (example["clean"][0], *example["attacked"][-1]))
     agrees(phone, attacked[0])
     assert attacked[0] != attacked[1]
     for panel, image in enumerate(attacked):
@@ -113,23 +115,44 @@ def test_reit_draws_fresh_normal_noise_at_each_call_and_in_each_session(opened):
     assert [noise.mean(), noise.std(), (abs(noise) < 1).mean()] == pytest.approx([0, 1, 0.683], abs=0.04)
 
 
-def test_photos_are_framed_as_in_python_even_if_huge_or_turned(opened):
+def test_photos_are_framed_as_in_python_even_if_huge_or_turned(opened, digit_model):
     phone = opened
     turned = Image.Exif()
     turned[0x0112] = 6
-    as_picture(torch.rand(3, 6, 8)).resize((8000, 6000), Image.NEAREST).save(phone.folder / "huge.jpg", exif=turned)
+    as_picture(torch.rand(3, 6, 8)).resize((4000, 3000), Image.NEAREST).save(phone.folder / "huge.jpg", exif=turned)
     phone.choose("huge.jpg")
-    expected = as_picture(Framing(8, False, 8)(open_image(phone.folder / "huge.jpg"))[0])
+    expected = digit_model.card.preprocess.frame(open_image(phone.folder / "huge.jpg"))
     assert np.abs(phone.canvas()[..., :3] - expected).max() <= 3
 
-    script = """({ frame }, pixels, width, framing) =>
-        [...frame(new ImageData(new Uint8ClampedArray(pixels), width), framing).data]"""
-    for framing in Framing(16, True, 16), Framing(16, False, 20), Framing(16, True, 16, whole=True):
+    script = """({ frame }, pixels, width, preprocess) =>
+        [...frame(new ImageData(new Uint8ClampedArray(pixels), width), preprocess).data]"""
+    for preprocess in (
+        Preprocess((16, 16)),
+        Preprocess((20, 20), crop_fraction=1.0, native_size=16),
+        Preprocess.whole((16, 16)),
+        Preprocess((16, 16), crop_fraction=0.9, interpolation="bicubic", floor_margin=True),
+    ):
         for height, width in (41, 57), (50, 37), (7, 5), (20, 20):
             photo = as_picture(torch.rand(3, height, width))
-            framed = phone.in_module("pixels.js", script, list(photo.convert("RGBA").tobytes()), width, asdict(framing))
-            expected = np.asarray(as_picture(framing(photo)[0]).convert("RGBA"))
+            pixels = list(photo.convert("RGBA").tobytes())
+            framed = phone.in_module("pixels.js", script, pixels, width, preprocess.to_plain() | {"side": 16})
+            expected = np.asarray(preprocess.frame(photo).convert("RGBA"))
             assert np.abs(np.reshape(framed, expected.shape) - expected).max() <= 1
+
+
+def test_a_heic_photo_and_a_12_bit_scan_are_refused_by_name_and_a_16_bit_one_is_read(opened, tmp_path):
+    set_up_pillow()
+    as_picture(torch.rand(3, 64, 64)).save(tmp_path / "IMG_1.HEIC")
+    opened.choose(tmp_path / "IMG_1.HEIC")
+    expect(opened.message).to_contain_text("IMG_1.HEIC is a HEIC photo, which this browser cannot read")
+    scan = np.random.default_rng(0).integers(2**16, size=(8, 8), dtype=np.uint16)
+    for bits in (12, 16):
+        Image.fromarray(scan >> 16 - bits).save(tmp_path / f"{bits}.png")
+    opened.choose(tmp_path / "12.png")
+    expect(opened.message).to_contain_text("Save it with 8 bits")
+    assert opened.verdicts() == []
+    opened.choose(tmp_path / "16.png")
+    assert np.abs(opened.canvas()[..., :3] - open_image(tmp_path / "16.png")).max() <= 1
 
 
 def test_transparent_and_turned_files_look_as_they_do_to_their_owner(opened, awkward_images):
@@ -141,7 +164,7 @@ def test_transparent_and_turned_files_look_as_they_do_to_their_owner(opened, awk
 
 
 def test_a_file_that_is_no_image_leaves_no_answer_on_the_screen(opened, agrees):
-    phone, example = opened, opened.host.gallery()[2]["clean"]
+    phone, example = opened, opened.host.gallery()[2]["clean"][0]
     phone.choose(example)
     phone.choose("app.json")
     expect(phone.message).to_have_text("app.json is not an image that this browser can read.")
@@ -167,11 +190,12 @@ def test_an_example_that_fails_or_comes_late_is_not_given_another_s_answer(light
     expect(phone.page.locator(".verdict").first).to_be_hidden()
 
     phone.page.tap("#variants label:last-child")
-    phone.page.set_input_files("#file", phone.folder / last["clean"])
+    phone.page.set_input_files("#file", phone.folder / last["clean"][0])
     expect(phone.page.locator(".panel").first.locator("li")).to_have_count(3)
-    phone.host.speaking.set()
+    phone.host.silent = ()
+    phone.host.speak()
     phone.reaches("Runs on this device")
-    assert np.array_equal(phone.canvas()[..., :3], open_image(phone.folder / last["clean"]))
+    assert np.array_equal(phone.canvas()[..., :3], open_image(phone.folder / last["clean"][0]))
 
 
 def test_a_refusal_of_the_camera_is_withdrawn_once_it_opens(opened):
@@ -202,6 +226,61 @@ def test_a_double_tap_leaves_no_camera_running(opened):
     assert set(phone.page.evaluate("async () => (await Promise.all(streams)).map(({ active }) => active)")) == {False}
 
 
+def open_camera(phone):
+    phone.context.grant_permissions(["camera"])
+    phone.page.tap("#open-camera")
+    expect(phone.page.locator("#shutter")).to_be_enabled()
+
+
+def test_a_double_tap_on_the_shutter_hits_nothing_behind_it(opened):
+    phone = opened
+    open_camera(phone)
+    box = phone.page.locator("#shutter").bounding_box()
+    place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2, "button": "left", "clickCount": 1}
+    phone.page.evaluate("window.hits = [], document.onclick = ({ target }) => hits.push(target.closest('dialog')?.id)")
+    devtools, now = phone.context.new_cdp_session(phone.page), time.time()
+
+    def tap(seconds):
+        for kind in ("mousePressed", "mouseReleased"):
+            devtools.send("Input.dispatchMouseEvent", {"type": kind, "timestamp": now + seconds, **place})
+
+    phone.after(lambda: (tap(0), tap(0.15)))
+    assert phone.page.evaluate("hits") == ["camera"]
+    assert (len(phone.verdicts()), phone.page.locator("#gallery :checked").count()) == (2, 0)
+    tap(0.6)
+    assert phone.page.evaluate("hits")[:2] == ["camera", None]
+
+
+@pytest.mark.parametrize("is_announced", [True, False])
+def test_a_camera_that_has_stopped_gives_no_photo(opened, is_announced):
+    phone, track = opened, "document.querySelector('video').srcObject.getTracks()[0]"
+    phone.choose(phone.host.gallery()[0]["clean"][0])
+    before = phone.canvas()
+    open_camera(phone)
+    phone.page.evaluate(f"{track}.stop()")
+    if is_announced:
+        phone.page.evaluate(f"{track}.dispatchEvent(new Event('ended'))")
+    else:
+        phone.page.tap("#shutter")
+    expect(phone.message).to_have_text("The camera has stopped. Open it again, or choose a photo.")
+    expect(phone.page.locator("dialog")).to_be_hidden()
+    assert np.array_equal(phone.canvas(), before)
+
+
+def viewfinder(phone):
+    """The shares of the width and the height of the camera's frame that are shown undimmed."""
+    open_camera(phone)
+    video, kept = (phone.page.locator(part).bounding_box() for part in ("video", "#kept"))
+    # Chromium's stand-in for a camera gives 640 x 480.
+    assert video["width"] / video["height"] == pytest.approx(4 / 3, abs=0.01)
+    phone.page.keyboard.press("Escape")
+    return pytest.approx([kept[side] / video[side] for side in ("width", "height")], abs=0.01)
+
+
+def test_the_viewfinder_marks_the_square_that_the_models_see(opened):
+    assert viewfinder(opened) == [0.75, 1]
+
+
 def test_the_first_screen_of_a_small_phone_explains_itself_and_hides_no_control(opened):
     phone, page = opened, opened.page
     phone.tap("#examples label:nth-child(2)")
@@ -219,35 +298,57 @@ def test_the_first_screen_of_a_small_phone_explains_itself_and_hides_no_control(
 def test_each_card_tells_how_its_model_was_trained_whatever_the_order(light_phone, light_app, exported_app, runs):
     run, exported = read_checkpoint(runs[0] / "best.ckpt"), exported_app[1][0].exported
     configs = [{"objective": {"class_path": name}} for name in ("trades", "nat", "mine.Objective")] + [{}]
-    entries = [Entry.of("model", exported, replace(run, config=config)) for config in configs]
-    light_phone.host.publish(light_app(range(4), entries))
+    models = [AppModel.of("model", exported, replace(run, config=config)) for config in configs]
+    light_phone.host.publish(light_app(range(4), models))
     light_phone.open()
     told = light_phone.page.locator(".training").all_text_contents()
     assert told == ["Trained to resist attacks", "Trained without attacks", "", ""]
 
 
-def test_an_app_of_one_model_of_224_px_photos_answers_as_python_does(window, save, web_runtime, tmp_path):
-    names = ("cat", "dog", "hen", "owl")
-    for split, name in itertools.product(("train", "test"), names):
-        (tmp_path / "photos" / split / name).mkdir(parents=True)
-        photo = as_picture(torch.rand(3, 9, 12)).resize((400, 300), Image.BICUBIC)
-        photo.save(tmp_path / "photos" / split / name / "photo.png")
-    shape = {"embed_dim": 12, "depth": 1, "num_heads": 1, "mlp_ratio": 1}
-    model = build(ModelConfig(image_size=224, patch_size=32, arguments=shape).spec(names, 224)).eval()
-    # So that at least the cat is classified correctly, and goes into the gallery.
-    model.backbone.head.bias.data[0] = 1
-    checkpoint = save(tmp_path / "pets.ckpt", model, DataSpec("folder", str(tmp_path / "photos")))
-    main(["export", f"--checkpoint={checkpoint}", "--format=app", "--eps=4/255", f"--out={tmp_path / 'pets'}"])
+def test_long_names_are_shown_whole_and_an_app_may_have_one_model_and_no_gallery(light_phone, light_app, exported_app):
+    phone, names = light_phone, ["mobilenetv3_small_natural", "mobilenetv3_small_robust"]
+    models = [replace(model, name=name) for model, name in zip(exported_app[1], names, strict=True)]
+    phone.host.publish(light_app([1, 2], models))
+    phone.open()
+    assert phone.page.locator("h2").all_inner_texts() == names
+    overflows = "(parts) => parts.map((part) => part.scrollWidth > part.clientWidth)"
+    assert phone.page.locator("h2").evaluate_all(overflows) == [False, False]
+    assert phone.page.evaluate("document.documentElement.scrollWidth") == 360
 
-    with visiting(window, tmp_path / "pets", tmp_path) as phone:
+    listing = json.loads((phone.folder / "app.json").read_bytes())
+    photo = listing["gallery"]["examples"][0]["clean"][0]
+    (phone.folder / "app.json").write_text(json.dumps(listing | {"models": listing["models"][1:], "gallery": None}))
+    phone.open()
+    assert (phone.verdicts(), phone.page.locator("#gallery").is_visible()) == ([], False)
+    phone.choose(photo)
+    assert phone.verdicts() == ["2"]
+
+
+def test_models_of_different_sizes_are_each_shown_their_own_pixels(window, photo_app, photo_runs, tmp_path):
+    models, names = [model for model, _ in photo_runs], ("cat", "dog", "hen", "owl")
+
+    def shows(images):
+        for panel, (model, image) in enumerate(zip(models, images, strict=True)):
+            assert np.abs(phone.canvas(panel=panel)[..., :3] - image).max() <= 1
+            assert phone.answer(panel) == top_three(model(to_tensor(image)[None]), names)
+
+    with visiting(window, photo_app, tmp_path) as phone:
         phone.open()
         phone.tap("#variants label:last-child")
-        attacked = open_image(phone.folder / phone.host.gallery()[0]["attacked"][-1][0])
-        assert np.array_equal(phone.canvas()[..., :3], attacked)
-        assert phone.page.locator("h2").all_inner_texts() == ["pets"]
-        assert phone.page.locator("#scores tr").all_inner_texts()[0].split("\t") == ["Still correct", "pets"]
+        example = phone.host.gallery()[0]
+        clean, attacked = (
+            [open_image(phone.folder / file) for file in files] for files in (example["clean"], example["attacked"][-1])
+        )
+        assert [image.size for image in attacked] == [(224, 224), (32, 32)]
+        assert [np.abs(np.asarray(a, int) - b).max() for a, b in zip(attacked, clean, strict=True)] == [4, 4]
+        assert all(np.array_equal(phone.canvas(panel=at)[..., :3], image) for at, image in enumerate(attacked))
+        shows(attacked)
+        assert phone.page.locator("h2").all_inner_texts() == ["large", "small"]
 
-        phone.choose(tmp_path / "photos/test/owl/photo.png")
-        seen = CenterCrop(224)(Resize(256)(photo))
-        assert np.abs(phone.canvas()[..., :3] - seen).max() <= 1
-        assert phone.answer() == top_three(model(to_tensor(seen)[None]), names)
+        owl = open_image(photo_runs[0][1].parent / "photos/test/owl/Jane_Roe_0.png")
+        # A JPEG holds no attack, so it is cropped even if it has the model's size.
+        for path, photo in {tmp_path / "owl.png": owl, tmp_path / "owl.jpg": owl.resize((224, 224))}.items():
+            photo.save(path, subsampling=0)
+            phone.choose(path)
+            shows([CenterCrop(224)(Resize(256)(open_image(path))), Resize((32, 32))(open_image(path))])
+        assert viewfinder(phone) == [1, 1]

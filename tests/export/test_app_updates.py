@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -15,8 +16,24 @@ import pytest
 from robustvit.export import app as app_module
 from tests.export.phone import PHONE, expect, visiting
 
+pytestmark = pytest.mark.slow
 EARLIER = "These models are the earlier ones."
 ONLINE_ONLY = "Runs on this device"
+# Lets a test end the page's waits of some length at once.
+TIMERS = """{
+  const [set, clear, waits] = [setTimeout, clearTimeout, new Map()];
+  window.setTimeout = (work, time) => {
+    const id = set(work, time);
+    waits.set(id, { work, time });
+    return id;
+  };
+  window.clearTimeout = (id) => (waits.delete(id), clear(id));
+  window.passSeconds = (seconds) => {
+    const due = [...waits].filter(([, { time }]) => time === 1000 * seconds);
+    for (const [id, { work }] of due) clearTimeout(id), work();
+    return due.length;
+  };
+}"""
 
 
 @pytest.fixture
@@ -71,8 +88,11 @@ def test_a_page_whose_scripts_are_missing_says_so(phone):
 
 def test_a_download_that_never_answers_holds_up_nothing_else_and_is_named(phone):
     phone.host.silent = "model-1.onnx"
+    phone.page.add_init_script(TIMERS)
     phone.page.goto(phone.host.address)
     expect(phone.page.locator(".verdict").last).to_be_visible()
+    expect(phone.page.locator("#download")).to_contain_text("Downloading")
+    phone.page.evaluate("passSeconds(15)")
     expect(phone.message).to_have_text("Could not load plain: model-1.onnx stopped arriving")
     assert phone.verdicts() == ["2"]
 
@@ -121,6 +141,56 @@ def test_an_open_tab_keeps_its_answer_and_offers_a_new_export_with_new_code(phon
     expect(phone.page).to_have_title("later robustvit")
     phone.reaches(status)
     assert phone.verdicts() == ["3", "4"]
+
+
+def test_a_slow_host_delays_no_answer_and_update_waits_for_it_and_shows_its_progress(phone, newer):
+    phone.open()
+    phone.host.publish(newer)
+    phone.page.add_init_script(TIMERS)
+    phone.host.silent = "app.json"
+    phone.page.goto(phone.host.address)
+    phone.reaches("Works offline")
+    assert phone.verdicts() == ["1", "2"]
+    phone.host.speak()
+    expect(phone.message).to_have_text(f"There is a newer export. {EARLIER}")
+
+    phone.page.get_by_role("button", name="Update").tap()
+    expect(phone.status).to_have_text("Updating…")
+    phone.page.evaluate("passSeconds(3)")
+    phone.host.silent = "model-2.onnx"
+    phone.host.speak()
+    expect(phone.page.locator("#download")).to_have_text(re.compile(r"Downloading the update: [\d.]+ of [\d.]+ MB"))
+    assert phone.verdicts() == ["1", "2"]
+    phone.host.silent = ()
+    phone.host.speak()
+    phone.reaches("Works offline")
+    assert phone.verdicts() == ["3", "4"]
+
+
+def test_an_update_on_opening_shows_its_progress(phone, newer):
+    phone.open()
+    phone.host.publish(newer)
+    phone.host.silent = "model-2.onnx"
+    phone.page.goto(phone.host.address)
+    expect(phone.page.locator("#download")).to_contain_text("Downloading the update")
+    assert 0.9 < phone.page.locator("progress").evaluate("(bar) => bar.value") < 1
+    phone.host.silent = ()
+    phone.host.speak()
+    phone.reaches("Works offline")
+    assert (phone.verdicts(), phone.page.locator("#download").is_visible()) == (["3", "4"], False)
+
+
+@pytest.mark.parametrize("saved", ["?{}", "?{}=1700000000000"])
+def test_after_a_rollback_a_saved_address_opens_the_app_that_the_host_has(phone, newer_code, saved, tmp_path):
+    earlier = shutil.copytree(phone.folder, tmp_path / "earlier")
+    phone.open()
+    phone.host.publish(newer_code)
+    phone.open()
+    assert (phone.page.title(), phone.page.url) == ("later robustvit", phone.host.address)
+    phone.host.publish(earlier)
+    phone.page.goto(phone.host.address + saved.format(json.loads((earlier / "app.json").read_bytes())["code"]))
+    phone.reaches("Works offline")
+    assert (phone.page.title(), phone.verdicts(), phone.message.inner_text()) == ("robustvit", ["1", "2"], "")
 
 
 def test_an_app_that_its_own_worker_stored_gives_way_to_a_new_export(phone, newer):

@@ -8,10 +8,11 @@ import pytest
 from torchvision.transforms.functional import to_tensor
 
 from robustvit.commands import main
-from robustvit.data.images import open_image
+from robustvit.imaging.decoding import open_image
 from tests.export import engines
 from tests.export.phone import Host, top_three
 
+pytestmark = pytest.mark.slow
 STATE = """() => [
     document.querySelector("#status").textContent,
     document.querySelector("#message").textContent,
@@ -67,7 +68,7 @@ def test_with_no_host_the_app_answers_as_python_does(engine, app, digit_model, a
     opens(engine, host)
 
     names, shares = (texts(engine, f".panel:first-child {part}") for part in (".name", ".share"))
-    logits = digit_model(to_tensor(open_image(app / host.gallery()[0]["clean"]))[None])
+    logits = digit_model(to_tensor(open_image(app / host.gallery()[0]["clean"][0]))[None])
     assert (names, [float(share.rstrip("%")) / 100 for share in shares]) == top_three(logits)
     assert len(texts(engine, ".panel:last-child li")) == 3
     for path, look in awkward_images.items():

@@ -16,6 +16,7 @@ from robustvit.export.graph import Graph
 from robustvit.export.int8 import calibrate, quantise
 from robustvit.models import reit
 from robustvit.models.attention_maps import attention_map
+from robustvit.models.card import ModelCard
 from robustvit.models.spec import ReitSpec
 from tests import tiny
 
@@ -43,6 +44,7 @@ def has_local_paths(content):
     return any(path.encode() in content for path in (sys.prefix, str(Path(robustvit.__file__).parent)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [None, ReitSpec(search_steps=1)], ids=["plain", "reit"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spec, tmp_path):
@@ -105,16 +107,20 @@ def test_each_row_of_noise_does_for_its_image_what_the_generator_would(family, s
     assert next(numbers, None) is None
 
 
+@pytest.mark.slow
 def test_pt2_holds_a_program_for_any_size_with_its_classes():
     model = tiny.classifier("vit", ReitSpec(search_steps=1))
-    model.spec = replace(model.spec, channel_order="bgr")
-    graph, metadata = Graph(model), {"class_names": ""}
+    model.set_card(model.card.with_normalisation(model.spec.mean, model.spec.std, "bgr", "user"))
+    model.spec = replace(model.spec, name=f"local-dir:{sys.prefix}/vit")
+    graph, metadata = Graph(model), {"class_names": "", "card": ""}
     content = formats.to_pt2(graph).content
     program = torch.export.load(io.BytesIO(content), extra_files=metadata).module()
     for shape in [(1, 3, 16, 16), (5, 3, 40, 9)]:
         inputs = graph.inputs(torch.rand(shape))
         close(program(*inputs.values()), graph(**inputs))
     assert json.loads(metadata["class_names"]) == list("0123456789")
+    card = ModelCard.from_plain(json.loads(metadata["card"]))
+    assert (card.classes, card.outputs, card.normalises) == (tuple("0123456789"), "logits", False)
     assert not has_local_paths(content)
 
 

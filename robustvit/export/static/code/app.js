@@ -5,7 +5,7 @@ import { decode } from "./decode.js";
 import { $ } from "./dom.js";
 import { leaveGallery, showGallery, showThumbnails } from "./gallery.js";
 import { loadRuntime } from "./model.js";
-import { notify, setStatus } from "./notices.js";
+import { notify, setStatus, withProgress } from "./notices.js";
 import { Panel } from "./panel.js";
 import { checkForNewer, currentExport, keepOffline, watchForNewer } from "./updates.js";
 
@@ -34,10 +34,8 @@ const loadingFailed = (what) => (error) =>
 
 async function open(source, name, label) {
   const start = performance.now();
-  const image = await decode(source).catch(() => {
-    throw new Error(`${name} is not an image that this browser can read.`);
-  });
-  return { image, label, decodeTime: performance.now() - start };
+  const decoded = await decode(source, name);
+  return { ...decoded, label, decodeTime: performance.now() - start };
 }
 
 const answeringFailed = (choice) => (error) => choice === chosen && notify("image", error.message ?? String(error));
@@ -97,12 +95,13 @@ async function start() {
   watchForNewer(running);
   panels.push(...models.map((model) => new Panel(model, classNames)));
   $("#attention-option").hidden = !models.some(({ attention }) => attention);
-  document.body.classList.toggle("small-images", models[0].framing.side <= 64);
+  document.body.classList.toggle("small-images", models[0].preprocess.side <= 64);
+  offerCamera(models, (video) => chooseOwn(video, "The camera's frame"));
   for (const button of document.querySelectorAll("footer button")) button.disabled = false;
   if (gallery) showGallery(running.listing, chooseExample);
   showThumbnails(running);
 
-  await loadModels();
+  await withProgress("Downloading", running, loadModels);
   if (!panels.every(({ run }) => run)) return;
   setStatus("Runs on this device");
   keepOffline(running).then(
@@ -112,7 +111,6 @@ async function start() {
 }
 
 $("#unstarted").remove();
-offerCamera((video) => chooseOwn(video, "The camera's frame"));
 $("#choose").onclick = () => $("#file").click();
 $("#file").onchange = ({ target }) => {
   for (const file of target.files) chooseOwn(file, file.name);

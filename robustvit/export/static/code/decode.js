@@ -1,4 +1,4 @@
-// From a file or a camera's frame to pixels, as `open_image` in robustvit/data does it.
+// From a file or a camera's frame to pixels, as robustvit/imaging/decoding.py does it.
 
 // Larger photos are shrunk by the browser first: phones refuse a canvas of 48 megapixels.
 const LONGEST_SIDE = 1280;
@@ -8,10 +8,37 @@ const AXES = [
   [0, 1, 1, 0], [0, 1, -1, 0], [0, -1, -1, 0], [0, -1, 1, 0],
 ];
 const ORIENTATION_TAG = 0x112;
+// The first bytes of each format.
+const SIGNATURES = {
+  jpeg: /^\xff\xd8/,
+  png: /^.PNG/s,
+  webp: /^RIFF.{4}WEBP/s,
+  tiff: /^(II\*\0|MM\0\*)/,
+  heic: /^.{4}ftyp(he|m[is]f1)/s,
+};
+const PNG_DEPTH_BYTE = 24;
 
-/** The ImageData of an image file or a video's frame, upright and opaque. */
-export async function decode(source) {
-  const { plain = source, orientation } = source instanceof Blob ? await withoutExif(source) : {};
+/** An image file or a video's frame as upright and opaque ImageData, with what its header says. */
+export async function decode(source, name) {
+  const header = source instanceof Blob ? new Uint8Array(await source.slice(0, 32).arrayBuffer()) : [];
+  const format = Object.keys(SIGNATURES).find((each) => SIGNATURES[each].test(String.fromCharCode(...header)));
+  const image = await draw(source, format).catch(() => {
+    const heic = "is a HEIC photo, which this browser cannot read. Use the camera, or a JPEG.";
+    throw new Error(`${name} ${format === "heic" ? heic : "is not an image that this browser can read."}`);
+  });
+  return { image, format, mayBeDeep: format === "tiff" || (format === "png" && header[PNG_DEPTH_BYTE] === 16) };
+}
+
+/** A browser keeps the top 8 bits of 16, so an image that uses only 12 would reach the model nearly black. */
+export function requireAllBitsInUse(image, { bit_depth: depth, black_level: black }) {
+  const isNearlyBlack = () => image.data.every((value, at) => at % 4 === 3 || value < 64);
+  if (depth === null ? isNearlyBlack() : depth !== 16 || black !== 0) {
+    throw new Error("A browser cannot scale this 16-bit image as the model needs. Save it with 8 bits.");
+  }
+}
+
+async function draw(source, format) {
+  const { plain = source, orientation } = ["png", "webp"].includes(format) ? await withoutExif(source, format) : {};
   const bitmap = await createImageBitmap(plain, { colorSpaceConversion: "none" });
   const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
   const [columns, rows] = [bitmap.width, bitmap.height].map((length) => Math.ceil(length * scale));
@@ -38,10 +65,8 @@ function opaque(image) {
 }
 
 /** Browsers all turn a JPEG upright, but differ on WebP and PNG. So their EXIF chunk is cut out and read here. */
-async function withoutExif(file) {
-  const start = await file.slice(0, 12).text();
-  const webp = start.endsWith("WEBP");
-  if (!webp && !start.startsWith("PNG", 1)) return {};
+async function withoutExif(file, format) {
+  const webp = format === "webp";
   const bytes = new DataView(await file.arrayBuffer());
   const text = (at) => String.fromCharCode(...new Uint8Array(bytes.buffer, at, 4));
   for (let at = webp ? 12 : 8, end; at + 12 <= file.size; at = end) {

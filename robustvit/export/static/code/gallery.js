@@ -1,19 +1,14 @@
-// The test images, clean and attacked, and the models' scores on them.
+// Test images, clean and attacked. Each model has files of its own, which hold the very pixels that it is shown.
 
-import { $, element, percent } from "./dom.js";
+import { $, element } from "./dom.js";
 
 /** `onChoice` is given the names of an example's files, one for each model, and its true class. */
-export function showGallery({ gallery: { examples, attacks, caption }, models, class_names: classNames }, onChoice) {
+export function showGallery({ gallery: { examples, attacks, caption }, class_names: classNames }, onChoice) {
   const choices = (name, contents) =>
     contents.map((content, value) => element("label", {}, element("input", { type: "radio", name, value }), content));
-  const cells = (tag, texts) => texts.map((text) => element(tag, {}, text));
-  $("#variants").append(...choices("variant", ["Clean", ...attacks.map(({ name }) => `${name} attack`)]));
+  $("#variants").append(...choices("variant", ["Clean", ...attacks.map((name) => `${name} attack`)]));
   $("#examples").append(...choices("example", examples.map(({ label }) => element("img", { alt: classNames[label] }))));
-  $("#scores thead tr").append(...cells("th", models.map(({ name }) => name)));
-  for (const { name, accuracies } of attacks) {
-    $("#scores tbody").append(element("tr", {}, ...cells("td", [name, ...accuracies.map(percent)])));
-  }
-  $("#scores caption").textContent = caption;
+  $("#caption").textContent = caption;
 
   $("#gallery").onchange = () => {
     const [variant, position] = ["#variants", "#examples"].map((group) => {
@@ -22,9 +17,9 @@ export function showGallery({ gallery: { examples, attacks, caption }, models, c
       return Number(choice.value);
     });
     const { clean, attacked, label } = examples[position];
-    onChoice(variant ? attacked[variant - 1] : [clean], label);
+    onChoice([clean, ...attacked][variant], label);
   };
-  for (const part of ["#gallery", "#scores", "#intro"]) $(part).hidden = false;
+  for (const part of ["#gallery", "#intro"]) $(part).hidden = false;
   $("#gallery").onchange();
 }
 
@@ -36,6 +31,6 @@ export function leaveGallery() {
 export async function showThumbnails(running) {
   for (const [position, thumbnail] of document.querySelectorAll("#examples img").entries()) {
     const show = (blob) => (thumbnail.src = URL.createObjectURL(blob));
-    await running.file(running.listing.gallery.examples[position].clean).then(show, console.warn);
+    await running.file(running.listing.gallery.examples[position].clean.at(-1)).then(show, console.warn);
   }
 }

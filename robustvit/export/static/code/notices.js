@@ -5,9 +5,9 @@ import { $ } from "./dom.js";
 const notices = new Map();
 let usualStatus = $("#status").textContent;
 
-/** No `text` withdraws the notice. Meanwhile `status` replaces the usual one, and `button` reloads the page. */
-export function notify(topic, text, { status, button } = {}) {
-  if (text) notices.set(topic, { text, status, button });
+/** No `text` withdraws the notice. Meanwhile `status` replaces the usual one, and `button` does `action`. */
+export function notify(topic, text, { status, button, action = () => location.reload() } = {}) {
+  if (text) notices.set(topic, { text, status, button, action });
   else notices.delete(topic);
   show();
 }
@@ -15,6 +15,23 @@ export function notify(topic, text, { status, button } = {}) {
 export function setStatus(status) {
   usualStatus = status;
   show();
+}
+
+/** While `work` runs, show how much of an Export has been downloaded. Nothing shows if its files are all stored. */
+export async function withProgress(title, exported, work) {
+  const megabytes = (bytes) => (bytes / 1e6).toFixed(1);
+  exported.onProgress = (arrived, total) => {
+    write("#download span", `${title}: ${megabytes(arrived)}${total ? ` of ${megabytes(total)}` : ""} MB`);
+    if (total) $("progress").value = arrived / total;
+    else $("progress").removeAttribute("value");
+    $("#download").hidden = false;
+  };
+  try {
+    return await work();
+  } finally {
+    exported.onProgress = undefined;
+    $("#download").hidden = true;
+  }
 }
 
 function show() {
@@ -30,4 +47,4 @@ function write(selector, text) {
   if ($(selector).textContent !== text) $(selector).textContent = text;
 }
 
-$("#retry").onclick = () => location.reload();
+$("#retry").onclick = () => [...notices.values()].find(({ button }) => button).action();

@@ -1,6 +1,7 @@
 // One model's card: what it sees, what it answers, and how long that took.
 
-import { $, element, percent } from "./dom.js";
+import { requireAllBitsInUse } from "./decode.js";
+import { $, element, percent, wrappable } from "./dom.js";
 import { frame, glow, planes } from "./pixels.js";
 
 export class Panel {
@@ -8,7 +9,7 @@ export class Panel {
   constructor(model, classNames) {
     Object.assign(this, { model, classNames });
     [this.card, this.timing] = $("#panel").content.cloneNode(true).children;
-    this.part("h2").textContent = model.name;
+    this.part("h2").append(...wrappable(model.name));
     this.part(".training").textContent = model.training;
     this.part(".about").textContent = `${model.name}: ${model.about}`;
     $("#panels").append(this.card);
@@ -31,9 +32,13 @@ export class Panel {
   }
 
   /** `label` is the true class of an example, and undefined for a visitor's own photo. */
-  async classify({ image, decodeTime, label }, isCurrent) {
+  async classify({ image, format, mayBeDeep, decodeTime, label }, isCurrent) {
     const start = performance.now();
-    const seen = frame(image, this.model.framing);
+    const { preprocess } = this.model;
+    if (mayBeDeep) requireAllBitsInUse(image, preprocess);
+    // An attack is saved at the size at which it was made, and never as a JPEG. Resampling would blunt it.
+    const isFramed = image.height === preprocess.size[0] && image.width === preprocess.size[1] && format !== "jpeg";
+    const seen = isFramed ? image : frame(image, preprocess);
     const input = planes(seen);
     const framed = performance.now();
     const { probabilities, attention } = await this.run(input, seen.width);
@@ -43,9 +48,11 @@ export class Panel {
     this.seen = seen;
     const top = [...probabilities.keys()].sort((a, b) => probabilities[b] - probabilities[a]).slice(0, 3);
     this.part("ol").replaceChildren(...top.map((index) => guess(this.classNames[index], probabilities[index])));
-    const verdict = label === undefined ? "" : top[0] === label ? "Right" : "Wrong";
-    this.card.dataset.verdict = verdict.toLowerCase();
-    this.part(".verdict").textContent = verdict && `${verdict}: it is ${this.classNames[label]}`;
+    if (label !== undefined) {
+      const verdict = top[0] === label ? "Right" : "Wrong";
+      this.card.dataset.verdict = verdict.toLowerCase();
+      this.part(".verdict").replaceChildren(`${verdict}: it is `, ...wrappable(this.classNames[label]));
+    }
     paint(this.part(".photo"), seen);
     if (attention) paint(this.part(".heat"), glow(attention));
     this.showTimes({
@@ -78,7 +85,7 @@ function guess(name, probability) {
   const bar = element("span", { className: "bar" });
   bar.style.setProperty("--share", percent(probability));
   const share = element("span", { className: "share" }, percent(probability));
-  return element("li", {}, element("span", { className: "name", title: name }, name), share, bar);
+  return element("li", {}, element("span", { className: "name" }, ...wrappable(name)), share, bar);
 }
 
 function paint(canvas, image) {

@@ -1,35 +1,53 @@
-// From a photo to the pixels that a model takes, as robustvit/export/framing.py does it.
+// From a photo to the pixels that a model takes, as robustvit/imaging/preprocess.py does it.
+
+// Pillow's filters: how many pixels each reaches, and the weight of one at a distance x within that.
+const FILTERS = {
+  bilinear: { support: 1, weight: (x) => 1 - x },
+  bicubic: { support: 2, weight: (x) => (x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2) },
+};
 
 /** The square that the model sees. A canvas would resample it differently in each browser, so it is done here. */
-export function frame(image, { side, photos, resolution, whole }) {
-  const { width, height } = image;
-  if (width === resolution && height === resolution) return image;
-  const shorter = Math.min(width, height);
-  const [columns, rows] = [width, height].map((length) => {
-    if (whole) return taps(length, length / side, 0, side);
-    if (!photos) return taps(length, shorter / side, (side * (length / shorter - 1)) / 2, side);
-    const resized = Math.floor((Math.round((side * 256) / 224) * length) / shorter);
-    return taps(length, length / resized, halfToEven(resized - side), side);
+export function frame(image, preprocess) {
+  const { side, interpolation, floor_margin: floorMargin } = preprocess;
+  const lengths = [image.width, image.height];
+  const [columns, rows] = resizedLengths(preprocess, ...lengths).map((resized, axis) => {
+    const margin = floorMargin ? Math.floor((resized - side) / 2) : roundToEven((resized - side) / 2);
+    return taps(FILTERS[interpolation], lengths[axis], resized, margin, side);
   });
-  return shrinkAndTurn(shrinkAndTurn(image, columns), rows);
+  return resampleAndTurn(resampleAndTurn(image, columns), rows);
 }
 
-const halfToEven = (number) => (number >> 1) + (number & (number >> 1) & 1);
+/** The shares of an image's width and height that `frame` keeps. */
+export function keptShares(preprocess, width, height) {
+  return resizedLengths(preprocess, width, height).map((resized) => preprocess.side / resized);
+}
 
-/** Pillow's bilinear filter: for each of `count` new pixels, the first old one that it reads, and the weights. */
-function taps(length, step, skipped, count) {
-  const reach = Math.max(step, 1);
+/** The width and height to which an image is resized, before its centre is cut out. */
+function resizedLengths({ side, crop_mode: mode, crop_fraction: fraction }, width, height) {
+  const short = roundToEven(side / fraction);
+  if (mode === "squash") return [short, short];
+  return [width, height].map((length) => Math.floor((short * length) / Math.min(width, height)));
+}
+
+/** As Python rounds. */
+const roundToEven = (number) => (number % 1 === 0.5 ? 2 * Math.round(number / 2) : Math.round(number));
+
+/** For `count` pixels of a resized line, after `margin` others: the first old pixel that each reads, and weights. */
+function taps({ support, weight }, length, resized, margin, count) {
+  const step = length / resized;
+  const scale = Math.max(step, 1);
   return Array.from({ length: count }, (_, index) => {
-    const centre = (skipped + index + 0.5) * step;
-    const [first, end] = [Math.max(0, Math.round(centre - reach)), Math.min(length, Math.round(centre + reach))];
-    const weights = Array.from({ length: end - first }, (_, at) => 1 - Math.abs(first + at + 0.5 - centre) / reach);
-    const total = weights.reduce((sum, weight) => sum + weight);
-    return { first, weights: weights.map((weight) => weight / total) };
+    const centre = (margin + index + 0.5) * step;
+    const first = Math.max(0, Math.round(centre - support * scale));
+    const end = Math.min(length, Math.round(centre + support * scale));
+    const weights = Array.from({ length: end - first }, (_, at) => weight(Math.abs(first + at + 0.5 - centre) / scale));
+    const total = weights.reduce((sum, each) => sum + each);
+    return { first, weights: weights.map((each) => each / total) };
   });
 }
 
 /** Resample each row, and transpose: twice over, that resamples both ways. */
-function shrinkAndTurn({ data, width, height }, columns) {
+function resampleAndTurn({ data, width, height }, columns) {
   const turned = new ImageData(height, columns.length);
   const target = turned.data.fill(255);
   columns.forEach(({ first, weights }, column) => {

@@ -42,7 +42,8 @@ export class Export {
     this.text = text;
     this.listing = JSON.parse(text);
     this.names = [PAGE, ...Object.keys(this.listing.files)];
-    this.page = this.address(PAGE);
+    // The bytes of each file that are on this device so far.
+    this.arrived = new Map();
     this.isForThisPage = import.meta.url.startsWith(`${HOME}${this.listing.code}/`);
   }
 
@@ -58,10 +59,16 @@ export class Export {
     const [cache, address] = [await storage(), this.address(name)];
     const stored = await read(cache, address);
     if (stored) return stored.blob();
-    const blob = await transfer(name, address);
+    const blob = await transfer(name, address, (bytes) => this.count(name, bytes));
     if (!(await this.isGenuine(name, blob))) throw mismatch(name);
     await cache?.put(address, new Response(blob)).catch(console.warn);
     return blob;
+  }
+
+  /** Tells `onProgress` the bytes that have arrived, and the total, which is 0 if app.json has no sizes. */
+  count(name, bytes) {
+    this.arrived.set(name, bytes);
+    this.onProgress?.(sum(this.arrived.values()), sum(Object.values(this.listing.sizes ?? {})));
   }
 
   async isGenuine(name, blob) {
@@ -80,6 +87,8 @@ export class Export {
     const held = async () => new Set((await cache?.keys())?.map(({ url }) => url));
     const lacking = (addresses) => this.names.filter((name) => !addresses.has(this.address(name)));
     const waiting = lacking(await held());
+    for (const name of this.names) this.arrived.set(name, this.listing.sizes?.[name] ?? 0);
+    for (const name of waiting) this.arrived.delete(name);
     const download = async () => {
       while (waiting.length) await this.file(waiting.shift());
     };
@@ -98,13 +107,16 @@ export class Export {
   }
 }
 
+const sum = (numbers) => [...numbers].reduce((total, number) => total + number, 0);
+
 export const mismatch = (name) => new Error(`${name} is incomplete, or belongs to another export`);
 
 /** Past the browser's cache, which goes by dates. A slow download may take any time, and a silent one may not. */
-async function transfer(name, address) {
+async function transfer(name, address, onBytes) {
   const silence = new AbortController();
   const parts = [];
   let response, timer;
+  let bytes = 0;
   const heard = () => {
     clearTimeout(timer);
     timer = setTimeout(() => silence.abort(), 1000 * SILENT_SECONDS);
@@ -113,7 +125,12 @@ async function transfer(name, address) {
     heard();
     response = await fetch(address, { cache: "no-store", signal: silence.signal });
     const reader = response.body.getReader();
-    for (let part; !(part = await reader.read()).done; heard()) parts.push(part.value);
+    for (let part = await reader.read(); !part.done; part = await reader.read()) {
+      heard();
+      parts.push(part.value);
+      bytes += part.value.length;
+      onBytes?.(bytes);
+    }
   } catch {
     throw new Unreachable(`${name} ${silence.signal.aborted ? "stopped arriving" : "could not be downloaded"}`);
   } finally {

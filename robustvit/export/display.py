@@ -1,8 +1,10 @@
-"""Class names as they are shown to people."""
+"""Class names and tensors as they are shown to people."""
 
 from collections.abc import Sequence
 
+from PIL import Image
 from timm.data import ImageNetInfo
+from torch import Tensor
 
 
 def readable(class_names: Sequence[str]) -> list[str]:
@@ -14,3 +16,8 @@ def readable(class_names: Sequence[str]) -> list[str]:
     words = ImageNetInfo().label_descriptions(as_dict=True)
     assert isinstance(words, dict)
     return [words[name].partition(",")[0] if name in words else name for name in class_names]
+
+
+def as_picture(image: Tensor) -> Image.Image:
+    """From (3, H, W) in [0, 1]."""
+    return Image.fromarray(image.mul(255).round().byte().permute(1, 2, 0).numpy())
