@@ -49,7 +49,7 @@ def _pack_experiment(flags: Overrides, out: Path) -> dict[str, Any]:
 
 def _pack_tables(names: list[str], flags: dict[str, str], out: Path) -> dict[str, Any]:
     from robustvit.reproduction.packing import pack_jobs
-    from robustvit.reproduction.reproduce import Selection
+    from robustvit.reproduction.selection import Selection
 
     if unknown := flags.keys() - _TABLE_FLAGS:
         raise InputError(f"tables take --{', --'.join(_TABLE_FLAGS)} and --out, not --{min(unknown)}")

@@ -48,8 +48,8 @@ def reproduce(
     with time_limit(seconds or math.inf):
         from robustvit.reproduction.jobs import unfinished
         from robustvit.reproduction.records import copy_records
-        from robustvit.reproduction.reproduce import Selection
         from robustvit.reproduction.runner import require_no_failures, run_jobs
+        from robustvit.reproduction.selection import Selection
         from robustvit.reproduction.wandb_tables import log_tables
 
         local = {f"wandb.{key}": value for key, value in asdict(wandb).items() if value is not None}

@@ -61,9 +61,8 @@ def job_notes(finished: list[Job]) -> list[str]:
     evaluations = [job for job in finished if isinstance(job, Evaluation)]
     samples = Counter(_SAMPLES.get(job.report().sampling) for job in evaluations)
     notes = [f"{count} of {len(evaluations)} evaluations scored {words}." for words, count in samples.items() if words]
-    remarks = Counter(("Inconclusive in", reason) for job in finished for reason in job.inconclusive())
-    remarks.update(("Warning from", text) for job in finished for text in job.warnings() if text != STAND_INS)
-    return notes + [f"{kind} {count} of {len(finished)} jobs: {text}" for (kind, text), count in remarks.items()]
+    remarks = Counter(text for job in finished for text in job.notes() if STAND_INS not in text)
+    return notes + [f"{text} ({count} of {len(finished)} jobs)" for text, count in remarks.items()]
 
 
 class _Results:

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
+from robustvit.config.files import read_yaml
 from robustvit.config.settings import Settings
 from robustvit.errors import FormatError, InputError, decoding
 from robustvit.evaluation.choices import DataChoice, ModelChoice
@@ -22,11 +23,11 @@ from robustvit.models.config import ModelConfig
 from robustvit.models.prepared import prepared_weights
 from robustvit.reporting.curves import read_curves
 from robustvit.reporting.evaluations import SUITE
-from robustvit.reporting.figures import CLEAN, MAJORITY, by_key, cautions
+from robustvit.reporting.figures import CLEAN, MAJORITY, by_key, notes
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.datasets import Dataset, write_shifted_stand_ins
 from robustvit.results.report import Report
-from robustvit.results.run import BEST, LAST, METRICS, read_run
+from robustvit.results.run import BEST, CONFIG, LAST, METRICS, read_run
 from robustvit.results.store import REPORT, Store, read_report, read_rows
 from robustvit.threats.fraction import Fraction
 from robustvit.training.config import FitConfig, read_config
@@ -37,6 +38,14 @@ FORMAT = 1
 FINISHED = "finished.json"
 Figures = dict[str, Measured]
 J = TypeVar("J", bound="Job")
+AS_PRINTED = (
+    "Where an evaluation is inconclusive, the paper's own attacks keep their figures, for comparison with the "
+    "published ones. These are no robust accuracies."
+)
+MIRRORED = (
+    "Warning: Trained on mirrored images, which was the default until version 0.2.0. Set data.flip to train every row "
+    "alike."
+)
 
 
 def fingerprint(*parts: Any) -> str:
@@ -89,8 +98,8 @@ class Job(ABC):
     def check_files(self) -> None:  # noqa: B027 (a job need have none)
         """Raise InputError unless what the job goes on from, or once finished what it hands on, can be read."""
 
-    def warnings(self) -> list[str]:
-        """Of a finished job."""
+    def notes(self) -> list[str]:
+        """What a reader must know beside a finished job's figures."""
         return []
 
     def inconclusive(self) -> list[str]:
@@ -168,6 +177,12 @@ class Training(Job):
             read_checkpoint(self.folder / LAST)
         require_resumable(self.folder)
 
+    def notes(self) -> list[str]:
+        if not any(each.known.own for each in self.datasets) or self.config().data.flip is not None:
+            return []
+        stored = read_yaml(self.folder / CONFIG)["data"]
+        return [MIRRORED] if stored["augment"] and stored.get("flip", True) else []
+
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Job):
@@ -176,12 +191,13 @@ class Evaluation(Job):
     Attributes:
         datasets: The test set, and after it any corrupted or shifted sets.
         options: Arguments of `evaluate_into`.
+        as_printed: Follow the papers' protocol, with a balanced sample and a figure for each of their attacks.
     """
 
     model: str
     suite: dict[str, Any]
     options: dict[str, Any]
-    sampling: Literal["stratified", "balanced"]
+    as_printed: bool
     batch_size: int
 
     def run(self) -> None:
@@ -221,10 +237,13 @@ class Evaluation(Job):
         figures = by_key(report := self.report())
         if report.conclusive:
             return figures
-        # The papers' attacks are run to show what they report, sound or not.
-        as_printed = [each.get("name") for each in self.suite["attacks"] if each["method"] == "torchattacks"]
-        shown = [CLEAN, MAJORITY, *as_printed]
+        shown = [CLEAN, MAJORITY, *self._printed_attacks()]
         return {key: figure for key, figure in figures.items() if key.removesuffix(" deviation") in shown}
+
+    def _printed_attacks(self) -> list[str]:
+        """Those that are run to show what a paper's protocol reports, sound or not."""
+        attacks = self.suite["attacks"] if self.as_printed else []
+        return [each["name"] for each in attacks if each["method"] == "torchattacks"]
 
     def by_image(self, figure: str) -> dict[str, float] | None:
         """Each image's part in the figure of this name, or None if images have no such part."""
@@ -246,15 +265,17 @@ class Evaluation(Job):
         for _ in Store(self.folder).parts():
             pass
 
-    def warnings(self) -> list[str]:
+    def notes(self) -> list[str]:
         report = self.report()
-        warnings = [*cautions(report), *report.assumptions]
+        found = [*notes(report), *(self.after.notes() if self.after else ())]
+        if not report.conclusive and self._printed_attacks():
+            found.append(AS_PRINTED)
         if report.suite_version != self.suite["version"]:
-            warnings.append(
+            found.append(
                 f"Measured with version {report.suite_version} of suite {report.suite}, which is now at "
                 f"{self.suite['version']}. Delete an evaluation's folder to have it measured again."
             )
-        return warnings
+        return found
 
     def inconclusive(self) -> list[str]:
         return self.report().inconclusive

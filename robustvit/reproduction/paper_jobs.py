@@ -61,7 +61,7 @@ class LoaderTiming(Job):
                     figures[f"{part} {name} share"] = Measured(100 * value / loaders["torchvision"])
         return figures
 
-    def warnings(self) -> list[str]:
+    def notes(self) -> list[str]:
         return [] if "dali" in self._stored("seconds")["train"] else ["DALI is not installed, so it was not timed."]
 
 
@@ -104,5 +104,5 @@ class OnDeviceTest(Job):
                     figures[f"{method} {attack} overlap"] = Measured(100 * overlap, None, kept, threat)
         return figures
 
-    def warnings(self) -> list[str]:
+    def notes(self) -> list[str]:
         return [] if self._stored("scores")["kept"] else ["No test image is classified correctly by every model."]

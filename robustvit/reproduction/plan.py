@@ -64,6 +64,9 @@ class Planner:
         self.folder = out / scale
         self._index = TrainingIndex(self.folder / "runs")
         self._trainings: dict[Path, Training] = {}
+        # A thousand cells share a few dozen files and settings.
+        self._merged: dict[str, dict[str, Any]] = {}
+        self._read_configs = cache(lambda files: Settings(files).values)
 
     def rows(self) -> Rows:
         rows: Rows = {}
@@ -113,7 +116,8 @@ class Planner:
         return self._evaluation(last, _title(labels, seed), training, model, self._dataset(settings, labels, "test"))
 
     def _evaluation(self, rule: Rule, title: str, training: Training | None, model: str, test: Dataset) -> Evaluation:
-        suite, name = self._suite(rule), _safe(Path(rule.suite).stem)
+        path = self.table.find(rule.suite, CONFIGS / "suites")
+        suite, name = self._suite(rule, path), _safe(path.stem)
         eps = rule.eps or ("8/255" if self.table.is_shipped else None)
         samples = min(filter(None, [self.scale.samples, rule.most_samples]), default=None)
         options = {"eps": eps, "samples": samples, "reit": rule.reit, "repeats": rule.repeats}
@@ -124,8 +128,7 @@ class Planner:
             place = "" if test.root == self.root else f"-{fingerprint(test.root)}"
             home = self.folder / "runs" / _safe(f"{test.name}-{model}{place}")
         # A new version of a shipped suite does not do away with the results of the last.
-        is_shipped = self.table.find(rule.suite, CONFIGS / "suites").is_relative_to(CONFIGS)
-        named = suite | {"version": 1} if is_shipped else suite
+        named = suite | {"version": 1} if path.is_relative_to(CONFIGS) else suite
         respelt = options | {"eps": _respelt_eps(eps), "reit": _respelt_reit(rule.reit)}
         job = Evaluation(
             folder=home / f"{name}-{fingerprint(named, respelt)}",
@@ -136,7 +139,7 @@ class Planner:
             model=model,
             suite=suite,
             options=respelt,
-            sampling="balanced" if self.table.is_shipped else "stratified",
+            as_printed=self.table.is_shipped,
             batch_size=self.scale.batch_size,
         )
         return in_matching_folder(job, [home / f"{name}-{fingerprint(named, options)}"])
@@ -199,23 +202,15 @@ class Planner:
         return Dataset(name, part, generated=self.scale.name == "smoke")
 
     def _settings(self, rules: list[Rule], labels: Labels) -> dict[str, Any]:
-        files = tuple(self.table.find(name.replace("{model}", labels.model)) for rule in rules for name in rule.config)
-        values = deepcopy(_shipped_settings(files)) if self.table.is_shipped else Settings(files).values
-        flags = [*values.items(), *(item for rule in rules for item in rule.set.items())]
-        settings = {key: value for key, value in Settings(flags=flags).values.items() if value is not None}
-        for section in ("model", "data", "objective", "threat"):
-            if not isinstance(settings.setdefault(section, {}), dict):
-                raise InputError(f"{section} holds keys, not {settings[section]!r}")
-        # Job folders are named by a hash of this spelling.
-        threat = settings.pop("threat")
-        settings["objective"] |= {key: threat.pop(key) for key in THREAT_KEYS if key in threat}
-        return settings | ({"threat": threat} if threat else {})
+        configs = [name.replace("{model}", labels.model) for rule in rules for name in rule.config]
+        overrides = [item for rule in rules for item in rule.set.items()]
+        if (key := repr((configs, overrides))) not in self._merged:
+            values = self._read_configs(tuple(map(self.table.find, configs)))
+            self._merged[key] = _spelt_for_hashing(Settings(flags=deepcopy([*values.items(), *overrides])).values)
+        return deepcopy(self._merged[key])
 
-    def _suite(self, rule: Rule) -> dict[str, Any]:
-        path = self.table.find(rule.suite, CONFIGS / "suites")
-        if not self.table.is_shipped:
-            read_suite(str(path))
-        whole = _shipped_suite(path) if self.table.is_shipped else read_yaml(path)
+    def _suite(self, rule: Rule, path: Path) -> dict[str, Any]:
+        whole = _checked_suite(path, path.stat().st_mtime_ns)
         suite = _capped(whole, self.scale.most_steps)
         if suite != whole:
             suite["name"] += f"-{self.scale.name}"
@@ -231,13 +226,21 @@ class Planner:
         return suite
 
 
-# A thousand cells share a few dozen files, and only the shipped ones are sure not to change.
+def _spelt_for_hashing(values: dict[str, Any]) -> dict[str, Any]:
+    """Stored jobs are named by a hash of this form, in which eps and the norm belong to the objective."""
+    settings = {key: value for key, value in values.items() if value is not None}
+    for section in ("model", "data", "objective", "threat"):
+        if not isinstance(settings.setdefault(section, {}), dict):
+            raise InputError(f"{section} holds keys, not {settings[section]!r}")
+    threat = settings.pop("threat")
+    settings["objective"] |= {key: threat.pop(key) for key in THREAT_KEYS if key in threat}
+    return settings | ({"threat": threat} if threat else {})
+
+
 @cache
-def _shipped_settings(files: tuple[Path, ...]) -> dict[str, Any]:
-    return Settings(files).values
-
-
-_shipped_suite = cache(read_yaml)
+def _checked_suite(path: Path, _modified: int) -> dict[str, Any]:
+    read_suite(str(path))
+    return read_yaml(path)
 
 
 def _title(labels: Labels, seed: int | None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -156,12 +157,12 @@ class TableFile(_Entry, frozen=True):
                 yield Labels(*labels), published
 
     def scale(self, name: ScaleName) -> Scale:
-        plain, _ = _with_included_rules(CONFIGS / "scales" / f"{name}.yaml")
+        plain = {"name": name} | _shipped_scale(name)
         if name == "paper" and not self.is_shipped:
             # That scale leaves a user's table as it is, and its note speaks of the papers.
             plain["note"] = ""
         try:
-            return Scale.model_validate({"name": name} | plain | self.scales.get(name, {}))
+            return Scale.model_validate(plain | self.scales.get(name, {}))
         except ValidationError as error:
             raise InputError(first_fault(error, "scales", name)) from error
 
@@ -184,6 +185,11 @@ def read_table_file(name: str) -> TableFile:
         return TableFile.model_validate(plain | {"path": path, "is_shipped": is_shipped, "included_rules": included})
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from error
+
+
+@cache
+def _shipped_scale(name: ScaleName) -> dict[str, Any]:
+    return _with_included_rules(CONFIGS / "scales" / f"{name}.yaml")[0]
 
 
 def _is_file_name(name: str) -> bool:

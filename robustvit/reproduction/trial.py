@@ -51,5 +51,8 @@ class Trial(Training):
         metrics = self.last_validation()
         return metrics.get("val/same_answer_share") == 1 and metrics["val/images"] >= FEWEST_IMAGES
 
-    def warnings(self) -> list[str]:
-        return ["It gives every image the same answer, and is not ranked."] if self.gives_one_answer() else []
+    def notes(self) -> list[str]:
+        found = [*super().notes(), *(f"Inconclusive: {reason}" for reason in self.inconclusive())]
+        if self.gives_one_answer():
+            found.append("A trial that gives every image the same answer is not ranked.")
+        return found

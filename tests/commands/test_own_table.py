@@ -66,7 +66,20 @@ def test_columns_have_their_own_threats_and_one_inconclusive_seed_empties_its_me
     empty = {(row, name) for row, each in cells().items() for name, cell in each.items() if cell.ours is None}
     assert empty == {(row, name) for row in ("trades", "trades - pgd") for name in ("Robust", "PGD-10")}
     assert all(cells()[row][name].inconclusive for row, name in empty)
-    assert "Inconclusive in 1 of 10 jobs: It has no gradient." in (HOME / "table1.md").read_text()
+    assert "Inconclusive: It has no gradient. (1 of 10 jobs)" in (HOME / "table1.md").read_text()
+
+
+@pytest.mark.slow
+def test_a_papers_attack_on_a_random_model_has_no_figure_in_a_users_table():
+    rule = {"suite": "reit", "attacks": "FGSM", "set": {"reit": True}, "most_samples": 4}
+    columns = [{"name": read, "read": read} for read in ("clean", "FGSM", "robust")]
+    reproduce(seeds=[], rules=[*TABLE["rules"][:2], rule], columns=columns, rows=[{"model": "small", "method": "pgd"}])
+    assert [(cell.ours is None, cell.inconclusive) for cell in cells()["pgd"].values()] == [
+        (False, False),
+        (True, True),
+        (True, True),
+    ]
+    assert all((HOME / f"table1.{suffix}").read_text().count("inconclusive") >= 2 for suffix in ("md", "csv", "tex"))
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def test_trials_under_different_eps_do_not_compete(files):
     files.sweep(files.write(parameters=parameters, metric={"name": "val/robust_accuracy", "goal": "maximize"}))
     assert sum(note.startswith("Best") for note in read_table(files.out / "mine.table.json").notes) == 2
     with (files.out / "mine.csv").open() as file:
-        filled = [bool(row["val/robust_accuracy (L-inf 2/255 at native size)"]) for row in csv.DictReader(file)]
+        filled = [bool(row["val/robust_accuracy (L-inf 2/255 at 8 px)"]) for row in csv.DictReader(file)]
     assert filled == [True, False]
 
 
@@ -212,4 +212,4 @@ def test_neither_masked_gradients_nor_a_constant_answer_wins(files, tmp_path, mo
     assert (masked.ours, masked.inconclusive) == (None, True)
     assert constant.ours.value > plain.ours.value == 0
     assert "model.factory=sweep_nets.plain" in table.notes[-1]
-    assert [text for text in ("Inconclusive in 1 of 3", "same answer") if text not in " ".join(table.notes)] == []
+    assert [text for text in ("Inconclusive: ", "same answer") if text not in " ".join(table.notes)] == []

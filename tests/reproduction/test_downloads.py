@@ -89,9 +89,10 @@ def test_a_prepared_folder_is_all_that_a_run_needs(tmp_path, capsys, hub, name, 
     )
 
 
+@pytest.mark.slow
 def test_a_tables_rows_get_their_own_weights_and_data_once(tmp_path, capsys, hub):
     write_images(tmp_path / "mine", ["cat", "dog"])
-    words = ["prepare", "reit-table1", "--data.name=cifar10", "--model=deit_t", "--data.root=mine", "--out=node"]
+    words = ["prepare", "reit-table3", "--data.name=cifar10", "--model=deit_t", "--data.root=mine", "--out=node"]
     main(words)
     assert printed_command(capsys) == ["reproduce", *words[1:4], "--data.root=node"]
     stamps = {path.name: path.stat().st_mtime_ns for path in (tmp_path / "node").glob("[!.]*")}

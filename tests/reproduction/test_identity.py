@@ -10,8 +10,10 @@ import yaml
 
 from robustvit.errors import InputError
 from robustvit.reproduction.jobs import Training, trainings_first, unfinished
-from robustvit.reproduction.reproduce import Selection
 from robustvit.reproduction.runner import run_jobs
+from robustvit.reproduction.selection import Selection
+from robustvit.reproduction.sweep_files import SweepFile
+from robustvit.reproduction.sweeps import plan_trials
 from tests import tiny
 from tests.reproduction.photos import write_images
 
@@ -85,6 +87,15 @@ def test_so_is_an_evaluation(first, second, count):
     assert len(jobs(first, second, columns=[{"name": "Robust", "read": "robust"}])) == 1 + count
 
 
+def test_so_is_a_sweeps_trial():
+    sweep = {"method": "grid", "metric": {"name": "val/clean_loss"}}
+    sweep["command"] = ["fit", "--config=base.yaml", "--objective=trades", "${args}"]
+    sweep["parameters"] = {"objective.beta": {"values": [6, "6", 6.0, "6e0", 5]}}
+    trials = plan_trials(SweepFile.model_validate(sweep), [], Path("out"))
+    assert [trial.config().objective.beta for trial in trials] == [6, 5]
+
+
+@pytest.mark.slow
 def test_a_finished_training_is_found_under_a_new_spelling():
     (done,) = finish(jobs({"set": {"objective": "nat", "optimizer.lr": "0.01"}}))
     same, other = jobs(*({"set": {"objective": "nat", "optimizer.lr": rate}} for rate in (0.01, 0.02)))
@@ -92,6 +103,7 @@ def test_a_finished_training_is_found_under_a_new_spelling():
     assert unfinished([same, other]) == [other]
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_users_code_makes_a_new_job_but_a_comment_does_not():
     def planned(weight, comment=""):
         Path("study_loss.py").write_text(LOSS + comment)
@@ -112,6 +124,7 @@ def test_an_edit_of_the_users_code_makes_a_new_job_but_a_comment_does_not():
     assert planned(4)[0].folder not in (own.folder, edited.folder)
 
 
+@pytest.mark.slow
 def test_other_weights_under_the_same_file_name_make_a_new_job():
     (start,) = finish(jobs({"set": {"objective": "nat"}}))
     rule = {"set": {"objective": "nat", "model.pretrained": "start.ckpt"}}
@@ -122,6 +135,7 @@ def test_other_weights_under_the_same_file_name_make_a_new_job():
     assert unfinished(jobs(rule))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "other_count"), [("folder", 12), ("cifar10", 14)])
 def test_moved_images_are_found_and_other_images_are_refused(name, other_count):
     rule = {"set": {"objective": "nat", "data.name": name}}
@@ -133,6 +147,17 @@ def test_moved_images_are_found_and_other_images_are_refused(name, other_count):
     assert not unfinished(finish(jobs(rule, root="gone")))
     with pytest.raises(InputError, match="other images than those in b: give another --out"):
         finish(jobs(rule, root="b"))
+
+
+@pytest.mark.slow
+def test_a_row_that_was_mirrored_by_an_earlier_default_says_so():
+    write_images(Path("a"), ["left", "right"])
+    (job,) = finish(jobs({"set": {"objective": "nat", "data.name": "folder"}}, root="a"))
+    assert job.notes() == []
+    stored = yaml.safe_load((job.folder / "config.yaml").read_text())
+    del stored["data"]["flip"]
+    (job.folder / "config.yaml").write_text(yaml.safe_dump(stored))
+    assert "mirrored" in job.notes()[0]
 
 
 def test_published_weights_on_two_folders_are_two_jobs():

@@ -15,8 +15,8 @@ def test_figure_13_is_one_job_after_both_trainings_and_each_row_reads_its_own_mo
     job._store(scores={"kept": 8, "threat": "L-inf 8/255 at 256 px", "accuracy": accuracy, "overlap": overlap})
     shown = {row[2]: [job.figures()[cell.read[0]].value for cell in cells.values()] for row, cells in rows.items()}
     assert shown == {"nat": [0, 50, 25, 75], "pgd": [12.5, 62.5, 37.5, 87.5]}
-    assert job.warnings() == []
+    assert job.notes() == []
 
     job._store(scores={"kept": 0, "threat": "L-inf 8/255 at 256 px", "accuracy": {}, "overlap": {}})
     assert list(job.figures()) == ["kept"]
-    assert "No test image" in job.warnings()[0]
+    assert "No test image" in job.notes()[0]

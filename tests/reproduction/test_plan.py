@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from robustvit.data.splits import open_dataset
 from robustvit.models.build import new_classifier
 from robustvit.reproduction.jobs import Evaluation, Training, trainings_first
 from robustvit.reproduction.paper_jobs import ParameterCount
@@ -199,7 +200,13 @@ def test_pocket_keeps_the_cells_and_its_models_are_small():
 
 def test_the_shipped_tables_keep_their_balanced_samples():
     evaluations = [job for name in ("first-rows", "study-deit") for job in jobs_of(plan(name)) if job.after]
-    assert {job.sampling for job in evaluations if isinstance(job, Evaluation)} == {"balanced"}
+    assert {job.as_printed for job in evaluations if isinstance(job, Evaluation)} == {True}
+
+
+@pytest.mark.parametrize("name", ["reit-table3", "lightweight-table8"])
+def test_the_papers_trainings_crop_and_mirror(name):
+    data = jobs_of(plan(name, "smoke"))[0].config().data
+    assert (data.augment, open_dataset(data).flip) == (True, True)
 
 
 def test_stand_ins_and_real_images_never_share_a_folder():
