@@ -11,9 +11,10 @@ def _default_project(monkeypatch):
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def stored(release, tmp_path, monkeypatch):
     """Works in a copy of the release's folder, and gives the original."""
-    original = Path(__file__).with_name("aa533b8")
+    original = Path(__file__).with_name(release)
     monkeypatch.chdir(shutil.copytree(original, tmp_path / "copy"))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    return original
+    yield original
+    sys.modules.pop("my_code", None)

@@ -1,187 +1,226 @@
 """Writes the specimens and the public surface of the robustvit that is imported. See docs/compatibility.md."""
 
 import contextlib
+import inspect
 import json
 import re
 import shutil
 import signal
 from dataclasses import fields
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
-from lightning import Callback
-from PIL import Image
-from sklearn.datasets import load_digits
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import robustvit
 from robustvit import strategies
-from robustvit.commands import VERBS, main
-from robustvit.commands.bench import BENCHMARKS
-from robustvit.config.bundle import BUNDLE
-from robustvit.config.settings import Settings
-from robustvit.results.report import Report
-from robustvit.results.store import Store
-from robustvit.training.config import OBJECTIVES, SWITCHES, read_config
-from robustvit.training.run import fit
-from tests.releases import surface
-from tests.releases.inputs import COMMANDS, probe_images, write_many_digits
+from tests.releases import inputs, surface
+from tests.releases.inputs import COMMANDS, FINISHED, HALF_DONE, ROOTS, STOPPED, probe_images, run
+from tests.releases.users_files import write_users_files
 
-FILES = {
-    "tiny.yaml": """\
-model: {pretrained: false, image_size: 8, patch_size: 4}
-model.arguments: {embed_dim: 8, depth: 1, num_heads: 2, mlp_ratio: 1}
-data: {batch_size: 8, train_images: 32, validation_images: 8, augment: false, backend: torch, workers: 1}
-objective: {class_path: pgd, eps: 4/255, steps: 2}
-optimizer: {lr: 1e-2}
-trainer: {max_epochs: 2, accelerator: cpu, precision: 32-true, log_every_n_steps: 1, enable_progress_bar: false}
-speed: {compile: false}
-wandb: {mode: disabled}
-""",
-    "stateful.yaml": """\
-include: tiny.yaml
-objective: {class_path: smart_plus, eps: 4/255, steps: 2}
-data: {augment: true}
-reit: {search_steps: 2}
-unfreeze: {finish_by: 1}
-ard_prm: {warmup: 1}
-eps_warmup: {warmup: 1}
-ema: true
-awp: true
-clip: true
-label_smoothing: true
-""",
-    "suite.yaml": """\
-format: 1
-name: own
-version: 1
-draws: 2
-attacks:
-  - {name: PGD-2, method: pgd, steps: 2}
-  - {name: FGSM, method: torchattacks, attack: fgsm}
-""",
-    "sweep.yaml": """\
-method: grid
-metric: {name: val/robust_accuracy, goal: maximize}
-parameters: {objective.steps: {values: [1, 2]}}
-command: [robustvit, fit, --config=tiny.yaml, "${args}"]
-""",
-}
+CHECKOUT = Path(robustvit.__file__).parents[1]
 METHODS = ["Objective.perturb", "Objective.loss", "Objective.cross_entropy", "Objective.ascend"]
+# What the docs show, besides the fields of a report and a certificate.
 ATTRIBUTES = {
-    "robustvit.results.report.Report": [field.name for field in fields(Report)],
-    "robustvit.threats.Threat": ["norm", "eps", "resolution"],
-    "robustvit.strategies.PGD": ["eps", "norm", "steps", "step_size", "stride", "threat", "attack_steps"],
+    "Report": ["beats_majority"],
+    "Certificate": [],
+    "Threat": ["norm", "eps", "resolution", "project", "measure", "random_start"],
+    "PGD": ["steps", "step_size", "stride", "threat"],
+    "model": ["backbone", "spec.class_names", "features", "head_parameters"],
 }
+# What finished work can do without is left out, to keep the specimens small.
+LEFT_OUT = [
+    "sweep/**/*.ckpt",
+    "sweep/*.png",
+    "own-table/**/*.ckpt",
+    "reproduce/**/last.ckpt",
+    "runs/hf/last.ckpt",
+    "runs/torchvision/last.ckpt",
+    "*/*/*/**/examples.png",
+    "corruptions/*.png",
+    "no-gradient/examples.png",
+    "runs/digits/distance/curve.png",
+    "app/*/runtime/*",
+]
 
 
-class StopInMidEpoch(Callback):
-    def on_train_batch_start(self, trainer, *_):
-        if trainer.global_step == 5:
+@contextlib.contextmanager
+def stopped_in_the_second_epoch(folder):
+    """By SIGTERM, one step after the first epoch has been saved."""
+
+    def stop(*_):
+        if Path(folder, "last.ckpt").exists():
             signal.raise_signal(signal.SIGTERM)
 
-
-def run(command):
-    main(command.split())
-
-
-def write_photos():
-    """Twenty oblong pictures in two classes, with no split."""
-    digits = load_digits()
-    for name, digit in {"rings": 0, "strokes": 1}.items():
-        Path("photos", name).mkdir(parents=True)
-        for number, pixels in enumerate(digits.images[digits.target == digit][:10]):
-            picture = Image.fromarray((pixels * 15).astype(np.uint8)).convert("RGB")
-            picture.resize((12, 10)).save(f"photos/{name}/{number}.png")
+    with register_optimizer_step_post_hook(stop), contextlib.suppress(SystemExit):
+        yield
 
 
-def write_runs():
+@contextlib.contextmanager
+def stopped_after_one_chunk(folder):
+    def stop(*_):
+        if any(Path(folder).glob("*/00000000.json")):
+            raise KeyboardInterrupt
+
+    with register_module_forward_pre_hook(stop), contextlib.suppress(SystemExit):
+        yield
+
+
+def write_finished_runs():
     longer = "--data.train_images=null --data.batch_size=32 --trainer.max_epochs=6 --trainer.log_every_n_steps=50"
-    run(f"fit --config tiny.yaml {longer} --out runs/digits")
-    folder = "--data.name=folder --data.root=photos --data.size=8 --optimizer.name=muon"
-    run(f"fit --config tiny.yaml {folder} --out runs/photos")
-    with contextlib.suppress(SystemExit):
-        fit(read_config(Settings(["stateful.yaml"])), Path("runs/stopped"), extra=[StopInMidEpoch()])
-    run("fit --config stateful.yaml --out scratch/unbroken")
-    weights = robustvit.load("scratch/unbroken/last.ckpt").state_dict()
-    np.savez_compressed("expected/unbroken.npz", **{name: weight.numpy() for name, weight in weights.items()})
+    run(f"fit --config tiny.yaml {longer} --optimizer.name=adamw --out runs/digits")
+    photos = "--config tiny.yaml --data.name=folder --data.root=photos --data.size=8"
+    run(f"fit {photos} --optimizer.name=muon --out runs/photos")
+    not_timm = f"{photos} --model.patch_size=null --model.arguments={{}}"
+    run(f"fit {not_timm} --model.name=hf:tiny-vit --model.pretrained=true --out runs/hf")
+    one_block = "--model.arguments={'width_mult':0.1,'inverted_residual_setting':[[1,8,1,1]]} --optimizer.momentum=0"
+    run(f"fit {not_timm} --model.name=torchvision:mobilenet_v2 {one_block} --out runs/torchvision")
+    run(f"fit {not_timm} --model.image_size=null --model.factory=my_code.make_net --out runs/factory")
+
+
+def write_stopped_runs():
+    for name, flags in STOPPED.items():
+        with stopped_in_the_second_epoch(f"runs/{name}"):
+            run(f"fit {flags} --out runs/{name}")
+        run(f"fit {flags} --out scratch/{name}")
+        write_weights(name, robustvit.load(f"scratch/{name}/last.ckpt"))
+    with stopped_in_the_second_epoch("runs/python"):
+        inputs.fit_from_python("runs/python")
+    inputs.fit_from_python("scratch/python")
+    write_weights("python", robustvit.load("scratch/python/last.ckpt", model=inputs.my_code("make_net")))
+
+
+def write_weights(name, model):
+    weights = {key: weight.numpy() for key, weight in model.state_dict().items()}
+    np.savez_compressed(f"expected/{name}.npz", **weights)
+
+
+def write_answers():
+    # A ReiT model answers differently each time.
+    names = sorted({path.name for path in Path("runs").iterdir()} - {"stopped"})
     with torch.no_grad():
-        logits = {name: robustvit.load(f"runs/{name}")(probe_images()).tolist() for name in ("digits", "photos")}
-    write_json("expected/logits.json", logits)
+        write_json("expected/logits.json", {name: inputs.load(name)(probe_images()).tolist() for name in names})
+    for name in ROOTS:
+        inputs.score_test_images(name, f"scratch/test-{name}")
+        shutil.copy(f"scratch/test-{name}/images.jsonl", f"expected/{name}.jsonl")
+    lines = {name: surface.printed("predict", f"--checkpoint=runs/{name}", "photos/rings/0.png") for name in ROOTS}
+    write_json("expected/predict.json", lines)
 
 
-def write_evaluations():
-    run(COMMANDS["finished"])
-    run(f"{COMMANDS['photos']} --out scratch/photos")
-    shutil.copy("scratch/photos/images.jsonl", "expected/photos.jsonl")
-    write_many_digits()
-    run(f"{COMMANDS['half done']} --out scratch/whole")
-    shutil.copy("scratch/whole/report.json", "expected/whole.json")
-    save_part = Store.save_part
-
-    def save_and_stop(*arguments):
-        save_part(*arguments)
-        raise KeyboardInterrupt
-
-    with mock.patch.object(Store, "save_part", save_and_stop), contextlib.suppress(SystemExit):
-        run(COMMANDS["half done"])
-    shutil.rmtree("many-digits")
-
-
-def write_the_rest():
-    for name in ("reproduce", "sweep"):
-        run(COMMANDS[name])
-    # What a finished job can do without is left out, to keep the specimens small.
-    for pattern in ("sweep/**/*.ckpt", "sweep/*.png", "reproduce/**/last.ckpt", "reproduce/**/examples.png"):
-        for path in list(Path().glob(pattern)):
-            path.unlink()
-    run(f"{COMMANDS['bench']} --out bench")
-    run("export --checkpoint runs/digits --samples 4 --out exports/digits.onnx")
+def write_exports():
+    digits = "export --checkpoint runs/digits --samples 4"
+    run(f"{digits} --out exports/digits.onnx")
+    run(f"{digits} --int8 --out exports/int8.onnx")
+    run(f"{digits} --int8 --calibration_images 16 --out exports/calibrated.onnx")
+    run(f"{digits} --format library --out exports/timm")
+    run(f"{digits} --format app --gallery 1 --out app")
+    run("export --checkpoint runs/whole --samples 0 --out exports/whole.onnx")
+    run("export --checkpoint runs/photos --samples 0 --out exports/photos.onnx")
+    run("export --checkpoint runs/stopped --samples 0 --out exports/stopped.onnx")
+    run("export --checkpoint runs/hf --samples 0 --format library --out exports/transformers")
+    run("export --checkpoint runs/factory --model.factory my_code.make_net --format library --out exports/own.pth")
     run("export --checkpoint runs/stopped --samples 4 --attention --out scratch/stopped.pt2")
     metadata = dict.fromkeys(["robustvit", "class_names", "image_size", "noise_size"], "")
     torch.export.load("scratch/stopped.pt2", extra_files=metadata)
     write_json("exports/stopped.pt2.json", metadata)
 
 
+def write_evaluations():
+    for folder, command in FINISHED.items():
+        run(f"{command} --out {folder}")
+    inputs.measure_from_python()
+    inputs.write_many_digits()
+    for folder, command in HALF_DONE.items():
+        run(f"{command} --out scratch/{folder}")
+        result = "certificate.json" if command.startswith("certify") else "report.json"
+        shutil.copy(f"scratch/{folder}/{result}", f"expected/{Path(folder).name}.json")
+        with stopped_after_one_chunk(folder):
+            run(f"{command} --out {folder}")
+    shutil.rmtree("many-digits")
+
+
+def write_jobs():
+    for name in ("reproduce", "table", "sweep", "prepare"):
+        run(COMMANDS[name])
+    run(f"{COMMANDS['bench']} --out bench")
+    run("bench distance --checkpoints [runs/digits] --samples 6 --device cpu --out bench/distance")
+
+
+def write_corruptions():
+    """On noise that stands in for CIFAR-10 and for one of its corruptions."""
+    Path("scratch/CIFAR-10-C").mkdir()
+    np.save("scratch/CIFAR-10-C/fog.npy", np.random.default_rng(0).integers(256, size=(10, 32, 32, 3), dtype=np.uint8))
+    np.save("scratch/CIFAR-10-C/labels.npy", np.arange(10) % 2)
+    (trained,) = Path("reproduce/smoke/runs").iterdir()
+    run(f"evaluate --checkpoint {trained} --suite corruptions --shifted_root scratch --samples 2 --out corruptions")
+
+
 def write_surface():
     names = [f"robustvit.{name}" for name in robustvit.__all__] + ["robustvit.attacks.pgd.ascend"]
     names += [f"robustvit.strategies.{name}" for name in (*strategies.__all__, *METHODS)]
-    commands = [verb for verb in VERBS if verb != "bench"] + [f"bench {name}" for name in BENCHMARKS]
-    files = sorted(path.relative_to(BUNDLE).as_posix() for path in BUNDLE.glob("[ce]*/**/*.yaml"))
-    pages = [BUNDLE / "README.md", *sorted(BUNDLE.glob("docs/*.md"))]
+    commands = [verb for verb in surface.listed() if verb != "bench"]
+    commands += [f"bench {name}" for name in surface.listed("bench")]
+    shipped = (path for folder in ("configs", "experiments") for path in (CHECKOUT / folder).rglob("*.yaml"))
+    files = sorted(path.relative_to(CHECKOUT).as_posix() for path in shipped if "results" not in path.parts)
+    pages = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
     programs = {page.name: re.findall(r"```(sh|python|yaml)\n(.*?)```", page.read_text(), re.DOTALL) for page in pages}
+    attributes = dict(ATTRIBUTES)
+    for result in inputs.measure_from_python():
+        attributes[type(result).__name__] += [field.name for field in fields(result)]
 
-    defaults = surface.settings()
-    variations = [f"--objective={name}" for name in OBJECTIVES] + [" ".join(f"--{name}=true" for name in SWITCHES)]
-    variations += [f"--config={file}" for file in files if file.startswith("experiments")]
-    changes = {words: surface.settings(*words.split()) for words in variations}
-    for words, found in changes.items():
-        changes[words] = {key: value for key, value in found.items() if (key, value) not in defaults.items()}
-        changes[words]["absent"] = sorted(defaults.keys() - found.keys())
-
-    papers, scales = ("reit", "lightweight", "study"), ("paper", "pocket")
+    tables = [Path(file).stem for file in files if Path(file).parent == Path("configs/tables")]
     recorded = {
         "parameters": {name: surface.parameters(name) for name in names},
-        "attributes": ATTRIBUTES,
+        "attributes": attributes,
         "flags": {command: surface.flags(command) for command in commands},
-        "defaults": defaults,
-        "changes": changes,
+        "defaults": surface.settings(),
+        "changes": {words: changed_settings(words) for words in variations(files)},
         "files": files,
-        "jobs": {f"{paper} {scale}": surface.job_folders([paper], scale) for paper in papers for scale in scales},
+        "tables": tables,
+        "jobs": {scale: surface.job_folders(tables, scale) for scale in ("paper", "pocket")},
         "programs": programs,
     }
     write_json("surface.json", recorded)
+
+
+def variations(files):
+    """Flags of `fit` for each objective, for all modifiers at once, and for each experiment."""
+    kinds = [getattr(strategies, name) for name in strategies.__all__]
+    objectives = [kind for kind in kinds if inspect.isclass(kind) and strategies.Objective in kind.__mro__[1:]]
+    for kind in objectives:
+        yield "--objective=" + surface.settings(f"--objective={kind.__name__}")["objective.class_path"]
+    yield " ".join(f"--{key}=true" for key, value in surface.settings().items() if value is None and "." not in key)
+    yield from (f"--config={file}" for file in files if file.startswith("experiments"))
+
+
+def changed_settings(words):
+    defaults, found = surface.settings(), surface.settings(*words.split())
+    changed = {key: value for key, value in found.items() if (key, value) not in defaults.items()}
+    return changed | {"absent": sorted(defaults.keys() - found.keys())}
 
 
 def write_json(name, plain):
     Path(name).write_text(json.dumps(plain, indent=1) + "\n")
 
 
+def tidy():
+    for path in [path for pattern in LEFT_OUT for path in Path().glob(pattern)]:
+        path.unlink()
+    for folder in ("scratch", "__pycache__"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 if __name__ == "__main__":
     Path("expected").mkdir()
-    for name, text in FILES.items():
-        Path(name).write_text(text)
-    for write in (write_photos, write_runs, write_evaluations, write_the_rest, write_surface):
-        write()
-    shutil.rmtree("scratch")
+    write_users_files()
+    write_finished_runs()
+    write_stopped_runs()
+    write_answers()
+    write_exports()
+    write_evaluations()
+    write_jobs()
+    write_corruptions()
+    write_surface()
+    tidy()

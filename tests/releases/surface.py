@@ -1,7 +1,6 @@
 """What a program can rely on, as plain data. The same functions record a release and describe today's code."""
 
 import contextlib
-import dataclasses
 import hashlib
 import inspect
 import io
@@ -37,9 +36,9 @@ def _spelt(default):
     return getattr(default, "__name__", repr(default))
 
 
-def attributes(dotted_name):
-    kind = pkgutil.resolve_name(dotted_name)
-    return {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
+def listed(*command):
+    """The verbs in the help, or a verb's own."""
+    return re.findall(r"^ {2,4}([a-z]+)(?:  +\S|$)", printed(*command, "--help"), re.MULTILINE)
 
 
 def flags(command):
@@ -61,6 +60,12 @@ def settings(*words):
 
 
 def job_folders(tables, scale):
-    """A hash of the names of all the job folders behind these tables."""
-    listing = printed("reproduce", *tables, f"--scale={scale}", "--dry-run", "--out=unused")
-    return hashlib.sha256(" ".join(sorted(re.findall(r"unused/(\S+)", listing))).encode()).hexdigest()
+    """A hash of the names of the job folders behind these tables, for the trainings and for each suite."""
+    # Timing every model of the papers would take minutes.
+    with mock.patch("robustvit.reproduction.estimate.job_seconds", return_value={}):
+        listing = printed("reproduce", *tables, f"--scale={scale}", "--dry-run", "--out=unused")
+    kinds = {}
+    for folder in sorted(re.findall(rf"unused/{scale}/runs/(\S+)", listing)):
+        evaluation = folder.partition("/")[2]
+        kinds.setdefault(evaluation.rpartition("-")[0] or "training", []).append(folder)
+    return {kind: hashlib.sha256(" ".join(folders).encode()).hexdigest() for kind, folders in kinds.items()}
