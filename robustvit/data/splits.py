@@ -124,7 +124,8 @@ def open_dataset(
     if validation is not None:
         parts = parts._replace(validation=_open_validation(validation, spec, names, parts.train, size))
     extra = None if spec.extra is None else open_extra(Path(spec.extra).expanduser(), native_size, len(names))
-    (train, chosen, test), seen = deal(parts, spec, earlier, official=not known.own, extra=extra)
+    official = not known.own and parts.test is not None and not spec.find_copies and spec.group is None
+    (train, chosen, test), seen = deal(parts, spec, earlier, official=official, extra=extra)
     assert chosen is not None
     assert test is not None
     which = f" ({listed(names)})" if known.own else ""

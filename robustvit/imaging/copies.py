@@ -1,20 +1,19 @@
 """Which images of a set are copies of each other: unchanged, saved anew, resized, or a few grey levels apart."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
 from robustvit.imaging.decoding import open_image
-from robustvit.imaging.digests import luma, nearest
+from robustvit.imaging.digests import luma
+from robustvit.imaging.neighbours import nearest
 
 # Distances between sketches. Nearly all copies lie within the first, and those of large photos within the second.
 WIDEST_RADIUS, NARROWEST_RADIUS = 44, 6
-NEIGHBOURS = 8
 COMPARED_SIDE = 1024
 # How PNG, BMP, TIFF and PPM files start.
 _LOSSLESS = (b"\x89P", b"BM", b"II", b"MM", b"P5", b"P6")
@@ -22,8 +21,8 @@ _LOSSLESS = (b"\x89P", b"BM", b"II", b"MM", b"P5", b"P6")
 CONFUSED_SHARE = 0.005
 # The root mean square, in grey levels, by which copies may differ in any block of this side.
 BLOCK, FEW_LEVELS = 8, 6
-# Compressing and resizing add errors where there is detail: this share of a block's contrast, up to this many levels.
-DETAIL_SHARE, MOST_FOR_DETAIL = 0.5, 16
+# Compressing and resizing spoil the finest detail. Such copies may differ by this much, once 2 x 2 pixels are averaged.
+LOSSY_LEVELS = 8
 
 
 class Picture(NamedTuple):
@@ -58,27 +57,29 @@ def find_copies(digests: np.ndarray, picture: Callable[[int], Picture]) -> tuple
         for row in np.flatnonzero((hashes != 0) & (firsts[inverse] != np.arange(len(digests)))).tolist():
             clusters.merge(row, int(firsts[inverse[row]]))
 
-    # One of each exact copy, or these could take all the places among an image's neighbours.
+    # One of each exact copy stands for all.
     identities = np.where(digests["pixels"][:, 0], digests["pixels"][:, 0], digests["file"])
     _, rows, inverse = np.unique(identities, return_index=True, return_inverse=True)
-    sketches = digests["sketches"][rows, 0]
-    sketched = np.flatnonzero(sketches.any(1))
-    distances, neighbours = nearest(sketches[sketched], sketches[sketched], NEIGHBOURS + 1, WIDEST_RADIUS)
-    to_distinct = np.full(len(rows), np.inf)
-    picture = lru_cache(NEIGHBOURS + 1)(picture)
-    proposing = np.flatnonzero(np.isfinite(distances[:, 1]))
-    for index in tqdm(proposing, "Comparing", unit=" images", delay=2, mininterval=1, leave=False):
-        found = np.isfinite(distances[index])
-        row = int(rows[sketched[index]])
-        for distance, other in zip(distances[index, found], rows[sketched[neighbours[index, found]]], strict=True):
-            if clusters.connected(row, other):
-                continue
-            # Stopping at the first distinct image keeps the comparisons under two for each image.
-            if not are_near_copies(picture(row), picture(int(other))):
-                to_distinct[sketched[index]] = distance
-                break
-            clusters.merge(row, other)
-    return np.array([clusters[row] for row in range(len(digests))], np.int64), _radii(to_distinct)[inverse]
+    sketches, to_distinct = digests["sketches"][:, 0], np.full(len(digests), np.inf)
+    known = asking = rows[sketches[rows].any(1)]
+    # As in Boruvka's algorithm, each image tries the nearest of another cluster, until that is distinct or too far.
+    # A comparison either joins two clusters or ends an image's search, so there are fewer than two for each image.
+    while len(asking):
+        roots = _roots(clusters)
+        distances, found = nearest(sketches[known], sketches[asking], (roots[known], roots[asking]))
+        near = distances <= WIDEST_RADIUS
+        pairs = zip(asking[near].tolist(), known[found[near]].tolist(), distances[near], strict=True)
+        for row, other, distance in tqdm(list(pairs), "Comparing", unit=" images", delay=2, mininterval=1, leave=False):
+            if clusters.connected(row, other) or are_near_copies(picture(row), picture(other)):
+                clusters.merge(row, other)
+            else:
+                to_distinct[row] = distance
+        asking = asking[near & np.isinf(to_distinct[asking])]
+    return _roots(clusters), _radii(to_distinct[rows])[inverse]
+
+
+def _roots(clusters: Any) -> np.ndarray:
+    return np.array([clusters[row] for row in range(len(clusters))], np.int64)
 
 
 def _radii(to_distinct: np.ndarray) -> np.ndarray:
@@ -100,12 +101,11 @@ def are_near_copies(first: Picture, second: Picture) -> bool:
     difference = ours - theirs
     difference -= difference.mean().clip(-FEW_LEVELS, FEW_LEVELS)
     if not (is_resized or first.lossy or second.lossy):
-        return bool(_block_means(difference**2).mean(2).max() <= FEW_LEVELS**2)
-    detail = np.minimum(_block_contrast(luma(ours)), _block_contrast(luma(theirs)))
-    allowed = FEW_LEVELS + (DETAIL_SHARE * detail).clip(max=MOST_FOR_DETAIL)
-    # JPEG keeps little detail in colour.
-    errors = np.maximum(np.sqrt(_block_means(luma(difference) ** 2)), np.abs(_block_means(difference)).mean(2))
-    return bool((errors <= allowed).all())
+        return bool(_block_means(difference**2, BLOCK).mean(2).max() <= FEW_LEVELS**2)
+    in_luma = np.sqrt(_block_means(_block_means(luma(difference), 2) ** 2, BLOCK // 2))
+    # JPEG keeps even less detail in colour.
+    in_colour = np.abs(_block_means(difference, BLOCK)).mean(2)
+    return bool(max(in_luma.max(), in_colour.max()) <= LOSSY_LEVELS)
 
 
 def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -113,14 +113,10 @@ def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.dstack([plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
 
 
-def _block_means(values: np.ndarray) -> np.ndarray:
+def _block_means(values: np.ndarray, side: int) -> np.ndarray:
     """Over the first two axes. The last block of each takes in the remainder."""
     for axis in (0, 1):
-        starts = np.arange(max(1, values.shape[axis] // BLOCK)) * BLOCK
+        starts = np.arange(max(1, values.shape[axis] // side)) * side
         sums = np.add.reduceat(values, starts, axis).swapaxes(axis, -1)
         values = (sums / np.diff(starts, append=values.shape[axis])).swapaxes(axis, -1)
     return values
-
-
-def _block_contrast(grey: np.ndarray) -> np.ndarray:
-    return np.sqrt((_block_means(grey**2) - _block_means(grey) ** 2).clip(0))

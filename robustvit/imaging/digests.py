@@ -141,10 +141,3 @@ def _projection() -> np.ndarray:
     features = THUMBNAIL_SIDE**2 + 2
     bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"robustvit").digest(features * SKETCH_BYTES // 8), np.uint8))
     return (2.0 * bits - 1).reshape(features, SKETCH_BYTES) * SKETCH_SCALE / SKETCH_BYTES**0.5
-
-
-def nearest(known: np.ndarray, asked: np.ndarray, count: int, within: float) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and rows, (N, count), of the `known` sketches nearest to each one `asked`. Past `within`, infinity."""
-    from scipy.spatial import KDTree
-
-    return KDTree(known, boxsize=256).query(asked, range(1, count + 1), distance_upper_bound=within)

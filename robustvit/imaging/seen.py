@@ -8,11 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from robustvit.errors import require_format
-from robustvit.imaging.copies import WIDEST_RADIUS
-from robustvit.imaging.digests import SKETCH_BYTES, nearest
+from robustvit.imaging.digests import SKETCH_BYTES
+from robustvit.imaging.neighbours import nearest
 
 FORMAT = 2
 _PARTS = ("trained", "validated", "held_out")
+# Published test sets repeat a few training images. Past this share, the files are not the published ones.
+MOST_REPEATED = 0.05
 
 
 class Use(IntEnum):
@@ -65,8 +67,8 @@ class Digests:
         """For each row of (N, kinds, 16) sketches, whether any is within the radius of one here."""
         near, asked = np.zeros(sketches.shape[:2], bool), sketches.any(2)
         if self.sketches and asked.any():
-            distances, rows = nearest(self._sketches[:, :-1], sketches[asked], 1, WIDEST_RADIUS)
-            near[asked] = (distances <= self._sketches[:, -1].take(rows, mode="clip"))[:, 0]
+            distances, rows = nearest(self._sketches[:, :-1], sketches[asked])
+            near[asked] = distances <= self._sketches[rows, -1]
         return near.any(1)
 
     @property
@@ -110,8 +112,10 @@ class SeenImages:
             official: For a published set, whose test images stay whole even where they repeat training images.
         """
         parts = {Use.VALIDATED: self.validated, Use.TRAINED: self.trained, Use.HELD_OUT: self.held_out}
-        order = [Use.HELD_OUT, Use.VALIDATED, Use.TRAINED] if official else list(parts)
         own_hashes = np.column_stack([digests["tail"], digests["file"], digests["pixels"][:, 0]])
+        repeated = self.held_out.has(own_hashes) & (self.trained.has(own_hashes) | self.validated.has(own_hashes))
+        stays_whole = official and repeated.sum() <= MOST_REPEATED * self.test_count
+        order = [Use.HELD_OUT, Use.VALIDATED, Use.TRAINED] if stays_whole else list(parts)
         shared_hashes = np.column_stack([digests["pixels"][:, 1], digests["name"], digests["group"]])
         uses = np.zeros(len(digests), np.uint8)
         for hashes in (own_hashes, shared_hashes):
