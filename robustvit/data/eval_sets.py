@@ -1,6 +1,7 @@
 """The images that a model is scored on, less those that its weights have seen."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +20,7 @@ from robustvit.data.spec import GIVEN, DataSpec
 from robustvit.data.whole_photos import seen_whole
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
-from robustvit.imaging.seen import NOTHING_SEEN, Digests, SeenImages, Use
+from robustvit.imaging.seen import NOTHING_SEEN, SeenImages, Use
 from robustvit.text import as_text, printable
 
 log = logging.getLogger(__name__)
@@ -49,32 +50,42 @@ class TestSet:
         rows = np.flatnonzero(chosen)
         return self if chosen.all() else replace(self, images=self.images.subset(rows), kept=self.kept[rows])
 
+    def without(self, is_seen: np.ndarray) -> "TestSet":
+        if is_seen.all():
+            raise InputError(
+                f"the model was trained or validated on all {len(is_seen) + self.left_out:,} of these images, or on "
+                "their copies or their groups, so a figure would flatter it: evaluate it on others"
+            )
+        return replace(self.subset(~is_seen), left_out=self.left_out + int(is_seen.sum()))
+
+    def assuming(self, assumption: str) -> "TestSet":
+        return replace(self, assumptions=(*self.assumptions, assumption))
+
 
 def open_test_set(spec: DataSpec, seen: SeenImages = NOTHING_SEEN, preprocess: Preprocess | None = None) -> TestSet:
     """A set's test part, or all of a set with no parts. The model's `preprocess` gives the depth of deep files.
 
     A model that does not say what it has `seen` is taken to have seen the other parts of a user's set.
     """
+    is_new_group = spec.group not in (None, seen.group)
     known, spec = known_set(spec.name), replace(spec, group=spec.group or seen.group, find_copies=None)
     source = find_source(known, spec)
-    test = _read(source, spec, preprocess, "train" if known.own and seen and not source.is_split else "test")
-    test = replace(test, warnings=tuple(source.warnings(is_recorded=bool(seen))))
-    if known.own and source.is_split and not seen:
-        test, seen = _beside_other_parts(source, test)
-    test, uses = _without_seen(test, seen, official=not known.own)
+    test = read_part(source, "train" if known.own and seen and not source.is_split else "test", spec, preprocess)
+    if is_new_group:
+        test.images.require_groups(spec.group)
+    warnings = list(source.warnings(is_recorded=bool(seen)))
+    if known.own and source.is_split and (is_new_group or not seen):
+        test = _without_copies_of_other_parts(test, source)
+    test, uses = _without_seen(test, seen, official=not known.own, is_new_group=is_new_group)
     held_out = uses == Use.HELD_OUT
     # In the very set that a run split, its own test images alone are scored, so that its figures stay comparable.
     if not source.is_split and test.left_out and 2 * held_out.sum() > seen.test_count:
-        notes = []
-        if (gone := seen.test_count - held_out.sum()) > 0:
-            notes.append(f"{gone:,} of the run's {seen.test_count:,} test images are gone or have changed.")
+        if (missing := seen.test_count - held_out.sum()) > 0:
+            warnings.append(f"{missing:,} of the run's {seen.test_count:,} test images are gone, changed or left out.")
         if others := (~held_out).sum():
-            notes.append(f"{others:,} images that the run neither saw nor held out are not scored.")
-        test = replace(test.subset(held_out), warnings=(*test.warnings, *notes))
-    test = replace(test, warnings=tuple(printable(as_text(warning)) for warning in test.warnings))
-    for warning in test.warnings:
-        log.warning(warning)
-    return test
+            warnings.append(f"{others:,} images that the run neither saw nor held out are not scored.")
+        test = test.subset(held_out)
+    return replace(test, warnings=logged(warnings))
 
 
 def open_python_test_set(data: Any, labels: Any = None, seen: SeenImages = NOTHING_SEEN) -> TestSet:
@@ -88,31 +99,8 @@ def open_python_test_set(data: Any, labels: Any = None, seen: SeenImages = NOTHI
     return _without_seen(TestSet(images, names, max(images.shape()[1:]), np.arange(len(images))), seen)[0]
 
 
-def read_test_part(spec: DataSpec, preprocess: Preprocess | None) -> TestSet:
-    """With no image left out."""
-    return _read(find_source(known_set(spec.name), spec), spec, preprocess, "test")
-
-
-def _without_seen(test: TestSet, seen: SeenImages, *, official: bool = False) -> tuple[TestSet, np.ndarray]:
-    """And the `Use` of each image that stays."""
-    uses = np.zeros(len(test.images), np.uint8)
-    # A file that is known by its bytes is not decoded.
-    for effort in Effort:
-        if seen and len(rows := np.flatnonzero(uses == Use.UNSEEN)):
-            uses[rows] = seen.uses(test.images.subset(rows).digest(effort), official=official)
-    unseen = uses < Use.VALIDATED
-    if not unseen.any():
-        raise InputError(
-            f"the model was trained or validated on all {len(uses):,} of these images, or on their copies or their "
-            "groups, so a figure would flatter it: evaluate it on others"
-        )
-    if seen.group is not None and test.images.groups is None and (uses == Use.UNSEEN).any():
-        assumption = f"The images do not give their {seen.group}, so none is taken to be one that the model has met."
-        test = replace(test, assumptions=(*test.assumptions, assumption))
-    return replace(test.subset(unseen), left_out=int((~unseen).sum())), uses[unseen]
-
-
-def _read(source: Source, spec: DataSpec, preprocess: Preprocess | None, part: str) -> TestSet:
+def read_part(source: Source, part: str, spec: DataSpec, preprocess: Preprocess | None) -> TestSet:
+    """Checked, and with no image left out."""
     own, images = known_set(spec.name).own, source.read(part)
     if images is None:
         raise InputError(f"{source.place} holds training images but no test images")
@@ -127,17 +115,49 @@ def _read(source: Source, spec: DataSpec, preprocess: Preprocess | None, part: s
     return TestSet(images, source.class_names, side, np.arange(len(images)), assumptions=tuple(assumptions))
 
 
-def _beside_other_parts(source: Source, test: TestSet) -> tuple[TestSet, SeenImages]:
-    """What a model that was trained on the source's other parts has seen."""
+def logged(warnings: Iterable[str]) -> tuple[str, ...]:
+    """They hold users' names for files and classes, which are made safe to print."""
+    texts = tuple(printable(as_text(warning)) for warning in warnings)
+    for text in texts:
+        log.warning(text)
+    return texts
+
+
+def _without_seen(
+    test: TestSet, seen: SeenImages, *, official: bool = False, is_new_group: bool = False
+) -> tuple[TestSet, np.ndarray]:
+    """And the `Use` of each image that stays."""
+    uses = np.zeros(len(test.images), np.uint8)
+    # A file that is known by its bytes is not decoded.
+    for effort in Effort:
+        if seen and len(rows := np.flatnonzero(uses == Use.UNSEEN)):
+            uses[rows] = seen.uses(test.images.subset(rows).digest(effort), official=official)
+    is_seen = uses >= Use.VALIDATED
+    # Near copies and groups that the record does not know can still be traced from the seen images that are here.
+    if is_seen.any() and not is_seen.all() and (is_new_group or not (official or seen.trained.sketches)):
+        clusters = compare([test.images], thorough=False)["cluster"]
+        is_seen = np.isin(clusters, clusters[is_seen])
+    if seen.group is not None and test.images.groups is None and (uses == Use.UNSEEN).any():
+        test = test.assuming(f"The images do not give their {seen.group}, so each is taken to be of a new one.")
+    if seen and is_new_group:
+        test = test.assuming(
+            "The run did not record these groups, so only those of its images in this set count as seen."
+        )
+    return test.without(is_seen), uses[~is_seen]
+
+
+def _without_copies_of_other_parts(test: TestSet, source: Source) -> TestSet:
+    """As for a model that was trained on the source's training and validation images."""
     if (count := source.count("train")) > MOST_DECODED:
-        assumption = f"The test images are taken to hold no copies of the {count:,} training images."
-        return replace(test, assumptions=(*test.assumptions, assumption)), NOTHING_SEEN
+        return test.assuming(f"The test images are taken to share no copy or group with the {count:,} training images.")
     files = test.images
     assert isinstance(files, FileImages)
-    parts = [part for name in ("train", "validation") if isinstance(part := source.read(name), FileImages)]
-    if not parts:
-        return test, NOTHING_SEEN
-    parts = [replace(part, bit_depth=files.bit_depth, black_level=files.black_level) for part in parts]
-    digests = compare([*parts, files], thorough=True)
-    is_seen = np.isin(digests["cluster"], digests["cluster"][: -len(files)])
-    return test, SeenImages(Digests.alone(digests[is_seen]), held_out=Digests.alone(digests[~is_seen]))
+    others = [
+        replace(part, bit_depth=files.bit_depth, black_level=files.black_level)
+        for name in ("train", "validation")
+        if isinstance(part := source.read(name), FileImages)
+    ]
+    if not others:
+        return test
+    theirs, ours = np.split(compare([*others, files], thorough=True)["cluster"], [-len(files)])
+    return test.without(np.isin(ours, theirs))

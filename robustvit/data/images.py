@@ -121,6 +121,13 @@ class ImageSet(ABC):
             digests["group"] = self.groups
         return digests
 
+    def require_groups(self, group: str | None) -> None:
+        if group is not None and (self.groups is None or not self.groups.any()):
+            raise InputError(
+                f"the images have no {group!r} for data.group: it names a column of their CSV or parquet files or a "
+                "key of a Dataset's items, or is `folder` for the folders inside each class"
+            )
+
     def digest_field(self, name: str) -> np.ndarray:
         assert self.digests is not None, "the images have not been compared"
         return self.digests[name]

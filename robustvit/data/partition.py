@@ -121,6 +121,9 @@ def _separated(parts: Parts, spec: DataSpec, *, official: bool) -> Parts:
         allowed = None if by_position else train.digest_field("use") < Use.TRAINED
         train, validation = hold_out(train, min(spec.validation_images, len(train) // 10), seed, allowed)
         chosen = validation.subset(range(min(len(validation), spec.validation_images)))
+        if train.from_python:
+            # The order of images that a caller gives as `validation`.
+            _, chosen = hold_out(chosen, len(chosen), seed)
     else:
         validation = validation if by_position else _without("validation", validation, Use.TRAINED, [train])
         _, chosen = hold_out(validation, spec.validation_images, seed)

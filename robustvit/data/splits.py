@@ -1,6 +1,5 @@
 """From a DataSpec, or from data that is given from Python, to checked training, validation and test images."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ import numpy as np
 
 from robustvit.data.archives import cache_folder
 from robustvit.data.directories import listed
-from robustvit.data.eval_sets import read_test_part
+from robustvit.data.eval_sets import logged, read_part
 from robustvit.data.extra import ExtraImages, open_extra
 from robustvit.data.headers import LARGEST_SMALL_SIDE, checked
 from robustvit.data.holdout import hold_out, topped_up
@@ -28,8 +27,6 @@ from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.imaging.seen import NOTHING_SEEN, SeenImages, Use
 from robustvit.text import as_text, printable
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -68,9 +65,7 @@ class Splits:
     def preprocess(self) -> Preprocess:
         """What makes an image file like these images. Large squares from Python are taken for cropped photos."""
         (channels, height, width), train = self.shape, self.train
-        preprocess = Preprocess((height, width), channels=channels)
-        if isinstance(train, FileImages):
-            preprocess = replace(preprocess, bit_depth=train.bit_depth, black_level=train.black_level)
+        preprocess = replace(_depth_of(train), size=(height, width), channels=channels)
         if isinstance(train, WholePhotos):
             return replace(preprocess, crop_mode="squash", crop_fraction=1.0)
         if train.side is not None and train.side <= LARGEST_SMALL_SIDE:
@@ -111,10 +106,9 @@ def open_dataset(
     if len(names) < 2:
         cure = "training needs two or more. If a CSV holds the labels, give it as --data.root"
         raise InputError(f"{source.place} holds the one class {names[0]}: {cure}")
-    _require_groups(parts.train, spec)
+    parts.train.require_groups(spec.group)
     present, assumptions = checked(parts.present(), find_side=known.own, bit_depth=spec.bit_depth)
-    for warning in [*source.warnings(present), *assumptions]:
-        log.warning(printable(as_text(warning)))
+    logged([*source.warnings(present), *assumptions])
     if known.own and sorted(class_names) == sorted(names):
         present, names = [_relabelled(part, names, class_names) for part in present], tuple(class_names)
     parts = parts.replaced([seen_whole(part) if spec.whole else part for part in present])
@@ -147,7 +141,7 @@ def open_python_dataset(
     if spec.extra is not None:
         raise InputError("data.extra is not for data that is given from Python: join the sets with a ConcatDataset")
     images, names = python_images(data, spec)
-    _require_groups(images, spec)
+    images.require_groups(spec.group)
     shape = images.shape()
     given = None if validation is None else _open_validation(validation, spec, names, images, max(shape[1:]))
     (train, chosen, _), seen = deal(Parts(images, given), spec, earlier)
@@ -190,24 +184,12 @@ def _read_parts(known: KnownSet, source: Source, spec: DataSpec, *, with_validat
     return Parts(train, validation, test), remark
 
 
-def _require_groups(images: ImageSet, spec: DataSpec) -> None:
-    if spec.group is not None and (images.groups is None or not images.groups.any()):
-        raise InputError(
-            f"the images have no {spec.group!r} for data.group: it names a column of their CSV or parquet files "
-            "or a key of a Dataset's items, or is `folder` for the folders inside each class"
-        )
-
-
 def _open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], train: ImageSet, size: int) -> ImageSet:
     """A caller's validation images, labelled as the training images are: by class name, if they share any."""
     images: ImageSet
     if isinstance(given, str | os.PathLike):
-        depth = (
-            Preprocess(bit_depth=train.bit_depth, black_level=train.black_level)
-            if isinstance(train, FileImages)
-            else None
-        )
-        on_disk = read_test_part(replace(spec, name="folder", root=os.fspath(given)), depth)
+        spec = replace(spec, name="folder", root=os.fspath(given))
+        on_disk = read_part(find_source(known_set("folder"), spec), "test", spec, _depth_of(train))
         images, names = on_disk.images, on_disk.class_names
     else:
         images, names = python_images(given, spec)
@@ -218,6 +200,12 @@ def _open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], t
     if strangers := [names[label] for label in np.unique(images.labels) if names[label] not in class_names]:
         raise InputError(f"the validation images have the class {strangers[0]}, and the training images do not")
     return _relabelled(images, names, class_names)
+
+
+def _depth_of(images: ImageSet) -> Preprocess:
+    if isinstance(images, FileImages):
+        return Preprocess(bit_depth=images.bit_depth, black_level=images.black_level)
+    return Preprocess()
 
 
 def _relabelled(images: ImageSet, names: Sequence[str], wanted: Sequence[str]) -> ImageSet:

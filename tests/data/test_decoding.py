@@ -2,11 +2,13 @@
 
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.images import read_class_folders
 from robustvit.data.loader import ImageLoader
 from robustvit.data.spec import DataSpec
@@ -79,6 +81,33 @@ def test_deep_grey_keeps_every_level_of_the_bits_that_it_uses(home, name, values
 def test_other_deep_files_keep_their_levels_too(home, backend, content, expected):
     (home / "deep.png").write_bytes(content)
     assert (loaded(home / "deep.png", backend) == expected).all()
+
+
+def save_deep(root, *values):
+    for name in ("cat", "dog"):
+        (root / name).mkdir(parents=True)
+        for value in values:
+            Image.fromarray(np.full((16, 16), value, "u2")).save(root / name / f"{value}.png")
+    return DataSpec("folder", str(root))
+
+
+def grey_levels(images):
+    return set((images.read(range(len(images)), 16) * 255).round().flatten().tolist())
+
+
+def test_a_set_has_one_depth_which_stays_with_the_model(tmp_path, caplog):
+    splits = open_dataset(save_deep(tmp_path / "all", 1000, 1100, 4000))
+    assert set().union(*map(grey_levels, (splits.train, splits.validation, splits.test))) == {62, 68, 250}
+    assert "taken to use 12" in caplog.text
+    dark = save_deep(tmp_path / "dark", 1000)
+    assert grey_levels(open_test_set(dark, preprocess=splits.preprocess).images) == {62}
+    assert round(splits.preprocess.read(tmp_path / "dark/cat/1000.png").max() * 255) == 62
+    assert grey_levels(open_test_set(replace(dark, bit_depth=16)).images) == {3}
+    assert "taken to use 10" in open_test_set(dark).assumptions[0]
+    given = save_deep(tmp_path / "validation", 800).root
+    assert grey_levels(open_dataset(DataSpec("folder", str(tmp_path / "all")), validation=given).validation) == {50}
+    with pytest.raises(InputError, match="past a depth of 12 bits"):
+        grey_levels(open_test_set(save_deep(tmp_path / "bright", 9000), preprocess=splits.preprocess).images)
 
 
 def test_a_dark_picture_spread_over_16_bits_stays_dark(home):

@@ -18,6 +18,28 @@ def test_a_sample_is_balanced_seeded_and_a_prefix_of_any_larger_one():
     assert images.sample(12, 4, "balanced").ids != everything.ids[:12]
 
 
+def blank(*class_sizes):
+    labels = np.arange(len(class_sizes)).repeat(class_sizes)
+    return ArrayImages.of(np.zeros((len(labels), 1, 1, 3), np.uint8), labels)
+
+
+def test_a_sample_gives_each_class_its_share_of_the_set():
+    images = blank(360, 40)
+    assert {tuple(np.bincount(images.sample(80, seed).labels)) for seed in range(20)} == {(72, 8)}
+    assert all(images.sample(count, 3).ids == images.sample(400, 3).ids[:count] for count in range(0, 400, 37))
+
+
+def test_a_small_sample_of_many_rare_classes_still_estimates_the_whole():
+    images = blank(200, *[1, 2, 3, 4] * 20)
+    shares = [np.mean(images.sample(20, seed).labels == 0) for seed in range(100)]
+    assert np.mean(shares) == pytest.approx(0.5, abs=0.01)
+
+
+def test_classes_of_one_size_are_sampled_alike_either_way():
+    images = blank(*[30] * 5)
+    assert images.sample(47, 1).ids == images.sample(47, 1, "balanced").ids
+
+
 def test_a_subset_keeps_pixels_labels_and_ids_together():
     array = np.arange(5, dtype=np.uint8).repeat(12).reshape(5, 2, 2, 3)
     part = ArrayImages.of(array, range(5)).subset([4, 1, 3]).subset([2, 0])

@@ -101,6 +101,21 @@ def test_pictures_in_a_format_that_is_not_read_are_counted(folder, tmp_path, cap
     assert "2 in cat" in caplog.text
 
 
+def test_folders_that_are_numbered_sort_by_value_unless_the_weights_have_another_order(folder):
+    spec = folder("0", "1", "2", "10")
+    test = open_test_set(spec)
+    assert test.class_names == ("0", "1", "2", "10")
+    as_text = open_dataset(spec, class_names=("0", "1", "10", "2"))
+    for images, names in [(test.images, test.class_names), (as_text.train, ("0", "1", "10", "2"))]:
+        assert [names[label] for label in images.labels] == [file.split("/")[0] for file in images.ids]
+
+
+def test_a_name_reaches_the_terminal_with_its_control_codes_escaped(folder, caplog):
+    note = open_dataset(folder("train/a\nb", "train/\x1b[0m", "test/a\nb", "c\td")).note
+    assert "(\\x1b[0m, a\\nb)" in note
+    assert "5 in c\\td" in caplog.text
+
+
 def test_parts_without_classes_are_refused_under_any_usual_name(folder):
     with pytest.raises(InputError, match="loose images"):
         open_dataset(folder("training_set", "test_set"))

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyarrow
@@ -15,13 +16,14 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from robustvit.data import extra, partition
+from robustvit.data.datamodule import ImageDataModule
 from robustvit.data.eval_sets import open_python_test_set, open_test_set
 from robustvit.data.holdout import hold_out
 from robustvit.data.images import ArrayImages
 from robustvit.data.spec import DataSpec
 from robustvit.data.splits import find_seen, open_dataset, open_python_dataset
 from robustvit.errors import InputError
-from robustvit.imaging.seen import SeenImages
+from robustvit.imaging.seen import NOTHING_SEEN, SeenImages
 
 PYTHON = DataSpec("given")
 ALL_SEEN = "trained or validated on all"
@@ -57,8 +59,10 @@ def trained(tmp_path, save_classes):
     return root, open_dataset(folder(root, split_seed=7))
 
 
-def scored(root, splits):
-    return open_test_set(folder(root), stored(splits.seen))
+def scored(data, splits):
+    if isinstance(data, Path):
+        return open_test_set(folder(data), stored(splits.seen))
+    return open_python_test_set(data, seen=stored(splits.seen))
 
 
 def test_a_run_is_scored_on_the_images_that_it_held_out(trained, caplog):
@@ -257,11 +261,24 @@ def save_layout(layout, root, shots):
         return root / "all.parquet", places
     if layout == "python":
         return [row | {"image": image} for row, (_, image) in zip(rows, shots, strict=True)], places
+    if layout == "tensors":
+        pixels = torch.stack([transforms.functional.to_tensor(image) for _, image in shots])
+        return (pixels, [row["label"] for row in rows]), places
     return root, places
 
 
-@pytest.mark.parametrize("layout", ["folders", "csv", "parquet", "python"])
-@pytest.mark.parametrize("tie", ["copy", "shot", "group"])
+LAYOUTS = ["folders", "csv", "parquet", "python", "tensors"]
+
+
+def opened(data, earlier=NOTHING_SEEN, **settings):
+    if isinstance(data, Path):
+        return open_dataset(folder(data, **settings), earlier=earlier)
+    return open_python_dataset(data, replace(PYTHON, **settings), earlier=earlier)
+
+
+@pytest.mark.parametrize(
+    ("layout", "tie"), [pair for pair in product(LAYOUTS, ["copy", "shot", "group"]) if pair != ("tensors", "group")]
+)
 def test_copies_near_copies_and_groups_stay_in_one_part(tmp_path, picture, layout, tie):
     noise = np.random.default_rng(0).integers(-3, 4, (30, 3, 16, 16, 3))
     variants = {
@@ -273,12 +290,9 @@ def test_copies_near_copies_and_groups_stay_in_one_part(tmp_path, picture, layou
     shots = [(place, variants[tie](base, each)) for place, base in enumerate(bases) for each in noise[place]]
     data, places = save_layout(layout, tmp_path / "set", shots)
     group = {"folders": "folder"}.get(layout, "place") if tie == "group" else None
-    if layout == "python":
-        splits = open_python_dataset(data, replace(PYTHON, group=group))
-    else:
-        splits = open_dataset(folder(data, group=group))
+    splits = opened(data, group=group)
     parts = [{places[name] for name in part.ids} for part in (splits.train, splits.validation, splits.test) if part]
-    assert [len(part) for part in parts] == ([27, 3] if layout == "python" else [21, 3, 6])
+    assert [len(part) for part in parts] == ([27, 3] if splits.test is None else [21, 3, 6])
     assert len(set().union(*parts)) == 30
 
     # A new image of a place that was trained on, and one of a new place.
@@ -286,13 +300,77 @@ def test_copies_near_copies_and_groups_stay_in_one_part(tmp_path, picture, layou
     new, places = save_layout(
         layout, tmp_path / "new", [(place, variants[tie](bases[place], -noise[0, 0])), (31, picture())]
     )
-    test = open_python_test_set(new, seen=splits.seen) if layout == "python" else scored(new, splits)
+    test = scored(new, splits)
     assert ([places[name] for name in test.images.ids], test.left_out) == ([31], 1)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_one_more_image_moves_no_trained_image_out_of_training(tmp_path, picture, layout):
+    shots = [(place, picture()) for place in range(41)]
+    before, places = save_layout(layout, tmp_path / "before", shots[1:])
+    first = opened(before)
+    trained = {places[name] for name in first.train.ids}
+    after, places = save_layout(layout, tmp_path / "after", shots)
+    second = opened(after, first.seen)
+    assert trained.isdisjoint(places[name] for part in (second.validation, second.test) if part for name in part.ids)
+    assert {places[name] for name in scored(after, first).images.ids} == (
+        {0} if first.test is None else {places[name] for name in second.test.ids}
+    )
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("flip", [None, True])
+def test_a_users_images_are_mirrored_only_on_request(tmp_path, layout, flip):
+    noise = np.random.default_rng(0).integers(100, size=(20, 16, 16, 3), dtype=np.uint8)
+    noise[:, :, :8] += 150
+    splits = opened(save_layout(layout, tmp_path, list(enumerate(map(Image.fromarray, noise))))[0], flip=flip)
+    ((pixels, _),) = ImageDataModule(DataSpec(backend="torch"), splits, seed=0).train_dataloader()
+    assert (pixels[..., :8].sum((1, 2, 3)) < pixels[..., 8:].sum((1, 2, 3))).any() == bool(flip)
+
+
+@pytest.mark.parametrize("layout", ["folders", "csv", "parquet"])
+def test_a_group_that_is_named_only_at_evaluation_is_left_out_too(tmp_path, picture, layout):
+    data, places = save_layout(layout, tmp_path, [(max(0, place), picture()) for place in range(-15, 15)])
+    splits = opened(data)
+    assert 0 in {places[name] for name in splits.test.ids} & {places[name] for name in splits.train.ids}
+    test = open_test_set(folder(data, group="folder" if layout == "folders" else "place"), splits.seen)
+    assert {places[name] for name in test.images.ids} == {places[name] for name in splits.test.ids} - {0}
+    assert "did not record these groups" in test.assumptions[0]
+
+
+def test_a_group_across_a_users_own_split_is_left_out(own_split, save_classes):
+    save_classes(own_split, ["train/cat/Ann", "test/dog/Ann", "test/dog/Bo"], count=1)
+    grouped = folder(own_split, group="folder")
+    for seen in (open_dataset(grouped).seen, open_dataset(folder(own_split)).seen, NOTHING_SEEN):
+        test = open_test_set(grouped, seen)
+        assert (len(test.images), test.left_out, "test/dog/Ann/0.png" in test.images.ids) == (7, 1, False)
+
+
+@pytest.mark.parametrize(("repeated", "scored_count"), [(1, 40), (30, 10)])
+def test_a_published_test_set_stays_whole_unless_it_is_full_of_copies(
+    tmp_path, picture, save_cifar_pickle, repeated, scored_count
+):
+    pixels = np.stack([picture((32, 32)) for _ in range(80)])
+    save_cifar_pickle(tmp_path / "set/data_batch_1", pixels[:40], np.arange(40) % 2)
+    save_cifar_pickle(tmp_path / "set/test_batch", pixels[40 - repeated :][:40], np.arange(40) % 2)
+    spec = DataSpec("cifar10", shutil.make_archive(str(tmp_path / "cifar-10-python"), "gztar", tmp_path / "set"))
+    seen = open_dataset(spec).seen
+    assert len(open_test_set(spec, seen).images) == scored_count
+    assert len(open_test_set(spec, open_dataset(replace(spec, find_copies=True)).seen).images) == 40 - repeated
+    files, _ = save_layout("folders", tmp_path / "files", list(enumerate(map(Image.fromarray, pixels[:41]))))
+    assert open_test_set(folder(files), seen).images.ids == ["0/40/40.png"]
+
+
+def test_a_known_set_with_no_test_part_keeps_copies_together(tmp_path, save_classes):
+    shutil.copytree(save_classes(tmp_path, size=(32, 32)) / "cat", tmp_path / "dog/again")
+    splits = open_dataset(DataSpec("cifar10", str(tmp_path)))
+    assert set(splits.train.checksums()).isdisjoint(splits.validation.checksums() + splits.test.checksums())
+
+
 def test_a_group_that_the_images_do_not_give_is_refused_or_assumed(own_split, tmp_path, picture):
-    with pytest.raises(InputError, match="no 'patient' for data"):
-        open_dataset(folder(own_split, group="patient"))
+    for opener in (open_dataset, open_test_set):
+        with pytest.raises(InputError, match="no 'patient' for data"):
+            opener(folder(own_split, group="patient"))
     table, _ = save_layout("csv", tmp_path / "places", [(place, picture()) for place in range(10)])
     (assumption,) = scored(own_split, open_dataset(folder(table, group="place"))).assumptions
     assert "do not give their place" in assumption
@@ -353,12 +431,6 @@ def test_a_newer_record_is_refused():
         SeenImages.from_plain(SeenImages().to_plain() | {"format": 3})
 
 
-def test_only_known_sets_are_mirrored_unless_asked(own_split):
-    data = datasets.ImageFolder(own_split / "train")
-    for flip in (None, True):
-        assert open_dataset(folder(own_split, flip=flip)).flip is bool(flip)
-        assert open_python_dataset(data, replace(PYTHON, flip=flip)).flip is bool(flip)
-    assert [open_dataset(DataSpec("cifar10", stand_ins=True, flip=flip)).flip for flip in (None, False)] == [
-        True,
-        False,
-    ]
+def test_known_sets_are_mirrored_unless_told_not_to():
+    flips = [open_dataset(DataSpec("cifar10", stand_ins=True, flip=flip)).flip for flip in (None, False)]
+    assert flips == [True, False]

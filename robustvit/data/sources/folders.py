@@ -12,7 +12,7 @@ from robustvit.data.images import FileImages, ImageSet, read_class_folders
 from robustvit.data.known import KnownSet
 from robustvit.data.sources.annotations import WNID, annotated_wnids, read_annotated, read_text
 from robustvit.data.sources.base import Source
-from robustvit.data.sources.layouts import Role, doubts, find_parts, role_of
+from robustvit.data.sources.layouts import doubts, find_parts, own_role
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 from robustvit.imaging.digests import group_hash
@@ -106,7 +106,7 @@ class ImageFolders(Source):
                 self.place, {file for images in trained_with for file in images.ids}, self.train == self.place
             )
         found = doubts(self.test, set(image_files(self.test)), is_classes=True) if self.test else []
-        if self.test == self.train and role_of(self.place.absolute().name) == Role("train", True) and not is_recorded:
+        if self.test == self.train and own_role(self.place) == "train" and not is_recorded:
             found.append(f"All of {self.place} is scored, though its name says that these are training images.")
         return found
 

@@ -24,7 +24,7 @@ from tqdm import tqdm
 
 from robustvit.data.archives import cache_folder, cached
 from robustvit.data.directories import image_files, listed
-from robustvit.data.sources.layouts import role_in, role_of
+from robustvit.data.sources.layouts import own_role, role_in, role_of
 from robustvit.data.sources.listings import ListedImages, Listing, label_columns, named
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, first_line
@@ -92,7 +92,7 @@ def find_shards(root: Path, spec: DataSpec) -> ListedImages | None:
 
 def _origins(place: Path, origins: list[str], notes: list[str]) -> dict[str, str]:
     """The split to read for each role. A lone split with some other name is the whole set."""
-    roles = {origin: role_in([*reversed(Path(origin).parts), place.absolute().name]) for origin in origins}
+    roles = {origin: role_in(reversed(Path(origin).parts)) or own_role(place) for origin in origins}
     chosen = {}
     for role in dict.fromkeys(filter(None, roles.values())) or [None]:
         rivals = [origin for origin in origins if roles[origin] == role]

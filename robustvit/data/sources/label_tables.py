@@ -9,7 +9,7 @@ from typing import NamedTuple
 from robustvit.data.directories import image_files, listed
 from robustvit.data.sources.csv_files import LabelTable, read_rows
 from robustvit.data.sources.file_names import FileNames
-from robustvit.data.sources.layouts import role_in, role_of
+from robustvit.data.sources.layouts import own_role, role_in, role_of
 from robustvit.data.sources.listings import ListedImages, Listing
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
@@ -88,9 +88,7 @@ def _read(place: Path, paths: list[Path], spec: DataSpec) -> list[_Found]:
     tables = []
     for path in paths:
         inside = path.absolute().relative_to(place.absolute())
-        role = role_in([path.stem, *reversed(inside.parent.parts)])
-        if role is None and (own := role_of(place.absolute().name)).plain:
-            role = own.name
+        role = role_in([path.stem, *reversed(inside.parent.parts)]) or own_role(place)
         folder = inside.parent if names_in(inside.parent) else Path()
         if table := LabelTable.read(path, partial(names_in(folder).find, role=role), spec):
             tables.append(_Found(table, role, folder, names_in(folder)))

@@ -55,6 +55,12 @@ def role_in(names: Iterable[str]) -> str | None:
     return next(filter(None, (role_of(name).name for name in names)), None)
 
 
+def own_role(root: Path) -> str | None:
+    """That of a root which is one part of a set. A name such as crash_test is the whole set's."""
+    role = role_of(root.absolute().name)
+    return role.name if role.plain else None
+
+
 class PartFolders(NamedTuple):
     """The folders of classes under `place`. With no split, `place` itself is both `train` and `test`."""
 
