@@ -88,7 +88,9 @@ def build(spec: ModelSpec) -> Classifier:
     except InputError:
         raise
     except Exception as error:  # Each library has its own ways to refuse an argument.
-        raise InputError(f"{source.library} cannot build {spec.name}: {first_line(error)}") from error
+        raise InputError(
+            f"{source.library} cannot build {spec.name}: {type(error).__name__}: {first_line(error)}"
+        ) from error
     _drop_strides(backbone, spec)
     if spec.conv_stem:
         add_conv_stem(backbone)

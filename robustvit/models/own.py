@@ -11,14 +11,13 @@ from robustvit.config.user_code import import_users
 from robustvit.errors import InputError, first_line
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard, Outputs, card_of, recorded_card
+from robustvit.models.class_names import Classes, published_classes, users_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.normalisation import PerChannel, with_users_normalisation
 from robustvit.models.outputs import Ending, call_with_ending, output_tensor
 from robustvit.models.sources import source_of
-from robustvit.models.sources.base import as_class_names
 from robustvit.models.spec import OWN, ModelSpec, Shape
 from robustvit.models.state import eval_mode, preserved
-from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ def wrap(
     *,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
-    classes: Sequence[str] | None = None,
+    classes: Classes | None = None,
     outputs: Outputs | None = None,
 ) -> Classifier:
     """Say what a network takes and gives. The result shares its weights, takes [0, 1] images, and returns its outputs.
@@ -38,7 +37,8 @@ def wrap(
     Args:
         mean: What to subtract from [0, 1] pixels: one number, or one for each channel.
         std: What to divide by then. Give it together with `mean`.
-        classes: Their names, in the order of the outputs. A single output scores the second of two.
+        classes: Their names in the order of the outputs, a mapping such as `class_to_idx`, or a file of either: JSON,
+            or a name on each line. A single output scores the second of two.
         outputs: "logits" or "probabilities".
 
     >>> wrap(nn.Flatten(), mean=0.5, std=0.25)(torch.ones(1, 1, 1, 2))
@@ -53,7 +53,7 @@ def wrap(
         )
     card = with_users_normalisation(card, mean, std)
     if classes is not None:
-        card = card.with_classes(_class_names(classes), 0, "user")
+        card = card.with_classes(users_classes(classes), 0, "user")
     if outputs is not None:
         card = card.with_outputs(outputs, "user")
     if not isinstance(net, Classifier):
@@ -114,22 +114,13 @@ def _require_module(model: object) -> None:
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}: {cure}")
 
 
-def _class_names(classes: Sequence[str]) -> tuple[str, ...]:
-    # A set has no order, and that of a dict need not be the order of the numbers in it.
-    if isinstance(classes, str | set | dict) or not hasattr(classes, "__len__"):
-        raise InputError(f"classes must be a list of names in the order of the outputs, not a {type(classes).__name__}")
-    if len(classes) < 2:
-        raise InputError("classes must name two or more: for a single output, the class that it scores comes second")
-    return tuple(as_text(str(name)) for name in classes)
-
-
 def _with_configured_classes(card: ModelCard, net: nn.Module) -> ModelCard:
     """A model of transformers names its classes in its config, also from inside a wrapper such as LoRA's."""
     if isinstance(net, Classifier) or card.classes:
         return card
     configs = (getattr(module, "config", None) for module in net.modules())
     labels = next((each.id2label for each in configs if isinstance(getattr(each, "id2label", None), dict)), {})
-    names = as_class_names([labels[key] for key in sorted(labels, key=int)])
+    names = published_classes([labels[key] for key in sorted(labels, key=int)])
     return card.with_classes(names, len(names), "file") if names else card
 
 

@@ -16,19 +16,20 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.errors import InputError, decoding
+from robustvit.models.class_names import in_output_order
 from robustvit.models.exported import spec_in
 from robustvit.models.normalisation import Normalisation, checked_normalisation
 from robustvit.models.safe_load import safe_load
 from robustvit.models.spec import ModelSpec
-from robustvit.text import as_text
 
 log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]
 
 # Training starts from the first of these that a file holds. As in timm, an average comes first.
 _USUAL_SETS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
-# Where scripts keep their settings, and what they call the input's mean and std there.
+# Where scripts keep their settings, and what they call the classes and the input's mean and std there.
 _SETTINGS = ("hyper_parameters", "config", "cfg", "meta", "args")
+_CLASS_LISTS = ("class_to_idx", "idx_to_class", "id2label", "label2id", "class_names", "classes")
 _LISTED_STATISTIC = re.compile(r"((image|img|pixel|data|norm)_)?(mean|std)")
 # What a layer that normalises the input calls its two buffers.
 _MEAN = re.compile(r"(^|[._])(?<!running_)(means?|mu)$", re.IGNORECASE)
@@ -162,16 +163,8 @@ def _sets_among(weights: Weights, holder: str, wanted: Collection[str]) -> Itera
 
 
 def _listed_classes(notes: dict[str, Any]) -> tuple[str, ...]:
-    """In the order of the outputs, from a list or from a mapping in either direction."""
-    keys = ("class_to_idx", "idx_to_class", "label2id", "id2label", "class_names", "classes")
-    names = next((notes[key] for key in keys if isinstance(notes.get(key), dict | list | tuple | np.ndarray)), ())
-    if isinstance(names, dict):
-        positions = [str(index) for index in range(len(names))]
-        is_to_index = all(isinstance(value, int | np.integer) for value in names.values())
-        pairs = zip(names.values(), names, strict=True) if is_to_index else names.items()
-        by_position = {str(index): name for index, name in pairs}
-        names = [by_position[at] for at in positions] if by_position.keys() == set(positions) else ()
-    return tuple(as_text(str(name)) for name in names)
+    found = (notes[key] for key in _CLASS_LISTS if isinstance(notes.get(key), dict | list | tuple | np.ndarray))
+    return in_output_order(next(found, ()))
 
 
 def _state_dicts(stored: Any, name: str) -> Iterator[tuple[str, Weights]]:

@@ -131,10 +131,26 @@ def test_a_loaded_model_can_be_given_other_names_and_keeps_its_head():
 
 
 @pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("classes.txt", "\ufefft-shirt \r\n\r\ncafe\u0301, au lait\r\n\r\n"),
+        ("list.json", '["t-shirt", "café, au lait"]'),
+        ("class_to_idx.JSON", '\ufeff{"café, au lait": 1, "t-shirt": 0}'),
+        ("id2label.json", '{"1": "café, au lait", "0": "t-shirt"}'),
+    ],
+)
+def test_classes_come_from_a_file_as_people_save_it(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert robustvit.wrap(net(), classes=str(tmp_path / name)).card.classes == ("t-shirt", "café, au lait")
+
+
+@pytest.mark.parametrize(
     ("arguments", "reason"),
     [
         ({"classes": {"a", "b"}}, "in the order of the outputs, not a set"),
-        ({"classes": "ab"}, "not a str"),
+        ({"classes": "ab"}, "a list of names or a file, and ab cannot be read"),
+        ({"classes": {"a": 1, "b": 2}}, "from 0 to 1"),
+        ({"classes": ["a", "b", "a"]}, "'a' 2 times"),
         ({"classes": ["a"]}, "two or more"),
         ({"outputs": "scores"}, "logits or probabilities"),
         ({"std": 0.5}, "mean and std together"),

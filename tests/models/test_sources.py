@@ -12,6 +12,7 @@ import torch
 import torchvision
 import transformers
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import robustvit
 from robustvit.errors import InputError
@@ -122,6 +123,13 @@ def test_half_a_folder_is_refused(hf_folder, tmp_path, lost, reason):
         robustvit.load(f"hf:{tmp_path / 'vit'}")
 
 
+def test_published_weights_with_no_head_are_never_scored_under_a_random_one(hf_folder, tmp_path):
+    file = shutil.copytree(hf_folder, tmp_path / "vit") / "model.safetensors"
+    save_file({key: each.clone() for key, each in load_file(file).items() if "classifier" not in key}, file)
+    with pytest.raises(InputError, match=r"Missing or left over: classifier"):
+        robustvit.load(f"hf:{tmp_path / 'vit'}")
+
+
 def test_a_mistyped_folder_and_a_missing_library_are_named(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="is no folder"):
         robustvit.load(f"hf:{tmp_path / 'nothing'}")
@@ -153,6 +161,15 @@ def test_a_folder_of_timms_gives_its_own_logits_and_classes(tmp_path):
     assert model.spec.class_names == ("a", "b")
     with pytest.raises(InputError, match="give it as local-dir:"):
         robustvit.load(f"hf:{tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("record", "reason"), [({"crop_pct": None}, "check the JSON files"), ({"std": [0, 1, 1]}, "which cannot be")]
+)
+def test_a_record_that_was_edited_wrongly_is_refused(tmp_path, record, reason):
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "test_vit", "pretrained_cfg": record}))
+    with pytest.raises(InputError, match=reason):
+        robustvit.load(f"local-dir:{tmp_path}")
 
 
 @pytest.mark.parametrize(("architecture", "arguments"), [("test_vit", {"img_size": [32, 16]}), ("test_resnet", {})])

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants, try_to_load_from_cache
-from timm.data import ImageNetInfo
 from torch import nn
 
 from robustvit.errors import InputError, first_line
@@ -19,7 +18,6 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.spec import FLOORED, Crop, ModelSpec
 from robustvit.models.weight_files import Weights
-from robustvit.text import as_text
 
 HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
@@ -106,6 +104,8 @@ class FolderSource(Source):
 
 def described(name: str, preprocess: Preprocess, classes: Sequence[str], outputs: int, **form: Any) -> ModelSpec:
     """A published model. It has no `outputs` if it comes with no head, and no `classes` if nothing names them."""
+    if not all(map(math.isfinite, preprocess.mean + preprocess.std)) or min(preprocess.std) <= 0:
+        raise InputError(f"{name} records a mean of {preprocess.mean} and a std of {preprocess.std}, which cannot be")
     card = ModelCard(preprocess, origins={"framing": "file", "normalisation": "file"})
     card = card.with_classes(classes, outputs, "file").with_outputs("logits", "file")
     channels, height, width = preprocess.shape
@@ -125,21 +125,6 @@ def folder_in(name: str) -> Path:
     return Path(name.partition(":")[2]).expanduser()
 
 
-def as_class_names(labels: Sequence[str]) -> tuple[str, ...]:
-    """ImageNet's classes become wnids, by which its images are filed. Some models have a background class first.
-
-    >>> as_class_names(["background", "tench, Tinca tinca", "goldfish", *"x" * 998])[:2]
-    ('background', 'n01440764')
-    """
-    names = [as_text(str(label)) for label in labels]
-    # transformers' stand-ins name nothing, and a single output needs the names of two classes.
-    if len(names) < 2 or all(name.startswith("LABEL_") for name in names):
-        return ()
-    if len(names) in (1000, 1001) and names[-1000].startswith("tench") and names[-999].startswith("goldfish"):
-        names[-1000:] = ImageNetInfo().label_names()
-    return tuple(names)
-
-
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     try:
@@ -147,7 +132,7 @@ def reading(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # The hub's client, its HTTP library and the parsers share no base class.
-        raise InputError(
-            f"cannot read the model {name} ({first_line(error)[:160]}): check its name or folder. "
-            "For a machine with no network, `robustvit prepare` fetches it"
-        ) from error
+        cure = "check its name or folder. For a machine with no network, `robustvit prepare` fetches it"
+        if folder_in(name).is_dir():
+            cure = "check the JSON files there"
+        raise InputError(f"cannot read the model {name} ({first_line(error)[:300]}): {cure}") from error

@@ -18,9 +18,10 @@ from torch import Tensor, nn
 
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
+from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
-from robustvit.models.sources.base import FolderSource, as_class_names, described, folder_in, hub_address, reading
+from robustvit.models.sources.base import FolderSource, described, folder_in, hub_address, reading
 from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights, some_keys
 
@@ -51,7 +52,7 @@ class Transformers(FolderSource):
             processor = transformers.AutoImageProcessor.from_pretrained(_place(name), trust_remote_code=False)
             form = {key: value for key, value in stored.items() if key not in _NOT_FORM and not key.startswith("_")}
             labels = _labels(stored)
-            return described(name, _measured(processor, name), as_class_names(labels), len(labels), arguments=form)
+            return described(name, _measured(processor, name), published_classes(labels), len(labels), arguments=form)
 
     def adapted(self, config: ModelConfig, loader_size: int) -> ModelSpec:
         spec = super().adapted(config, loader_size)

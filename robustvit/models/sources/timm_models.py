@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import Origin, Topic
+from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.normalisation import checked_normalisation
-from robustvit.models.sources.base import FolderSource, as_class_names, described, folder_in, hub_address, reading
+from robustvit.models.sources.base import FolderSource, described, folder_in, hub_address, reading
 from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights
 
@@ -159,10 +160,11 @@ def _architecture(spec: ModelSpec) -> str:
 
 
 def _described(name: str) -> tuple[ModelSpec, PretrainedCfg]:
-    record, architecture, arguments = _stored_record(name) if ":" in name else (timm_defaults(name), None, {})
-    # timm leaves the record's size alone when it builds a model for another.
-    record = _with_input(record, arguments.get("img_size"), arguments.get("in_chans"))
-    return _from_record(name, record, architecture, arguments), record
+    with reading(name):
+        record, architecture, arguments = _stored_record(name) if ":" in name else (timm_defaults(name), None, {})
+        # timm leaves the record's size alone when it builds a model for another.
+        record = _with_input(record, arguments.get("img_size"), arguments.get("in_chans"))
+        return _from_record(name, record, architecture, arguments), record
 
 
 def _with_input(record: PretrainedCfg, size: int | Sequence[int] | None, channels: int | None) -> PretrainedCfg:
@@ -193,22 +195,21 @@ def _from_record(name: str, record: PretrainedCfg, architecture: str | None, arg
 
 def _stored_record(name: str) -> tuple[PretrainedCfg, str, dict[str, Any]]:
     prefix, _, place = name.partition(":")
-    with reading(name):
-        stored, architecture, arguments = (
-            load_model_config_from_hf(place) if prefix == "hf-hub" else load_model_config_from_path(folder_in(name))
-        )
-        known = {field.name for field in fields(PretrainedCfg)}
-        record = PretrainedCfg(**{key: value for key, value in stored.items() if key in known})
+    stored, architecture, arguments = (
+        load_model_config_from_hf(place) if prefix == "hf-hub" else load_model_config_from_path(folder_in(name))
+    )
+    known = {field.name for field in fields(PretrainedCfg)}
+    record = PretrainedCfg(**{key: value for key, value in stored.items() if key in known})
     return record, architecture, {key: value for key, value in arguments.items() if key != "num_classes"}
 
 
 def _class_names(record: PretrainedCfg) -> tuple[str, ...]:
     if labels := record.label_names:
         if isinstance(labels, dict):  # timm's form for a list with gaps.
-            return as_class_names(
+            return published_classes(
                 [labels.get(str(at), name) for at, name in enumerate(unnamed_classes(record.num_classes))]
             )
-        return as_class_names(labels)
+        return published_classes(labels)
     if subset := infer_imagenet_subset(record.to_dict()):
         return tuple(ImageNetInfo(subset).label_names())
     return ()

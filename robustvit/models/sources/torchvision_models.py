@@ -15,7 +15,8 @@ from torchvision.models.vision_transformer import interpolate_embeddings
 
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
-from robustvit.models.sources.base import Source, as_class_names, described
+from robustvit.models.class_names import published_classes
+from robustvit.models.sources.base import Source, described
 from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights
 
@@ -48,7 +49,7 @@ class Torchvision(Source):
             mean=tuple(steps.mean),
             std=tuple(steps.std),
         )
-        names = as_class_names(weights.meta["categories"])
+        names = published_classes(weights.meta["categories"])
         return described(name, preprocess, names, len(names), arguments=arguments)
 
     def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
