@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from robustvit.errors import InputError
@@ -63,13 +62,14 @@ def as_logits(values: Tensor, kind: str | None = None) -> Tensor:
     """Logits (N, classes) from outputs (N, outputs) of this kind. A single output scores the second of two classes.
 
     >>> as_logits(torch.tensor([[3.0]])), as_logits(torch.tensor([[0.75]]), "probabilities").softmax(1)
-    (tensor([[0., 3.]]), tensor([[0.2500, 0.7500]]))
+    (tensor([[-1.5000,  1.5000]]), tensor([[0.2500, 0.7500]]))
     """
     if not values.is_floating_point():
         raise InputError(f"the model returns {values.dtype}, not logits: remove its argmax")
     is_single = values.shape[1] == 1
     if kind != "probabilities":
-        return F.pad(values, (1, 0)) if is_single else values
+        # Beside a constant 0, cross-entropy's gradient would round to 0 once the logit passed 17.
+        return torch.cat([-values, values], 1) / 2 if is_single else values
     shares = torch.cat([1 - values.float(), values.float()], 1) if is_single else values.float()
     return shares.clamp_min(torch.finfo(shares.dtype).tiny).log()
 

@@ -9,6 +9,7 @@ import robustvit
 from robustvit.errors import InputError
 from robustvit.models.card import card_of
 from robustvit.models.checkpoint import read_checkpoint
+from robustvit.models.outputs import as_logits
 from robustvit.models.own import adopt
 from tests.models.test_own import saved
 
@@ -23,7 +24,7 @@ class Net(nn.Module):
 
     def logits(self, images):
         logits = self.linear(images.flatten(1))
-        return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+        return torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits
 
     def forward(self, images):
         return self.ending(self.linear(images.flatten(1)))
@@ -53,6 +54,12 @@ def test_the_loss_and_its_gradient_are_those_of_the_logits_however_sure_the_mode
     ours = loss_and_gradient(classifier.as_logits(), net.linear.weight, images)
     torch.testing.assert_close(ours, loss_and_gradient(net.logits, net.linear.weight, images))
     assert (classifier.card.outputs, card_of(classifier.as_logits()).outputs) == (kind, "logits")
+
+
+def test_a_single_logit_keeps_its_gradient_where_the_model_is_sure():
+    logit = torch.tensor([[30.0]], requires_grad=True)
+    F.cross_entropy(as_logits(logit), torch.tensor([1])).backward()
+    assert logit.grad.item() < 0
 
 
 @pytest.mark.parametrize(
