@@ -14,7 +14,7 @@ _HOMES = {
     **dict.fromkeys(["L1", "L2", "Linf", "Patch", "Union"], "robustvit.threats"),
     "InputError": "robustvit.errors",
     "add_reit": "robustvit.models.reit",
-    "certify": "robustvit.evaluation.certify",
+    "certify": "robustvit.evaluation.api",
     "evaluate": "robustvit.evaluation.api",
     "fit": "robustvit.training.api",
     "load": "robustvit.models.loading",

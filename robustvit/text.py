@@ -5,6 +5,8 @@ import unicodedata
 
 # How Python holds the bytes of a file name that are not UTF-8.
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
+# Controls, line and paragraph separators, overrides of the text's direction, and surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def as_text(name: str) -> str:
@@ -31,5 +33,7 @@ def printable(text: str) -> str:
 
     >>> print(printable("a\nb\x1b[0m"))
     a\nb\x1b[0m
+    >>> printable("1.00\u202fPM.png") == "1.00\u202fPM.png", printable("\u202egnp.exe")
+    (True, '\\u202egnp.exe')
     """
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -20,7 +20,7 @@ def _in_a_users_folder(tmp_path, monkeypatch):
 
 
 def test_the_audit_leads_from_two_models_to_evidence_and_a_failed_gate(capsys, monkeypatch):
-    monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
     monkeypatch.setattr("robustvit.reporting.page.chart_svg", lambda *_: b"")
     for name, levels in {"dark": (90, 112, 113), "light": (114, 115, 140)}.items():
         Path("photos/test", name).mkdir(parents=True)
@@ -39,4 +39,4 @@ def test_the_audit_leads_from_two_models_to_evidence_and_a_failed_gate(capsys, m
     norms = [read_report(Path("audit", name)).threat.norm for name in ("l1", "patch", "mask", "union")]
     assert norms == ["l1", "patch", "linf", "union"]
     assert "Proven accuracy" in Path("audit/report.html").read_text()
-    assert read_report(Path("audit/least")).least_change["not_found"] == 0
+    assert read_report(Path("audit/distance")).least_change["not_found"] == 0

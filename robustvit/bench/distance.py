@@ -12,11 +12,10 @@ from torch import Tensor
 
 from robustvit.attacks.autoattack import AsModule
 from robustvit.bench.attack import digits_run
-from robustvit.data.catalogue import open_test_set
 from robustvit.errors import InputError, require_range
 from robustvit.evaluation.api import evaluate
-from robustvit.evaluation.choices import DataChoice, ModelChoice, open_model
-from robustvit.evaluation.job import usual_side
+from robustvit.evaluation.choices import DataChoice, ModelChoice
+from robustvit.evaluation.opened_model import open_model
 from robustvit.evaluation.progress import Meter
 from robustvit.evaluation.victim import Victim, choose_device
 from robustvit.models.state import evaluating
@@ -55,9 +54,8 @@ def run(
     cases = []
     for checkpoint in checkpoints or [digits_run(Path(cache).expanduser() / "digits")]:
         opened = open_model(checkpoint, model, {})
-        test = open_test_set(*opened.data(data))
-        side = opened.threat(None, None, None, usual_side(opened.model, test)).resolution
-        assert side is not None
+        test = opened.test_set(opened.data(data))
+        side = opened.usual_side(test)
         sample = test.images.sample(samples, seed)
         images, labels = sample.read(range(len(sample)), side), torch.from_numpy(sample.labels)
         for case in compare(opened.model, images, labels, norm, seed, batch_size, choose_device(device)):

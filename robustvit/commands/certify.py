@@ -1,24 +1,25 @@
 """`robustvit certify`: prove radii for the smoothed model, and print the certificate."""
 
-from robustvit.config.parser import Special, call_with_flags
-from robustvit.evaluation.certify import certify_into
-from robustvit.evaluation.cost import Estimated
-from robustvit.reporting.certificates import facts, radius_rows
-from robustvit.reporting.formats import print_rows
+import logging
+
+from robustvit.config.flags import call_with_flags
+from robustvit.evaluation.choices import CertificationRequest
+from robustvit.files import fresh_folder
+
+log = logging.getLogger(__name__)
 
 
 def run(argv: list[str]) -> None:
-    special: Special = {
-        "--dry-run": {"action": "store_true", "help": "Check the request and say how long it would take."}
-    }
-    try:
-        certificate = call_with_flags(certify_into, argv, "certify", special)
-    except Estimated as estimate:
-        print(estimate)
-        return
-    lines = facts(certificate)
-    for name, words in lines.items():
-        print(f"{name:<{max(map(len, lines))}}  {words}")
-    print_rows(*radius_rows(certificate))
-    for warning in certificate.warnings:
-        print(f"Warning: {warning}")
+    request = call_with_flags(CertificationRequest, argv, "certify")
+    # Slow to import, and --help needs neither.
+    from robustvit.evaluation.request import certification_for
+    from robustvit.reporting.terminal import print_certificate
+
+    with certification_for(request) as job:
+        estimate = job.estimate(request.folder)
+        if request.dry_run:
+            print(estimate)
+            return
+        log.info(estimate)
+        certificate = job.run(request.folder or fresh_folder(request.verb))
+    print_certificate(certificate)

@@ -42,7 +42,8 @@ def is_switch(argument: Argument) -> bool:
 
 def print_help(function: Callable[..., Any], verb: str, more: Sequence[Section] = ()) -> None:
     """`more` describes the function's overrides."""
-    arguments, about = arguments_of(function), descriptions(function.__doc__)
+    bases = reversed(getattr(function, "__mro__", [function]))
+    arguments, about = arguments_of(function), descriptions(*(base.__doc__ for base in bases))
     usage = ["%(prog)s", *(_word(name, each) for name, each in arguments.items() if each.is_positional), "[FLAGS]"]
     parser = argparse.ArgumentParser(f"robustvit {verb}", " ".join(usage), _summary(function.__doc__))
     sections = []

@@ -1,37 +1,46 @@
-"""Evaluating any model on any data, from Python."""
+"""Evaluating and certifying any model on any data, from Python."""
 
+import logging
 import os
 from dataclasses import replace
+from functools import partial
 from itertools import chain
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from robustvit.data.catalogue import TestSet, open_test_set
-from robustvit.data.given import given_test_set
+from robustvit.data.eval_sets import open_python_test_set
 from robustvit.data.known import KNOWN_SETS
 from robustvit.data.spec import GIVEN, DataSpec
 from robustvit.errors import InputError
-from robustvit.evaluation.choices import DataChoice, OpenedModel
-from robustvit.evaluation.identity import checkpoint_around, weights_hash
+from robustvit.evaluation.attacking import Evaluation
+from robustvit.evaluation.certification import Certification
+from robustvit.evaluation.choices import DataChoice
+from robustvit.evaluation.classes import Classes
+from robustvit.evaluation.examples import strengthen
+from robustvit.evaluation.identity import weights_hash
 from robustvit.evaluation.image_sets import ImageSets
-from robustvit.evaluation.job import examined, usual_side
-from robustvit.evaluation.measure import Protocol
+from robustvit.evaluation.job import examined
+from robustvit.evaluation.measure import Protocol, chunks
+from robustvit.evaluation.opened_model import OpenedModel, identify
+from robustvit.evaluation.smoothing import Smoothing
 from robustvit.evaluation.suites import read_suite
 from robustvit.evaluation.victim import choose_device
-from robustvit.files import file_hash
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.results.adversarial import png_folder
+from robustvit.results.certificate import Certificate, CertificateStore
 from robustvit.results.report import Report
+from robustvit.results.store import Store
+from robustvit.seeding import seeded
 from robustvit.threats import Threat, named_threat
+from robustvit.threats.fraction import Fraction
 
-# Of a data set's worst examples, at most this many numbers (1 GiB) are kept in memory.
+log = logging.getLogger(__name__)
+# Of a Dataset's examples, at most this many numbers (1 GiB) are kept in memory.
 MOST_KEPT_VALUES = 2**28
-
-
-class _Unsaid(str):
-    """A default that can be told from the same word given by the caller."""
 
 
 def evaluate(
@@ -43,7 +52,7 @@ def evaluate(
     seed: int = 0,
     *,
     threat: Threat | None = None,
-    norm: str = _Unsaid("linf"),
+    norm: str | None = None,
     batch_size: int = 128,
     device: str | torch.device | None = None,
     out: str | Path | None = None,
@@ -51,14 +60,19 @@ def evaluate(
 ) -> Report:
     """Measure how `model` stands up to attack. The model and all random state come back as they were.
 
+    Images that the model's card says it was trained or validated on are left out.
+
     Args:
-        model: Maps images in [0, 1] to logits, so any normalisation belongs inside it.
+        model: Maps images in [0, 1] to logits. `robustvit.wrap` puts a normalisation inside, and names the classes.
         images: (N, C, H, W) floats in [0, 1]. Or, with no `labels`, a Dataset or DataLoader of (image, label), a pair
             of tensors, a path, or a known set's name.
         labels: (N,) class indices.
-        eps, norm: Another way to give `threat`.
+        eps: With `norm`, another way to give `threat`.
         suite: adaptive, quick, distance, autoattack, reit, lightweight, or a suite's YAML file.
+        seed: Seeds the attacks and a random model.
         threat: What the attacker may do, such as L2(0.5). Default: Linf(8 / 255).
+        norm: linf, the default, l2, l1 or patch.
+        batch_size: Images in one pass.
         device: Where to run. Default: the model's GPU if it is on one, else the CPU.
         out: A folder for the results. The same call resumes an interrupted evaluation there. Default: none.
         save_adversarial: A folder for a PNG of each broken image, which fools the model when read back.
@@ -71,74 +85,149 @@ def evaluate(
     >>> report.clean_accuracy, report.robust_accuracy
     (1.0, 0.5)
     """
-    place, attacks = device_for(model, device), read_suite(suite)
+    place, attacks = _device_for(model, device), read_suite(suite)
     threat = _one_threat(threat, attacks.default_eps(norm) if threat is None and eps is None else eps, norm)
     if not attacks.attacks:
         raise InputError(f"suite {suite} reads its images from folders: run it with `robustvit evaluate`")
-    given = ", ".join(spelt_argument(each) for each in (model, images, labels) if each is not None)
-    call = f"robustvit.evaluate({given}, {threat=}, {suite=}, {seed=}, {batch_size=})"
+    call = f"robustvit.evaluate({_in_words(model, images, labels)}, {threat=}, {suite=}, {seed=}, {batch_size=})"
 
     folder, pngs = None if out is None else Path(out).expanduser(), png_folder(save_adversarial)
-    opened = identified(model, folder) if folder else OpenedModel(model, None, {})
-    spec, test, side = open_images(opened, images, labels, threat.resolution)
-    protocol = Protocol(attacks, replace(threat, resolution=side), seed, batch_size=batch_size)
-    sets = ImageSets(attacks.images, spec, test, None, None, seed)
-    with examined(opened, sets, protocol, place, call, None if test.images.side else opened.crop) as evaluation:
-        shape = len(test.images), *test.images.shape(evaluation.size)
-        if spec.name == GIVEN and (labels is not None or torch.Size(shape).numel() <= MOST_KEPT_VALUES):
-            evaluation.adversarial = evaluation.first_images.new_empty(shape)
-        evaluation.save_into(pngs)
-        report = evaluation.into(folder) if folder else evaluation.in_memory()
-    report.distances = report.distances and torch.tensor(report.distances)
+    opened, earlier = identify(model, folder), Store.begun_with(folder)
+    sets = _open_images(opened, images, labels, threat.resolution, seed)
+    sets.continue_from(earlier)
+    protocol = Protocol(attacks, replace(threat, resolution=sets.side), seed, batch_size=batch_size)
+    shape = len(sets.clean.images), *sets.shape
+    with examined(model, sets, place, batch_size) as victim:
+        job = Evaluation(victim, opened, sets, call, protocol, pngs)
+        job.continue_from(earlier)
+        if sets.clean.images.from_python and (labels is not None or prod(shape) <= MOST_KEPT_VALUES):
+            job.examples = sets.read(sets.clean.images, [0]).new_empty(shape)
+        report = job.run(folder)
+    if report.distances is not None:
+        report.distances = torch.tensor(report.distances)
+    if job.examples is not None:
+        made_with = model, weights_hash(model), place
+        report.make_adversarial = partial(_strengthened, job.examples, *made_with, sets, job.protocol, job.classes)
+    _tell(report)
     return report
 
 
-def device_for(model: nn.Module, device: str | torch.device | None) -> torch.device:
+def certify(
+    model: nn.Module,
+    images: Any,
+    labels: Any = None,
+    sigma: float = 0.25,
+    draws: int = 1000,
+    *,
+    attack: bool = True,
+    seed: int = 0,
+    batch_size: int = 128,
+    device: str | torch.device | None = None,
+    out: str | Path | None = None,
+) -> Certificate:
+    """Prove L2 radii for `model` smoothed by Gaussian noise. The model and all random state come back as they were.
+
+    The other arguments are as `evaluate` takes them.
+
+    Args:
+        sigma: The noise's deviation, on [0, 1] pixels. Best is the one that the model was trained under.
+        draws: For each image. 1,000 can prove up to 2.46 sigma, and 100,000 up to 3.81 sigma.
+        attack: Whether to attack the smoothed model too, which bounds its accuracy from above.
+        out: A folder for the results. The same call resumes an interrupted certification there. Default: none.
+
+    >>> model = nn.Sequential(nn.Flatten(), nn.Linear(4, 1))
+    >>> _ = nn.init.ones_(model[1].weight), nn.init.constant_(model[1].bias, -2)  # class 1 if the mean is above 0.5
+    >>> images = torch.tensor([0.1, 0.5, 0.9]).view(3, 1, 1, 1).expand(3, 1, 2, 2)  # 0.8, 0 and 0.8 from the boundary
+    >>> certify(model, images, torch.tensor([0, 0, 0]), sigma=0.1).radii
+    tensor([0.2463, 0.0000, 0.0000])
+    """
+    place, smoothing = _device_for(model, device), Smoothing(float(Fraction(sigma)), draws, attack)
+    given = _in_words(model, images, labels)
+    call = f"robustvit.certify({given}, {sigma=}, {draws=}, {attack=}, {seed=}, {batch_size=})"
+
+    folder = None if out is None else Path(out).expanduser()
+    opened = identify(model, folder)
+    sets = _open_images(opened, images, labels, None, seed)
+    sets.continue_from(CertificateStore.begun_with(folder))
+    with examined(model, sets, place, batch_size) as victim:
+        certificate = Certification(victim, opened, sets, call, smoothing).run(folder)
+    _tell(certificate)
+    return certificate
+
+
+def _device_for(model: nn.Module, device: str | torch.device | None) -> torch.device:
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     tensors = chain(model.parameters(), model.buffers())
     return choose_device(device or next((each.device for each in tensors if each.is_cuda or each.is_mps), "cpu"))
 
 
-def _one_threat(threat: Threat | None, eps: float | None, norm: str) -> Threat:
+def _one_threat(threat: Threat | None, eps: float | None, norm: str | None) -> Threat:
     if threat is None:
-        return named_threat(norm, eps)
+        return named_threat(norm or "linf", eps)
     if not isinstance(threat, Threat):
         raise InputError(f"threat must be one such as robustvit.Linf(8 / 255), not {threat!r}")
-    if eps not in (None, threat.eps) or not (isinstance(norm, _Unsaid) or norm == threat.norm):
+    if eps not in (None, threat.eps) or norm not in (None, threat.norm):
         raise InputError(f"threat={threat!r} conflicts with eps= or norm=: give the threat alone")
     return threat
 
 
-def spelt_argument(given: Any) -> str:
-    return repr(os.fspath(given)) if isinstance(given, str | os.PathLike) else f"{type(given).__name__}(...)"
+def _in_words(*arguments: Any) -> str:
+    return ", ".join(
+        repr(os.fspath(each)) if isinstance(each, str | os.PathLike) else f"{type(each).__name__}(...)"
+        for each in arguments
+        if each is not None
+    )
 
 
-def identified(model: nn.Module, folder: Path) -> OpenedModel:
-    stored = checkpoint_around(folder.absolute(), model)
-    source = {
-        "model": stored.spec.name if stored else type(model).__name__,
-        "checkpoint": stored and str(stored.path),
-        "checkpoint_sha256": stored and file_hash(stored.path),
-        "weights_sha256": weights_hash(model),
-        "reit": None,
-    }
-    return OpenedModel(model, stored, source)
-
-
-def open_images(
-    opened: OpenedModel, images: Any, labels: Any, side: int | None
-) -> tuple[DataSpec, TestSet, int | None]:
-    """And the side that they are attacked at, or None if they are not square. Only files are resized to `side`."""
+def _open_images(opened: OpenedModel, images: Any, labels: Any, side: int | None, seed: int) -> ImageSets:
+    """Only files are resized to `side`."""
     if isinstance(images, str | os.PathLike):
         if labels is not None:
             raise InputError("a path's images are labelled by their folders: leave the labels out")
         is_name = any(images == known.name for known in KNOWN_SETS)
-        spec, split = opened.data(DataChoice(str(images)) if is_name else DataChoice("folder", os.fspath(images)))
-        test = open_test_set(spec, split)
-        return spec, test, opened.threat(None, None, side, usual_side(opened.model, test)).resolution
-    test = given_test_set(images, labels)
-    if side not in (None, test.images.side):
-        shape = test.images.shape(test.native_size)
-        raise InputError(f"the threat's resolution is {side}, and the images are {shape}: resize them, or leave it out")
-    return DataSpec(GIVEN), test, test.images.side
+        spec = opened.data(DataChoice(str(images)) if is_name else DataChoice("folder", os.fspath(images)))
+        test = opened.test_set(spec)
+        return ImageSets(spec, test, opened.framing(side or opened.usual_side(test)), seed)
+    test = open_python_test_set(images, labels, opened.card.seen)
+    sets = ImageSets(DataSpec(GIVEN), test, Preprocess(), seed)
+    if side not in (None, sets.side):
+        raise InputError(
+            f"the threat's resolution is {side}, and the images are {sets.shape}: resize them, or leave it out"
+        )
+    return sets
+
+
+def _tell(result: Report | Certificate) -> None:
+    for assumption in result.assumptions:
+        log.info("Assumed: %s", assumption)
+    if result.left_out:
+        log.warning("%s images were left out, as the model has seen them or their copies.", f"{result.left_out:,}")
+    for reason in result.inconclusive:
+        log.warning("Inconclusive: %s", reason)
+
+
+def _strengthened(
+    examples: Tensor,
+    model: nn.Module,
+    weights: str,
+    device: torch.device,
+    sets: ImageSets,
+    protocol: Protocol,
+    classes: Classes,
+) -> Tensor:
+    """This costs about as much as the evaluation and changes no figure, so it waits until it is asked for."""
+    if protocol.suite.distance:
+        return examples
+    if weights_hash(model) != weights:
+        log.warning("The weights have changed since the evaluation, so its examples are the first ones that it found.")
+        return examples
+    images, labels = sets.clean.images, torch.from_numpy(classes.positions[sets.clean.images.labels])
+    with examined(model, sets, device, protocol.batch_size) as victim, seeded(protocol.seed):
+        victim.keep, made = classes.keep, []
+        for rows in chunks(len(images), prod(sets.shape)):
+            part = slice(rows.start, rows.stop)
+            victim.meter.chunk(rows.start, len(rows), len(images))
+            strong = strengthen(victim, protocol.threat.of(part), sets.read(images, rows), labels[part], examples[part])
+            made.append(strong.to(examples.device))
+    return torch.cat(made)

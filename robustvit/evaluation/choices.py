@@ -1,31 +1,25 @@
-"""From a user's choice of model and data to the model and the data, with a checkpoint's own as defaults."""
+"""What a user asks of `robustvit evaluate` and `robustvit certify`. Each field is a flag. This needs no torch."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import TypeAdapter, ValidationError
-from torch import nn
+from robustvit.errors import InputError, require_range
+from robustvit.results.command import command_line
+from robustvit.threats import Norm
+from robustvit.threats.fraction import Fraction
 
-from robustvit.data.known import known_set
-from robustvit.data.spec import DataSpec
-from robustvit.errors import InputError, first_fault
-from robustvit.evaluation.identity import weights_hash
-from robustvit.files import file_hash
-from robustvit.models.checkpoint import Checkpoint, find_checkpoint, own_checkpoint, read_checkpoint
-from robustvit.models.classifier import Classifier
-from robustvit.models.loading import is_onnx, load
-from robustvit.models.own import made_by
-from robustvit.models.pretrained import named_classifier
-from robustvit.models.reit import graft, has_reit, set_reit_mode
-from robustvit.models.spec import Crop, ReitSpec, is_unnamed
-from robustvit.seeding import seeded
-from robustvit.threats import Threat, named_threat
+if TYPE_CHECKING:
+    from robustvit.models.checkpoint import Checkpoint
+    from robustvit.models.classifier import Classifier
+
+# They change no figure, so a result's command leaves them out.
+_UNRECORDED = ("out", "dry_run", "min_robust_accuracy", "save_adversarial")
 
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """A model that is no robustvit checkpoint.
+    """A model that is no robustvit checkpoint, and what it takes and gives.
 
     Args:
         name: A timm name, hf-hub:NAME, local-dir:FOLDER, hf:NAME_OR_FOLDER or torchvision:NAME.
@@ -33,12 +27,22 @@ class ModelChoice:
         factory: A function such as my_package.make_model, which returns an nn.Module from [0, 1] RGB to logits.
             Beside a checkpoint of your own class, it makes the model that takes the weights.
         onnx: An export of --checkpoint, to be measured in its place, on the run's test images and under its threat.
+        weights_key: Which set to take from a file that holds several, such as state_dict_ema.
+        mean: What to subtract from [0, 1] pixels, such as [0.485,0.456,0.406], in place of what is recorded.
+        std: What to divide by then.
+        classes: Their names in the order of the model's outputs, such as [hat,shoes].
+        outputs: What the model returns. Default: what it records, or else what its answers show.
     """
 
     name: str | None = None
     pretrained: bool | str = True
     factory: str | None = None
     onnx: str | None = None
+    weights_key: str | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    classes: list[str] | None = None
+    outputs: Literal["logits", "probabilities"] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,9 @@ class OwnClass:
 
     factory: str | None = None
 
-    def holding(self, stored: Checkpoint) -> Classifier:
+    def holding(self, stored: "Checkpoint") -> "Classifier":
+        from robustvit.models.own import made_by  # It imports torch.
+
         return stored.classifier(made_by(self.factory) if self.factory else None)
 
 
@@ -62,101 +68,132 @@ class DataChoice:
     Args:
         name: digits, cifar10, cifar100, imagenette, tiny_imagenet, imagenet, or folder for your own classes.
         root: Where the set lies.
+        label: The column of classes in your CSV or parquet files.
+        group: A column, such as patient. Images of a group that the model was trained on are not scored.
+        bit_depth: The bits in use in files of 16 or 32 bits. Default: the model's, or the fewest that hold the set.
     """
 
     name: str | None = None
     root: str | None = None
+    label: str | None = None
+    group: str | None = None
+    bit_depth: int | None = None
 
 
 @dataclass(frozen=True)
-class OpenedModel:
-    """A model, its checkpoint if it has one, and plain data that identifies it."""
+class ThreatChoice:
+    """What the attacker may do.
 
-    model: nn.Module
-    checkpoint: Checkpoint | None
-    source: dict[str, Any]
+    Args:
+        eps: The budget on [0, 1] pixels, or a patch's side. Default: the checkpoint's, else 8/255 for L-inf.
+        norm: Default: the checkpoint's, else linf.
+        mask: A black and white picture or an .npy file. Only the pixels where it is white may change.
+        members: For union, such as "[{norm: linf, eps: 4/255}, {norm: l2, eps: 0.5}]".
+    """
+
+    eps: Fraction | None = None
+    norm: Norm | None = None
+    mask: str | None = None
+    members: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The flags that both verbs take.
+
+    Args:
+        checkpoint: A checkpoint, the folder of a run, or an ONNX file.
+        out: Where results go. The same request resumes there after a break. Default: a fresh folder.
+        samples: How many test images. Default: all.
+        sampling: Each class has its share of the set (stratified, the default), or all have equal shares (balanced).
+        reit: Changes to ReiT's settings, such as --reit.pair=false. null switches ReiT off.
+        attack_resolution: Side of the images that the attacker works on. Default: the checkpoint's, else native.
+        seed: Seeds the sample, the attacks and a random model.
+        batch_size: Images in one pass.
+        device: cpu, cuda, cuda:N or mps. Default: an NVIDIA GPU if there is one.
+        dry_run: Check the request and say how long it would take.
+    """
+
+    verb: ClassVar[str]
+    checkpoint: str | Path | None = None
+    out: str | Path | None = None
+    model: ModelChoice = ModelChoice()
+    data: DataChoice = DataChoice()
+    samples: int | None = None
+    sampling: Literal["stratified", "balanced"] | None = None
+    reit: dict[str, Any] | None = field(default_factory=dict)
+    attack_resolution: int | None = None
+    seed: int = 0
+    batch_size: int = 128
+    device: str | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        require_range("samples", self.samples, 1)
+        require_range("attack_resolution", self.attack_resolution, 1, 4096)
 
     @property
-    def class_names(self) -> tuple[str, ...] | None:
-        """None for a model that does not name its classes."""
-        names = self.model.spec.class_names if isinstance(self.model, Classifier) else ()
-        return None if is_unnamed(names) else names
+    def folder(self) -> Path | None:
+        return Path(self.out).expanduser() if self.out else None
 
     @property
-    def crop(self) -> Crop | None:
-        """How photos were cut out for a published model."""
-        return self.model.spec.crop if isinstance(self.model, Classifier) else None
-
-    def data(self, choice: DataChoice) -> tuple[DataSpec, dict[str, Any] | None]:
-        """The images to open, and the recorded split that keeps training images out of them."""
-        stored = self.checkpoint
-        if stored and (choice.name is None or known_set(choice.name) == known_set(stored.data.name)):
-            return replace(stored.data, root=choice.root or stored.data.root), stored.split
-        if choice.name is None:
-            raise InputError("give --data.name, such as cifar10, imagenet or folder, and --data.root")
-        return DataSpec(choice.name, choice.root), stored.split if stored else None
-
-    def threat(
-        self, norm: str | None, eps: float | None, resolution: int | None, native: int, **details: Any
-    ) -> Threat:
-        """What is not given is the checkpoint's, if the norm is."""
-        trained = self.checkpoint.threat if self.checkpoint else named_threat()
-        given = {"norm": norm, "eps": eps, "resolution": resolution or trained.resolution or native, **details}
-        kept = trained.plain() if norm in (None, trained.norm) else {}
-        return named_threat(**kept | {key: value for key, value in given.items() if value is not None})
+    def command(self) -> str:
+        """With the flags that differ from their defaults."""
+        return command_line({key: each for key, each in _changed(self).items() if key not in _UNRECORDED}, self.verb)
 
 
-def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None) -> OpenedModel:
-    """Build the model. `reit` changes its ReiT settings, or grafts ReiT on; None switches ReiT off."""
-    if choice.onnx is not None:
-        if checkpoint is None or is_onnx(checkpoint) or not is_onnx(choice.onnx):
-            raise InputError("--model.onnx takes an .onnx file, beside the --checkpoint that it was exported from")
-        exported = open_model(choice.onnx, ModelChoice(), reit)
-        return replace(exported, checkpoint=read_checkpoint(find_checkpoint(checkpoint)))
-    if (choice.name is None) == (checkpoint is None and choice.factory is None):
-        raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
-    if checkpoint is not None and is_onnx(checkpoint) and choice == ModelChoice():
-        stored = None
-    else:
-        stored = _run_behind(choice) if checkpoint is None else read_checkpoint(find_checkpoint(checkpoint))
-    # Seeded, so that a resumed evaluation meets the same weights even where they are random.
-    with seeded(0):
-        model: Any = made_by(choice.factory) if choice.factory else None
-        if stored:
-            model = stored.classifier(model)
-        elif choice.name:
-            model = named_classifier(choice.name, choice.pretrained)
-        elif checkpoint is not None:
-            model = load(checkpoint)
-    name = stored.spec.name if stored else choice.name or choice.factory or Path(str(checkpoint)).name
-    source: dict[str, Any] = {"model": name, "checkpoint": stored and str(stored.path)}
-    source["checkpoint_sha256"] = file_hash(stored.path) if stored else None
-    source["weights_sha256"] = weights_hash(model)
+@dataclass(frozen=True)
+class EvaluationRequest(Request):
+    """Measure a model's accuracy under attack, noise or shift, and write report.json.
 
-    settings = stored.spec.reit if stored else None
-    if reit is None:
-        set_reit_mode(model, "off")
-    elif reit:
-        settings = _changed(settings or ReitSpec(), reit)
-        graft(model, settings)
-    source["reit"] = "off" if reit is None and has_reit(model) else settings and asdict(settings)
-    return OpenedModel(model, stored, source)
+    Args:
+        suite: adaptive, quick, distance, autoattack, reit, lightweight, corruptions, shift, or a YAML file.
+        eps: The same as --threat.eps.
+        norm: The same as --threat.norm.
+        curve: More values of eps to run the suite at, such as [2/255,4/255].
+        repeats: How often each attack runs.
+        shifted_root: For suites corruptions and shift, where their sets lie. Default: in or beside data.root.
+        min_robust_accuracy: Exit with code 3 unless a sound robust accuracy reaches this share, such as 0.45, and
+            beats the majority class.
+        save_adversarial: A folder for a PNG of each broken image, which fools the model when read back.
+    """
+
+    verb = "evaluate"
+    suite: str = "adaptive"
+    threat: ThreatChoice = ThreatChoice()
+    eps: Fraction | None = None
+    norm: Norm | None = None
+    curve: list[Fraction] = field(default_factory=list)
+    repeats: int = 1
+    shifted_root: str | None = None
+    min_robust_accuracy: float | str | None = None
+    save_adversarial: str | None = None
+
+    def of_threat(self, name: Literal["eps", "norm"]) -> Any:
+        """Either has two flags."""
+        long, short = getattr(self.threat, name), getattr(self, name)
+        if None not in (long, short) and long != short:
+            raise InputError(f"--threat.{name} {long} conflicts with --{name} {short}: give one of them")
+        return short if long is None else long
 
 
-def _run_behind(choice: ModelChoice) -> Checkpoint | None:
-    """A checkpoint that was given as weights. Its weights alone would lose its sizes, its ReiT and its split."""
-    path = Path(choice.pretrained).expanduser() if choice.name and isinstance(choice.pretrained, str) else None
-    stored = own_checkpoint(path) if path and path.exists() else None
-    if stored and stored.spec.name.partition(".")[0] != str(choice.name).partition(".")[0]:
-        raise InputError(f"{stored.path} holds a {stored.spec.name}, not a {choice.name}: give it as --checkpoint")
-    return stored
+@dataclass(frozen=True)
+class CertificationRequest(Request):
+    """Prove L2 radii for a model smoothed by Gaussian noise, attack that model, and write certificate.json.
+
+    Args:
+        sigma: The noise's deviation, on [0, 1] pixels. Default: that of a run with --objective=gaussian.
+        draws: For each image. 1,000 can prove up to 2.46 sigma, and 100,000 up to 3.81 sigma.
+        attack: Whether to attack the smoothed model too, which bounds its accuracy from above.
+    """
+
+    verb = "certify"
+    sigma: Fraction | None = None
+    draws: int = 1000
+    attack: bool = True
 
 
-def _changed(settings: ReitSpec, changes: dict[str, Any]) -> ReitSpec:
-    current = asdict(settings)
-    if unknown := changes.keys() - current.keys():
-        raise InputError(f"there is no setting reit.{min(unknown)}: choose from {', '.join(current)}")
-    try:
-        return TypeAdapter(ReitSpec).validate_python(current | changes)
-    except ValidationError as error:
-        raise InputError(first_fault(error, "reit")) from error
+def _changed(choice: Any) -> dict[str, Any]:
+    values, defaults = {each.name: getattr(choice, each.name) for each in fields(choice)}, type(choice)()
+    differing = {key: value for key, value in values.items() if value != getattr(defaults, key)}
+    return {key: _changed(value) if is_dataclass(value) else value for key, value in differing.items()}

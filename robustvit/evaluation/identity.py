@@ -1,33 +1,26 @@
-"""What tells one evaluation from another, so that a folder is resumed by its own request and no other."""
+"""What tells one job from another, so that a folder is resumed by its own request and no other."""
 
 import hashlib
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from math import sqrt
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from robustvit.data.given_images import GivenImages
-from robustvit.data.images import FileImages, ImageSet
-from robustvit.data.threads import scan
-from robustvit.data.views import Views
-from robustvit.errors import InputError
 from robustvit.evaluation.image_sets import NamedSet
+from robustvit.evaluation.outputs import output_values, require_finite
 from robustvit.evaluation.victim import Victim
-from robustvit.models.checkpoint import Checkpoint, read_checkpoint
-from robustvit.results.run import BEST, CONFIG, LAST
+from robustvit.models.outputs import as_logits
+from robustvit.seeding import seeded
 
-# A request that robustvit 0.1.0 stored has none of these keys, and is recognised by the others.
-LATER_KEYS = ("pixels", "crop", "outputs", "batch_size")
-KEPT_CLASSES = 10
-# Another device changes a model's outputs by less than this share of their typical size.
-OUTPUT_SLACK = 0.1
+KEPT_OUTPUTS, DRAWS, PROBE_NOISE = 10, 8, 0.1
+# As shares of a typical output: what rounding can change on the same kind of device, and on another.
+SAME_DEVICE_SLACK, OTHER_DEVICE_SLACK = 1e-3, 0.1
+# Where a model's draws cannot be repeated: standard errors of its mean outputs, and the ratio of its deviations.
+MEAN_ERRORS, DEVIATION_RATIO = 5, 1.5
 
 
 @dataclass(frozen=True)
@@ -45,24 +38,9 @@ def hash_images(sets: Iterable[NamedSet]) -> ImageHashes:
         listing = repr((name, list(images.ids), images.labels.tolist())).encode()
         ends = images.read([0, len(images) - 1], images.side or 32).mul(255).round().byte().cpu().numpy()
         sample.update(listing + ends.tobytes())
-        content.update(listing + b"".join(_digests(images)))
+        content.update(listing + b"".join(images.checksums()))
         count += len(images)
     return ImageHashes(sample.hexdigest(), content.hexdigest(), count)
-
-
-def _digests(images: ImageSet) -> Iterable[bytes]:
-    if isinstance(images, GivenImages):
-        # On this thread alone, as their transforms share the global generators.
-        rows = tqdm(range(len(images)), "Hashing", unit=" images", delay=2, leave=False)
-        return (hashlib.sha256(_content(images.read([row]))).digest() for row in rows)
-    return scan(partial(_digest, images), range(len(images)), "Hashing")
-
-
-def _digest(images: ImageSet, index: int) -> bytes:
-    """Of a file's bytes, as decoding it would take many times longer."""
-    if isinstance(images, FileImages):
-        return hashlib.sha256(images.path(index).read_bytes()).digest()
-    return hashlib.sha256(images.pixels(index, Views(images.side or 32)).tobytes()).digest()
 
 
 def weights_hash(model: nn.Module) -> str:
@@ -72,37 +50,51 @@ def weights_hash(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def checkpoint_around(folder: Path, model: nn.Module) -> Checkpoint | None:
-    """The checkpoint that has all the model's parameters, if `folder` lies in the run that wrote it."""
-    files = (place / name for place in (folder, *folder.parents) for name in (BEST, LAST) if (place / CONFIG).exists())
-    own = {hashlib.sha256(_content(each)).digest() for each in model.parameters()}
-    for file in files:
-        with suppress(InputError):
-            stored = read_checkpoint(file)
-            if own and own <= {hashlib.sha256(_content(each)).digest() for each in stored.weights.values()}:
-                return stored
-    return None
+def tensor_hashes(tensors: Iterable[Tensor]) -> set[bytes]:
+    return {hashlib.sha256(_content(each)).digest() for each in tensors}
 
 
 def _content(tensor: Tensor) -> bytes:
     return tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes()
 
 
-def behaviour(victim: Victim) -> dict[str, Any]:
-    """What the weights do not show: a few outputs, which change with a factory's code, and a batch size that counts."""
+def sample_outputs(victim: Victim, images: Tensor) -> dict[str, Any]:
+    """What the weights do not show, such as a factory's code or the strength of a defence's noise.
+
+    These are the mean outputs on the images and on noisy copies, and their deviations over seeded draws.
+    """
+
+    def outputs(model: nn.Module, batch: Tensor) -> Tensor:
+        return require_finite(as_logits(output_values(model(batch), len(batch)).float()))[:, :KEPT_OUTPUTS]
+
+    with seeded(0):
+        noisy = (images + PROBE_NOISE * torch.randn(images.shape).to(images.device)).clamp(0, 1)
+        # One image a call, so that the batch size does not change a random model's draws.
+        batches = [images, noisy] if victim.batch_dependent else torch.cat([images, noisy]).split(1)
+        draws = torch.stack(
+            [
+                torch.cat([victim.batched(outputs, batch.to(victim.device)) for batch in batches])
+                for _ in range(DRAWS if victim.random else 1)
+            ]
+        ).double()
+    deviations = draws.std(0, correction=0)
     return {
-        "outputs": None if victim.random else victim.first_outputs[:, :KEPT_CLASSES].flatten().tolist(),
-        "batch_size": victim.batch_size if victim.batch_dependent else None,
+        "mean": draws.mean(0).flatten().tolist(),
+        "deviation": deviations.square().mean().sqrt().item(),
+        "largest_deviation": deviations.max().item(),
+        "device": victim.model_device.type,
+        "repeatable": victim.batched.repeatable,
     }
 
 
-def in_terms_of(earlier: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
-    """`request`, fit to compare with an `earlier` one: less what that did not record, and less rounding."""
-    if not earlier:
-        return request
-    request = {key: value for key, value in request.items() if key in earlier or key not in LATER_KEYS}
-    ours, theirs = request.get("outputs") or [], earlier.get("outputs") or []
-    comparable = ours and isinstance(theirs, list) and len(ours) == len(theirs)
-    if comparable and np.allclose(ours, theirs, rtol=0.01, atol=OUTPUT_SLACK * np.median(np.abs(ours))):
-        request["outputs"] = theirs
-    return request
+def are_alike(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    """Whether two `sample_outputs` can be of one model. Those of a request of format 1 stop after the clean images."""
+    mean, other = np.array(ours["mean"][: len(theirs["mean"])]), np.array(theirs["mean"])
+    if len(mean) != len(other):
+        return False
+    slack = SAME_DEVICE_SLACK if ours["device"] == theirs["device"] else OTHER_DEVICE_SLACK
+    tolerance = slack * np.maximum(np.abs(mean), np.median(np.abs(mean)))
+    if not (ours["repeatable"] and ours["device"] == theirs["device"]):
+        tolerance += MEAN_ERRORS * ours["largest_deviation"] * sqrt(2 / DRAWS)
+    low, high = sorted([ours["deviation"], theirs["deviation"]])
+    return bool(high <= DEVIATION_RATIO * low and (np.abs(mean - other) <= tolerance).all())

@@ -1,24 +1,29 @@
-"""The sets of images that a suite runs on, how their classes meet a model's, and what their errors add up to."""
+"""The sets of images that a job runs on, how they are sampled and read, and what their errors add up to."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from robustvit.data import corruptions, shift
-from robustvit.data.catalogue import TestSet
-from robustvit.data.given_images import GivenImages
-from robustvit.data.images import FileImages, ImageSet, read_class_folders
+from robustvit.data.eval_sets import TestSet
+from robustvit.data.images import ImageSet, Sampling, read_class_folders
 from robustvit.data.known import KNOWN_SETS, known_set, squash
 from robustvit.data.spec import STAND_INS, DataSpec
 from robustvit.errors import InputError
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.results.report import CorruptionSummary, ShiftSummary
-from robustvit.text import as_text
+
+KEPT_CROP = (
+    "This folder was begun with a crop of 0.875 and a bilinear filter, and keeps them. "
+    "For the model's own crop, give another --out."
+)
 
 
 def is_shifted_folder(folder: Path) -> bool:
@@ -35,30 +40,39 @@ class NamedSet(NamedTuple):
 
 @dataclass
 class ImageSets:
-    """The clean test set, and then any corrupted or shifted ones. Each is read as iteration reaches it.
+    """The clean test set, and then any corrupted or shifted ones. Each is listed as iteration reaches it.
 
     Args:
-        kind: A suite's `images`.
+        framing: The model's preprocessing, at the size that is attacked. Tensors from Python are taken as they are.
         samples: The most images to take from each set.
+        sampling: None for stratified, unless a folder was begun in the other way.
+        kind: A suite's `images`.
+        root: Where the corrupted or shifted sets lie.
     """
 
-    kind: str
     spec: DataSpec
     clean: TestSet
-    root: Path | None
-    samples: int | None
+    framing: Preprocess
     seed: int
+    samples: int | None = None
+    sampling: Sampling | None = None
+    kind: str = "test"
+    root: Path | None = None
     places: dict[str, Path] = field(init=False, default_factory=dict)
     warnings: list[str] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         self.known = known_set(self.spec.name)
-        self.warnings += [*self.clean.warnings, *[STAND_INS] * self.spec.is_generated]
+        self.warnings += self.clean.warnings
+        if self.spec.is_generated:
+            self.warnings.append(STAND_INS)
         if self.samples is not None and self.samples > len(self.clean.images):
             count = len(self.clean.images)
             self.warnings.append(f"{self.samples} samples were asked for, but there are only {count} test images.")
-        if self.kind == "test":
-            return
+        if self.kind != "test":
+            self._find_shifted_sets()
+
+    def _find_shifted_sets(self) -> None:
         if self.root is None:
             raise InputError(f"suite {self.kind} needs --shifted_root, the folder that holds its images")
         if self.kind == "shift":
@@ -73,16 +87,58 @@ class ImageSets:
             if unknown := corruptions.unknown_classes(path, self.clean.class_names):
                 self.warnings.append(f"{len(unknown)} folders under {name} are no class of the set, and were skipped.")
 
+    def continue_from(self, earlier: dict[str, Any]) -> None:
+        """Keep a folder's sample and crop, as chunks of two kinds add up to the figure of neither."""
+        self.sampling = self.sampling or earlier.get("sampling")
+        if self.crop and earlier and earlier["crop"] is None:
+            self.framing = Preprocess(self.framing.size)
+            self.warnings.append(KEPT_CROP)
+
+    @property
+    def has_photos(self) -> bool:
+        return not (self.clean.images.side or self.clean.images.from_python)
+
+    @property
+    def is_sample(self) -> bool:
+        return self.samples is not None and (self.samples < len(self.clean.images) or bool(self.places))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(C, H, W) of what `read` gives."""
+        images = self.clean.images
+        return images.shape(self.clean.native_size) if images.from_python else self.framing.shape
+
+    @property
+    def side(self) -> int | None:
+        """The resolution that is attacked. None for tensors that are not square."""
+        return self.clean.images.side if self.clean.images.from_python else max(self.shape[1:])
+
+    @property
+    def crop(self) -> dict[str, Any] | None:
+        """How photos are cut out, as a result records it. None for the crop that training validates with."""
+        framing = self.framing
+        if not self.has_photos or _crop_of(framing) == _crop_of(Preprocess()):
+            return None
+        return _crop_of(framing)
+
+    def read(self, images: ImageSet, rows: Sequence[int]) -> Tensor:
+        """Float32 (N, C, H, W). Small squares, and the published corruptions of photos, are used whole."""
+        channels, height, width = self.shape
+        if images.side:
+            return images.read(rows, Preprocess.whole((height, width), channels=channels))
+        return images.read(rows, height if self.crop is None and (channels, height) == (3, width) else self.framing)
+
     def __iter__(self) -> Iterator[NamedSet]:
         for name, images, class_names in self._whole_sets():
-            # A caller's own images keep their order, which `report.adversarial` follows.
-            sample = (
-                images if isinstance(images, GivenImages) else images.sample(self.samples or len(images), self.seed)
-            )
-            yield NamedSet(name, sample, class_names)
+            if self.samples is not None and self.samples < len(images):
+                images = images.sample(self.samples, self.seed, self.sampling or "stratified")
+            elif not images.from_python:
+                # The classes take turns, so that each is among the first images. A caller's tensors keep their order.
+                images = images.sample(len(images), self.seed, "balanced")
+            yield NamedSet(name, images, class_names)
 
     def _whole_sets(self) -> Iterator[NamedSet]:
-        images, class_names, _ = self.clean
+        images, class_names = self.clean.images, self.clean.class_names
         yield NamedSet("clean", images, class_names)
         for name, path in self.places.items():
             if self.kind == "corruptions":
@@ -93,8 +149,7 @@ class ImageSets:
             yield NamedSet(name, read_class_folders(path, wnids), wnids)
             position = np.array([wnids.index(wnid) if wnid in wnids else -1 for wnid in class_names])[images.labels]
             if shift.is_restricted(wnids) and (position >= 0).any():
-                assert isinstance(images, FileImages)
-                relabelled = FileImages(position, images.ids, images.side, images.root)
+                relabelled = replace(images, labels=position)
                 yield NamedSet(f"{name}/clean", relabelled.subset(np.flatnonzero(position >= 0)), wnids)
 
     def summary(self, errors: dict[str, float]) -> CorruptionSummary | dict[str, ShiftSummary]:
@@ -123,41 +178,6 @@ def _corruption_summary(errors: dict[str, float], normalise: bool) -> Corruption
     return {"clean_error": clean, "mean_error": mean, "difference": difference, "mce": mce, "corruptions": means}
 
 
-class Classes(NamedTuple):
-    """The outputs that compete (None: all), any names of theirs, and where a set's classes are among them."""
-
-    keep: list[int] | None
-    names: Sequence[str]
-    positions: np.ndarray
-
-
-def match_classes(found: NamedSet, model_names: Sequence[str] | None, outputs: int) -> Classes:
-    """Match by name. A model that names no classes is taken to have the set's, or with 1,000 outputs, ImageNet's."""
-    names = found.class_names
-    if isinstance(found.images, GivenImages) and set(names).isdisjoint(model_names or ()):
-        return _by_index(found.images.labels, names or model_names or (), outputs)
-    if model_names is None:
-        if outputs not in (len(names), 1000):
-            raise InputError(f"the model has {outputs} classes, but the images have {len(names)}, such as {names[0]}")
-        model_names = names if outputs == len(names) else known_set("imagenet").class_names
-    # An older checkpoint spells its classes as the disk did.
-    model_names = [as_text(name) for name in model_names]
-    position = {name: index for index, name in enumerate(model_names)}
-    restricted = shift.is_restricted(names)
-    needed = names if restricted else [names[label] for label in np.unique(found.images.labels)]
-    if strangers := [name for name in needed if name not in position]:
-        raise InputError(
-            f"the images' class {strangers[0]} is not among the model's {len(model_names)} classes "
-            f"({', '.join(model_names[:3])}, ...)"
-        )
-    index = [position.get(name, -1) for name in names]
-    return Classes(index, names, np.arange(len(names))) if restricted else Classes(None, model_names, np.array(index))
-
-
-def _by_index(labels: np.ndarray, names: Sequence[str], outputs: int) -> Classes:
-    """Labels from Python are the model's own indices, unless both sides name their classes alike."""
-    if labels.max() >= outputs:
-        span = f"{labels.min()} to {labels.max()}"
-        raise InputError(f"labels run from {span}, but the model's classes are 0 to {outputs - 1}")
-    unnamed = map(str, range(len(names), outputs)) if names else ()
-    return Classes(None, [*names[:outputs], *unnamed], np.arange(outputs))
+def _crop_of(framing: Preprocess) -> dict[str, Any]:
+    mode = f"{framing.crop_mode}, floored" if framing.floor_margin else framing.crop_mode
+    return {"fraction": framing.crop_fraction, "interpolation": framing.interpolation, "mode": mode}

@@ -1,249 +1,246 @@
-"""Measuring a model on sets of images, one chunk at a time, in memory or into a folder."""
+"""The job behind an evaluation and a certification: one chunk of images at a time, in memory or into a folder."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, replace
-from functools import cached_property, partial
-from importlib.metadata import version
-from itertools import count, islice
-from math import prod
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from itertools import count
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-import robustvit
-from robustvit.data.catalogue import TestSet
+from robustvit import __version__
 from robustvit.data.checks import PIXEL_SLACK
-from robustvit.data.images import FileImages
+from robustvit.data.headers import checked
 from robustvit.durations import spell_cost
-from robustvit.evaluation.choices import OpenedModel
-from robustvit.evaluation.cost import evaluation_seconds, protocol_passes
-from robustvit.evaluation.crops import read_cropped
-from robustvit.evaluation.identity import ImageHashes, behaviour, hash_images, in_terms_of
-from robustvit.evaluation.image_sets import Classes, ImageSets, NamedSet, match_classes
-from robustvit.evaluation.measure import Protocol, chunks, measure
+from robustvit.errors import InputError, decoding, require_range
+from robustvit.evaluation.classes import Classes, match_classes, require_order
+from robustvit.evaluation.identity import ImageHashes, are_alike, hash_images, sample_outputs
+from robustvit.evaluation.image_sets import ImageSets, NamedSet
+from robustvit.evaluation.opened_model import OpenedModel
 from robustvit.evaluation.progress import Meter
-from robustvit.evaluation.saving import make_pngs, require_savable, unsaved
-from robustvit.evaluation.victim import Victim
-from robustvit.models.attention_maps import attention_map, has_attention_map
-from robustvit.models.classifier import Classifier
-from robustvit.models.spec import Crop
-from robustvit.models.state import Loan, borrowed
-from robustvit.results.adversarial import PngFolder, claimed_pngs
-from robustvit.results.pictures import Examples, save_curve, save_examples
+from robustvit.evaluation.victim import RANDOMNESS_IMAGES, Victim
+from robustvit.models.card import Topic
+from robustvit.models.state import evaluating
+from robustvit.results.certificate import Certificate
+from robustvit.results.chunks import ChunkStore
 from robustvit.results.report import Report, Source
-from robustvit.results.rows import Part, Row
-from robustvit.results.store import Store, read_report, read_rows
-from robustvit.results.summary import summarise
 from robustvit.seeding import seeded
 
 log = logging.getLogger(__name__)
-PICTURED_IMAGES = 8
-NEARLY_BLACK = "No pixel is brighter than 1/255, as if the images had been divided by 255 twice."
 LIBRARIES = ("torch", "torchvision", "timm", "torchattacks", "pyautoattack", "numpy", "pillow")
+# The order of the classes is checked on this many images, or on two of each class.
+ORDER_IMAGES = 256
+BY_ORDER = "The model's classes are taken to be the images' own, in their order, as nothing matches them by name."
+PartT = TypeVar("PartT")
+ResultT = TypeVar("ResultT", Report, Certificate)
+
+
+class Chunk(NamedTuple):
+    """Some `rows` of a set. Chunks are numbered through all the sets."""
+
+    found: NamedSet
+    rows: range
+    number: int
 
 
 def library_versions() -> dict[str, str]:
-    return {"robustvit": robustvit.__version__} | {name: version(name) for name in LIBRARIES}
-
-
-def usual_side(model: nn.Module, test: TestSet) -> int:
-    """Small square images are used whole, and photos are cut to the model's size."""
-    return test.images.side or (model.spec.image_size if isinstance(model, Classifier) else 0) or test.native_size
+    versions = {"robustvit": __version__}
+    for name in LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
 
 
 @contextmanager
-def examined(
-    opened: OpenedModel,
-    sets: ImageSets,
-    protocol: Protocol,
-    device: torch.device,
-    command: str,
-    crop: Crop | None = None,
-) -> Iterator["Evaluation"]:
-    """Borrow the model, and try it on the first few images."""
-    with borrowed(opened.model, device) as loan, Meter() as meter:
-        yield Evaluation(opened, loan, meter, sets, protocol, command, crop)
+def examined(model: nn.Module, sets: ImageSets, device: torch.device, batch_size: int) -> Iterator[Victim]:
+    """The model as attacks need it, tried on the first few images. Afterwards it is as it was."""
+    require_range("seed", sets.seed, 0, 2**32 - 1)
+    require_range("batch_size", batch_size, 1)
+    images, test = _first_images(sets), sets.clean
+    if 0 < images.max() <= 1 / 255 + PIXEL_SLACK and _is_nearly_black(sets):
+        raise InputError("no pixel is brighter than 1/255, as if the images had been divided by 255 twice")
+    classes = len(test.class_names) or int(test.images.labels.max()) + 1
+    with evaluating(model, device) as snapshot, Meter() as meter:
+        with seeded(sets.seed):
+            victim = Victim(snapshot, images, batch_size, meter, classes)
+        yield victim
 
 
-class Evaluation:
-    """A protocol, ready to be run on a borrowed model.
+def _first_images(sets: ImageSets) -> Tensor:
+    return sets.read(sets.clean.images, range(min(RANDOMNESS_IMAGES, len(sets.clean.images))))
 
-    Attributes:
-        adversarial: A tensor to put each image's worst example in. It is dropped if some were made in an earlier call.
-    """
 
-    def __init__(
-        self,
-        opened: OpenedModel,
-        loan: Loan,
-        meter: Meter,
-        sets: ImageSets,
-        protocol: Protocol,
-        command: str,
-        crop: Crop | None,
-    ) -> None:
-        self.opened, self.sets, self.command, self.crop = opened, sets, command, crop
-        self.adversarial: Tensor | None = None
-        self._png_folder: Path | None = None
-        self._pngs: PngFolder | None = None
-        self.size, images = protocol.threat.resolution or sets.clean.native_size, sets.clean.images
-        self.protocol = replace(protocol, threat=protocol.threat.fitted((len(images), *images.shape(self.size))))
-        self.first_images = read_cropped(images, range(min(PICTURED_IMAGES, len(images))), self.size, crop)
-        with seeded(protocol.seed):
-            self.victim = Victim(loan, self.first_images, protocol.batch_size, meter)
-        protocol.require_measurable(self.victim)
-        self._examination = self.victim.passes
+def _is_nearly_black(sets: ImageSets) -> bool:
+    images = sets.clean.images
+    return all(sets.read(images, [row]).max() <= 1 / 255 + PIXEL_SLACK for row in range(len(images)))
 
-    @cached_property
-    def hashes(self) -> ImageHashes:
-        return hash_images(map(self._checked, self.sets))
 
-    def estimate(self, images_left: int) -> str:
-        found = next(iter(self.sets))
-        images, labels = self._read(found, range(min(len(found.images), self.protocol.batch_size)))
-        seconds = evaluation_seconds(self.victim, self.protocol, images, labels, images_left)
-        return spell_cost(seconds, "score fewer images with --samples, or take a first look with --suite quick")
+class Job(ABC, Generic[PartT, ResultT]):
+    """A measurement of an `examined` model. A subclass says what it does with a chunk, and what the parts add up to."""
 
-    def save_into(self, folder: Path | None) -> None:
-        """Also save the broken images' examples there, as PNGs."""
-        if folder:
-            require_savable(self.protocol, self.first_images.shape[1])
-        self._png_folder = folder
+    store_type: ClassVar[type[ChunkStore[Any]]]
+    # How to make a job shorter that would take more than a day.
+    shorter: ClassVar[str]
 
-    def in_memory(self) -> Report:
-        with claimed_pngs(self._png_folder, None) as self._pngs:
-            return self.report()
+    def __init__(self, victim: Victim, opened: OpenedModel, sets: ImageSets, command: str) -> None:
+        self.victim, self.opened, self.sets, self.command = victim, opened, sets, command
+        self.card = opened.card.for_outputs(victim.outputs)
+        self.clean = next(iter(sets))
+        self.classes = self._match(self.clean)
+        if self.classes.matched_by == "order":
+            self._check_order()
+        self._examination = victim.passes
 
-    def into(self, folder: Path) -> Report:
-        """Write the results to `folder`, going on from whatever this same request has left there."""
-        protocol, hashes, crop = self.protocol, self.hashes, self.crop and asdict(self.crop)
-        source = self.opened.source | {"data": self.sets.spec.name, "root": self.sets.spec.root, "crop": crop}
-        source |= {"images_sha256": hashes.content, "sample_sha256": hashes.sample}
-        source |= {"resolution": protocol.threat.resolution, "batch_size": protocol.batch_size}
-        source["device"] = str(self.victim.model_device)
-        request: dict[str, Any] = {"model": [source[key] for key in ("model", "weights_sha256", "reit")]}
-        request |= {"images": hashes.sample, "suite": protocol.suite.model_dump(), "threat": protocol.threat.plain()}
-        request |= {"seed": protocol.seed, "repeats": protocol.repeats, "curve": protocol.curve}
-        request |= {"pixels": hashes.content, "crop": crop} | behaviour(self.victim)
+    def estimate(self, folder: Path | None) -> str:
+        """The time for what `folder` lacks, as a sentence. It refuses a folder that holds another job."""
+        return spell_cost(self._seconds(self.images_left(folder)), self.shorter)
 
-        earlier = Store(folder).request_as_stored if Store(folder).started else {}
-        with (
-            claimed_pngs(self._png_folder, earlier or request) as self._pngs,
-            Store(folder).claimed(in_terms_of(earlier, request)) as store,
-        ):
-            against = f" against {protocol.threat}" if protocol.suite.attacks else ""
-            log.info("Suite %s on %s images%s, into %s", protocol.suite.name, f"{hashes.count:,}", against, folder)
+    def images_left(self, folder: Path | None) -> int:
+        if folder is None or not (store := self.store_type(folder)).started:
+            return self._hashes.count
+        store.require_same(self._request(store))
+        if store.finished:
+            return 0
+        return sum(len(each.rows) for each in self._chunks() if not store.has_part(each.number))
+
+    def run(self, folder: Path | None = None) -> ResultT:
+        """With a `folder`, the results are written there, going on from whatever this same request has left."""
+        if folder is None:
+            return self._described(self._summarise(self._parts(None)))
+        store = self.store_type(folder)
+        with store.claimed(self._request(store)):
+            log.info("%s on %s images, into %s", self._title(), f"{self._hashes.count:,}", folder)
             if store.finished:
-                report = read_report(folder)
-                report.warnings += [warning for warning in self.sets.warnings if warning not in report.warnings]
-                if self._pngs:
-                    found, rows = next(iter(self.sets)), read_rows(folder)
-                    for chunk in self._chunks(found):
-                        self._save(found, chunk, list(islice(rows, len(chunk))))
-                    report.saved_adversarial = self._pngs.counts()
-                return report
-            report = self.report(store)
-            report.source = cast(Source, source)
-            if report.curve:
-                save_curve(folder, report)
-            store.finish(report)
-        return report
+                result = self._read_result(folder)
+                result.warnings += [each for each in self.sets.warnings if each not in result.warnings]
+                result.positions = self._positions()
+                return result
+            result = self._described(self._summarise(self._parts(store)))
+            result.source = self._source()
+            self._finish(store, result)
+        return result
 
-    def report(self, store: Store | None = None) -> Report:
-        """Measure the chunks that `store` lacks, or with none, all of them."""
-        suite, names = self.protocol.suite, self._classes(next(iter(self.sets))).names
-        threat = self.protocol.threat if suite.attacks else None
-        report = summarise(self._parts(store), suite.name, suite.version, threat, self.protocol.seed, names)
-        report.passes += self._examination
-        report.warnings = self.sets.warnings + report.warnings
-        report.summary = self.sets.summary({name: each["error"] for name, each in report.sets.items()})
-        report.versions, report.command, report.adversarial = library_versions(), self.command, self.adversarial
-        report.saved_adversarial = self._pngs.counts() if self._pngs else None
-        return report
+    @abstractmethod
+    def _title(self) -> str: ...
 
-    def _parts(self, store: Store | None) -> Iterator[Part]:
-        numbers, done, total = count(), 0, self.hashes.count if store else len(self.sets.clean.images)
-        for found in self.sets:
-            for chunk, number in zip(self._chunks(found), numbers, strict=False):
-                if store and store.has_part(number):
-                    self.adversarial, part = None, store.part(number)
-                    self._save(found, chunk, part.rows)
-                    yield part
-                else:
-                    expected = partial(protocol_passes, self.victim, self.protocol, len(chunk))
-                    self.victim.meter.chunk(done, len(chunk), total, expected)
-                    yield self._measure(found, chunk, number, store)
-                done += len(chunk)
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """All that decides the figures, besides the model and the images."""
 
-    def _measure(self, found: NamedSet, chunk: range, number: int, store: Store | None) -> Part:
-        images, labels = self._read(found, chunk)
-        ids = [found.images.ids[row] for row in chunk]
-        protocol = replace(self.protocol, threat=self.protocol.threat.of(slice(chunk.start, chunk.stop)))
-        part, worst = measure(self.victim, protocol, images, labels, ids, number)
-        for row in part.rows:
-            row.set = found.name
-        if 0 < images.max() <= 1 / 255 + PIXEL_SLACK:
-            part.warnings.append(NEARLY_BLACK)
-        if self.adversarial is not None:
-            self.adversarial[chunk.start : chunk.stop] = worst
-        if store:
-            if number == 0 and self.protocol.suite.attacks:
-                with seeded(self.protocol.seed):
-                    examples = _examples(self.victim, images, worst, part.rows, self._classes(found).names)
-                save_examples(store.folder, examples, f"Suite {self.protocol.suite.name}, {self.protocol.threat}")
-            store.save_part(number, part)
-        self._save(found, chunk, part.rows, worst)
+    @abstractmethod
+    def _seconds(self, images: int) -> float: ...
+
+    @abstractmethod
+    def _split(self, images: int) -> list[range]:
+        """The rows of each chunk, in a set of this many images."""
+
+    @abstractmethod
+    def _measure(self, chunk: Chunk, folder: Path | None) -> PartT: ...
+
+    @abstractmethod
+    def _summarise(self, parts: Iterator[PartT]) -> ResultT: ...
+
+    @abstractmethod
+    def _read_result(self, folder: Path) -> ResultT: ...
+
+    def _resumed(self, chunk: Chunk, part: PartT) -> PartT:
+        """Sees each part that an earlier call measured."""
         return part
 
-    def _save(self, found: NamedSet, chunk: range, rows: list[Row], worst: Tensor | None = None) -> None:
-        """A folder keeps no examples, so a chunk from an earlier call has its broken images attacked again."""
-        if not self._pngs or not (wanted := unsaved(self._pngs, chunk, rows)):
-            return
-        index = torch.tensor(list(wanted))
-        images, labels = (each[index - chunk.start] for each in self._read(found, chunk))
-        if worst is None:
-            log.info("Attacking %s broken images again, to save their examples", f"{len(wanted):,}")
-            self.victim.meter.set_description_str(f"Broken images among {chunk.start + 1:,} to {chunk.stop:,}", False)
-            again = replace(self.protocol, threat=self.protocol.threat.of(index), curve=())
-            _, examples = measure(self.victim, again, images, labels, [row.id for row in wanted.values()], 0)
-        else:
-            examples = worst[index - chunk.start]
-        self._pngs.add(
-            make_pngs(self.victim, self.protocol, wanted, images, labels, examples, self._classes(found).names)
-        )
+    def _finish(self, store: ChunkStore[PartT], result: ResultT) -> None:
+        store.finish(result)
 
-    def _chunks(self, found: NamedSet) -> list[range]:
-        return chunks(len(found.images), prod(found.images.shape(self.size)))
+    def _chunks(self) -> Iterator[Chunk]:
+        numbers = count()
+        return (Chunk(found, rows, next(numbers)) for found in self.sets for rows in self._split(len(found.images)))
+
+    def _parts(self, store: ChunkStore[PartT] | None) -> Iterator[PartT]:
+        done, total = 0, self._hashes.count if store else len(self.clean.images)
+        for chunk in self._chunks():
+            if store and store.has_part(chunk.number):
+                yield self._resumed(chunk, store.part(chunk.number))
+            else:
+                self.victim.meter.chunk(done, len(chunk.rows), total)
+                part = self._measure(chunk, store.folder if store else None)
+                if store:
+                    store.save_part(chunk.number, part)
+                yield part
+            done += len(chunk.rows)
 
     def _read(self, found: NamedSet, rows: range) -> tuple[Tensor, Tensor]:
         """Images and labels, with the victim set to their classes."""
-        self.victim.keep, _, positions = self._classes(found)
-        labels = torch.from_numpy(positions[found.images.labels[rows]])
-        return read_cropped(found.images, rows, self.size, self.crop), labels
+        classes = self._match(found)
+        self.victim.keep = classes.keep
+        return self.sets.read(found.images, rows), torch.from_numpy(classes.positions[found.images.labels[rows]])
 
-    def _classes(self, found: NamedSet) -> Classes:
-        return match_classes(found, self.opened.class_names, self.victim.outputs)
+    def _match(self, found: NamedSet) -> Classes:
+        return match_classes(found, self.card.classes, self.victim.outputs)
+
+    def _check_order(self) -> None:
+        names, victim = self.sets.clean.class_names, self.victim
+        images = self.sets.clean.images.sample(max(ORDER_IMAGES, 2 * len(names)), self.sets.seed, "balanced")
+        batches = torch.arange(len(images)).split(victim.batch_size)
+        with seeded(self.sets.seed):
+            logits = [victim.draw(self.sets.read(images, rows.tolist()).to(victim.device))[0] for rows in batches]
+        answers = torch.cat(logits).argmax(1).cpu().numpy()
+        require_order(names, self.classes.positions, images.labels, answers, victim.outputs)
+
+    def _described(self, result: ResultT) -> ResultT:
+        """With what it was measured on, and what was assumed."""
+        sets, topics = self.sets, list[Topic](["normalisation", "seen"])
+        if sets.has_photos:
+            topics.append("framing")
+        if self.classes.matched_by == "name" and self.card.classes:
+            topics.append("classes")
+        result.assumptions = [*self.card.assumptions(*topics), *sets.clean.assumptions, *self.victim.assumptions]
+        if self.classes.matched_by == "order":
+            result.assumptions.append(BY_ORDER)
+        result.sampling = (sets.sampling or "stratified") if sets.is_sample else "all"
+        result.left_out, result.positions = sets.clean.left_out, self._positions()
+        result.passes += self._examination
+        result.warnings = sets.warnings + result.warnings
+        result.versions, result.command = library_versions(), self.command
+        return result
+
+    def _positions(self) -> Tensor | None:
+        return torch.from_numpy(self.sets.clean.kept) if self.clean.images.from_python else None
+
+    @cached_property
+    def _hashes(self) -> ImageHashes:
+        """Listing every set also refuses bad files and classes before the long work."""
+        return hash_images(map(self._checked, self.sets))
 
     def _checked(self, found: NamedSet) -> NamedSet:
-        """Refuse bad files and classes before the long work."""
-        self._classes(found)
-        if isinstance(found.images, FileImages) and found.name != "clean":
-            found.images.check()
+        self._match(found)
+        if found.name != "clean":
+            checked([found.images], find_side=False)
         return found
 
+    @cached_property
+    def _outputs(self) -> dict[str, Any]:
+        return sample_outputs(self.victim, _first_images(self.sets))
 
-def _examples(victim: Victim, images: Tensor, worst: Tensor, rows: list[Row], names: Sequence[str]) -> Examples:
-    """The first few images, preferring those that the model gets right."""
-    shown = sorted(range(len(rows)), key=lambda position: rows[position].clean < 0.5)[:PICTURED_IMAGES]
-    model, device = victim.model, victim.model_device
-    pair = images[shown].to(device), worst[shown].to(device)
-    maps = [attention_map(model, each).cpu().numpy() if has_attention_map(model) else np.empty(0) for each in pair]
-    clean, adversarial = (each.permute(0, 2, 3, 1).cpu().numpy() for each in pair)
-    names = names or list(map(str, range(victim.classes)))
-    labels, predictions = np.array([(names[rows[at].label], names[rows[at].prediction]) for at in shown]).T
-    return Examples(clean, adversarial, labels, predictions, *maps)
+    def _source(self) -> Source:
+        sets = self.sets
+        source = self.opened.source | {"data": sets.spec.name, "root": sets.spec.root, "crop": sets.crop}
+        source |= {"images_sha256": self._hashes.content, "sample_sha256": self._hashes.sample}
+        source |= {"resolution": sets.side, "batch_size": self.victim.batch_size}
+        return cast(Source, source | {"device": str(self.victim.model_device), "working_directory": str(Path.cwd())})
+
+    def _request(self, store: ChunkStore[PartT]) -> dict[str, Any]:
+        """What is stored in a new folder, and compared with the request in one that has been begun."""
+        sets, victim = self.sets, self.victim
+        request: dict[str, Any] = {"model": [self.opened.source[key] for key in ("model", "weights_sha256", "reit")]}
+        request |= {"images": self._hashes.sample, "pixels": self._hashes.content, "crop": sets.crop}
+        request |= {"seed": sets.seed, **self._settings(), "classes": self.classes.positions.tolist()}
+        request |= {"batch_size": victim.batch_size if victim.batch_dependent else None, "outputs": self._outputs}
+        if not store.started:
+            return request | {"sampling": sets.sampling or "stratified"}
+        earlier = store.request.get("outputs")
+        with decoding(store.folder / store.request_file):
+            return request | {"outputs": earlier} if earlier and are_alike(self._outputs, earlier) else request

@@ -32,8 +32,16 @@ def part(plain: Plain) -> Plain:
 
 
 def request(plain: Plain) -> Plain:
-    """Format 1. Its first release cropped all photos in one way, and recorded no crop."""
-    return {"crop": None, "sampling": "balanced"} | plain
+    """Format 1. Its first release cropped all photos in one way, and recorded neither the crop nor any outputs."""
+    crop = {key: value for key, value in (plain.get("crop") or {}).items() if key != "mean"}
+    request = {key: value for key, value in plain.items() if key != "outputs"}
+    request |= {"crop": crop or None, "sampling": "balanced"}
+    if plain.get("outputs"):
+        request["outputs"] = {"mean": plain["outputs"], "deviation": 0.0, "device": None}
+    if "sigma" in plain:
+        # A certification hashed the images in one way alone.
+        request["pixels"] = request.pop("images")
+    return request
 
 
 def _with_sampling(plain: Plain) -> Plain:

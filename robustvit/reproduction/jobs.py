@@ -222,6 +222,7 @@ class Evaluation(Job):
             shifted_root=shifted_root,
             suite=str(self.folder / SUITE),
             batch_size=self.batch_size,
+            sampling=self.sampling,
             **self.options | {"eps": None if eps is None else Fraction(eps)},
         )
 

@@ -99,7 +99,7 @@ def claimed_pngs(folder: Path | None, request: dict[str, Any] | None) -> Iterato
     if folder is None:
         yield None
         return
-    asked = request and {key: value for key, value in request.items() if key != "format"}
+    asked = {key: value for key, value in (request or {}).items() if key != "format"}
     evaluation = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest() if asked else None
     with exclusive(folder, "saving"):
         entries = []

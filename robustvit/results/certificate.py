@@ -1,7 +1,6 @@
 """The record of a certification, and its folder: certificate.json, certified.jsonl, and the chunks done so far."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -88,6 +87,11 @@ class Certificate:
     left_out: int = 0
     positions: Any = field(default=None, repr=False, compare=False)
 
+    @property
+    def conclusive(self) -> bool:
+        """False where the smoothed model could not be attacked soundly. `attacked` is then empty."""
+        return not self.inconclusive
+
 
 _CERTIFICATE, _IMAGE = TypeAdapter(Certificate), TypeAdapter(CertifiedImage)
 
@@ -96,9 +100,7 @@ def read_certificate(folder: Path) -> Certificate:
     plain = read_json(folder / CERTIFICATE, FORMAT, 1)
     with decoding(folder / CERTIFICATE):
         certificate = _CERTIFICATE.validate_python(migrate.certificate(plain) if plain["format"] == 1 else plain)
-        if not certificate.source or (
-            certificate.attacked and certificate.attacked.keys() != certificate.proven.keys()
-        ):
+        if not certificate.source or list(certificate.attacked) not in ([], list(certificate.proven)):
             raise ValueError("it lacks its source, or some of its radii")
     return certificate
 
@@ -116,8 +118,7 @@ class CertificateStore(ChunkStore[CertifiedPart]):
     job, request_file, result_file, parts_folder = "certification", CERTIFY_REQUEST, CERTIFICATE, "certifying"
     part_type = TypeAdapter(CertifiedPart)
 
-    def finish(self, certificate: Certificate, images: Sequence[CertifiedImage]) -> None:
-        write_text(self.folder / IMAGES, "".join(json.dumps(vars(image)) + "\n" for image in images))
-        self.close(
-            FORMAT, {key: value for key, value in vars(certificate).items() if key not in ("radii", "positions")}
-        )
+    def finish(self, result: Certificate) -> None:
+        lines = (json.dumps(vars(image)) + "\n" for part in self.parts() for image in part.images)
+        write_text(self.folder / IMAGES, "".join(lines))
+        self.close(FORMAT, {key: value for key, value in vars(result).items() if key not in ("radii", "positions")})

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -20,7 +21,7 @@ FORMAT = 2
 PartT = TypeVar("PartT")
 
 
-class ChunkStore(Generic[PartT]):
+class ChunkStore(ABC, Generic[PartT]):
     """Each kind of job has file names of its own, so that they can share a folder."""
 
     job: ClassVar[str]
@@ -49,7 +50,13 @@ class ChunkStore(Generic[PartT]):
     def request(self) -> dict[str, Any]:
         """What was asked for. Empty if nothing was."""
         plain = self.request_as_stored
-        return migrate.request(plain) if plain.get("format") == 1 else plain
+        with decoding(self.folder / self.request_file):
+            return migrate.request(plain) if plain.get("format") == 1 else plain
+
+    @classmethod
+    def begun_with(cls, folder: Path | None) -> dict[str, Any]:
+        """The request behind the results in `folder`. Empty if it has none."""
+        return cls(folder).request if folder and cls(folder).started else {}
 
     def require_same(self, request: dict[str, Any]) -> None:
         """Refuse a folder with results of another request. An earlier release's is known by the keys that it has."""
@@ -84,6 +91,10 @@ class ChunkStore(Generic[PartT]):
 
     def parts(self) -> Iterator[PartT]:
         return map(self.part, takewhile(self.has_part, count()))
+
+    @abstractmethod
+    def finish(self, result: Any) -> None:
+        """Write the rows of all the parts, and `close`."""
 
     def close(self, version: int, result: dict[str, Any]) -> None:
         """The result comes last, so that its presence means that all else is there."""

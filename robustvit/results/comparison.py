@@ -77,7 +77,8 @@ def remarks(first: Result, second: Result) -> list[str]:
         found.append(f"The suites differ, though both are called {one.suite}. {cause}")
     if one.repeats != other.repeats:
         found.append(f"The attacks ran {one.repeats} and {other.repeats} times. {cause}")
-    if one.source.get("crop") != other.source.get("crop"):
+    crops = [each.source.get("crop") or {} for each in (one, other)]
+    if any(crops[0].get(key) != crops[1].get(key) for key in ("fraction", "interpolation", "mode")):
         found.append("The photos were cropped differently for the two models.")
     if one.source["weights_sha256"] == other.source["weights_sha256"]:
         found.append("Both are of the same weights.")
@@ -98,9 +99,12 @@ def _other_images(first: Result, second: Result) -> str | None:
         hashes = {each.get("sample_sha256", each["images_sha256"]) for each in (one, other)}
     if len(hashes) == 1 and len(first.rows) == len(second.rows):
         return None
-    cure = "evaluate both with the same data, --samples and --seed"
+    cure = "evaluate both with the same data, --samples, --sampling and --seed"
     if one["data"] != other["data"]:
         cause = f"{one['data']} and {other['data']}"
+    elif first.report.left_out or second.report.left_out:
+        cause = f"{first.report.left_out:,} and {second.report.left_out:,} were left out, as the model has seen them"
+        cure = "evaluate both on images that neither has seen"
     elif len(first.rows) != len(second.rows):
         cause = f"{len(first.rows):,} and {len(second.rows):,} of them"
     elif [row.id for row in first.rows] != [row.id for row in second.rows]:
@@ -113,7 +117,7 @@ def _other_images(first: Result, second: Result) -> str | None:
 def _other_threats(first: Result, second: Result) -> str | None:
     def meaning(threat: Threat | None) -> object:
         # The order of a union's members means nothing.
-        return threat and (threat.resolution, {replace(part, resolution=None) for part in threat.parts()})
+        return (threat.resolution, {replace(part, resolution=None) for part in threat.parts()}) if threat else None
 
     one, other = first.report.threat, second.report.threat
     if meaning(one) == meaning(other):

@@ -1,6 +1,7 @@
 """The record of an evaluation. Its parts are typed dicts, and their types say what `store` checks in a file."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, cast
 
 from pydantic import ConfigDict, Field, InstanceOf, with_config
@@ -112,13 +113,12 @@ class Report:
         summary: What suites corruptions and shift derive from those errors.
         passes: Forward plus backward passes, counting each image once in each.
         source: Empty unless the evaluation was written to a folder.
-        adversarial: The worst example of each image. Only `robustvit.evaluate` fills it, and it is never stored.
         class_names: One for each of the model's outputs. Empty if neither it nor the data names them.
         per_class: The figures of each class that has images.
         majority_accuracy: What always predicting the majority class keeps, under any attack.
         least_change: What suite distance found.
-        distances: From that suite, each image's least change: 0 if it is wrong when clean, and infinite if no example
-            was found. `robustvit.evaluate` gives an (N,) tensor. The folder holds them in its rows.
+        distances: From that suite, each image's minimum distance: 0 if it is wrong when clean, and infinite if no
+            example was found. `robustvit.evaluate` gives an (N,) tensor. The folder holds them in its rows.
         command: The command line or the Python call that made it, without its `out`.
         saved_adversarial: What `save_adversarial` left in its folder, which alone stores it.
         inconclusive: Why no sound attack could be made, with what was tried and what the user can do.
@@ -127,6 +127,7 @@ class Report:
         left_out: Images that were not scored, as the model was trained on them or on their copies.
         upper_bound: For an inconclusive result, what the attacks left standing. The truth may be far lower.
         positions: (N,), where each scored image lies in the data from Python. It is never stored.
+        suite_shipped: Whether the suite is robustvit's own of that name, unchanged. None where that was not recorded.
     """
 
     suite: str
@@ -148,7 +149,7 @@ class Report:
     summary: CorruptionSummary | dict[str, ShiftSummary] = field(default_factory=dict)
     source: Source = field(default_factory=lambda: cast(Source, {}))
     versions: dict[str, str] = field(default_factory=dict)
-    adversarial: Any = field(default=None, repr=False, compare=False)
+    make_adversarial: Any = field(default=None, repr=False, compare=False)
     class_names: list[str] = field(default_factory=list, repr=False)
     per_class: dict[ClassKey, ClassFigures] = field(default_factory=dict, repr=False)
     majority_accuracy: Share | None = None
@@ -162,6 +163,19 @@ class Report:
     left_out: int = 0
     upper_bound: Share | None = None
     positions: Any = field(default=None, repr=False, compare=False)
+    suite_shipped: bool | None = field(default=None, repr=False)
+
+    @cached_property
+    def adversarial(self) -> Any:
+        """(N, C, H, W): each image's example with the highest loss, for tensors and Datasets. It is never stored.
+
+        The evaluation leaves an image once it is broken, so the first use attacks the broken ones further.
+        """
+        return self.make_adversarial() if self.make_adversarial else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle or a copy holds the examples, and not the model.
+        return {"adversarial": self.adversarial} | vars(self) | {"make_adversarial": None}
 
     @property
     def conclusive(self) -> bool:

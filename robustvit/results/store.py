@@ -22,7 +22,7 @@ from robustvit.threats.fraction import Fraction
 # Of report.json and its rows.
 REPORT_FORMAT = 3
 REPORT, ROWS, REQUEST = "report.json", "images.jsonl", "request.json"
-_NOT_STORED = ("adversarial", "saved_adversarial", "distances", "positions")
+_NOT_STORED = ("adversarial", "make_adversarial", "saved_adversarial", "distances", "positions")
 _REPORT, _ROW = TypeAdapter(Report), TypeAdapter(Row)
 
 
@@ -56,10 +56,13 @@ def read_report(folder: Path, per_class: bool = True) -> Report:
 def _require_whole(report: Report) -> None:
     figures = (report.robust_accuracy, report.robust_interval, report.every_draw_accuracy)
     has_headline = report.threat is not None and report.upper_bound is None
-    if {each is not None for each in figures} != {
-        has_headline
-    } or report.attacks.keys() != report.attack_details.keys():
+    has_details = report.attacks.keys() == report.attack_details.keys()
+    if not has_details or any((each is not None) != has_headline for each in figures):
         raise ValueError("it lacks figures of its attacks")
+    # A random model's figures come from different draws, so either may be the higher by chance.
+    is_random = any(each.startswith("The model is random") for each in report.warnings)
+    if (report.robust_accuracy or 0) > (report.clean_interval[1] if is_random else report.clean_accuracy):
+        raise ValueError("its robust accuracy is above its clean accuracy")
     if report.upper_bound is not None and report.conclusive:
         raise ValueError("it lacks the reason why it is inconclusive")
     if not report.source or not (report.threat or "clean" in report.sets):
@@ -95,12 +98,9 @@ class Store(ChunkStore[Part]):
     job, request_file, result_file, parts_folder = "evaluation", REQUEST, REPORT, "unfinished"
     part_type = TypeAdapter(Part)
 
-    def images_done(self, total: int) -> int:
-        return total if self.finished else sum(len(part.rows) for part in self.parts())
-
-    def finish(self, report: Report) -> None:
+    def finish(self, result: Report) -> None:
         with atomic_path(self.folder / ROWS) as scratch, scratch.open("w", encoding="utf-8") as lines:
             lines.writelines(json.dumps(vars(row)) + "\n" for part in self.parts() for row in part.rows)
-        plain = {key: value for key, value in vars(report).items() if key not in _NOT_STORED}
-        threat = report.threat.plain() if report.threat else None
-        self.close(REPORT_FORMAT, plain | {"threat": threat, "conclusive": report.conclusive})
+        plain = {key: value for key, value in vars(result).items() if key not in _NOT_STORED}
+        threat = result.threat.plain() if result.threat else None
+        self.close(REPORT_FORMAT, plain | {"threat": threat, "conclusive": result.conclusive})

@@ -18,7 +18,7 @@ RELEASED = Path(__file__).parents[1] / "releases/aa533b8/runs/digits/finished"
 @pytest.fixture(autouse=True)
 def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
 
 
 def evaluate(out, level, images=GREYS, threat=Linf(4 / 255), suite="quick"):  # noqa: B008
@@ -39,7 +39,7 @@ def test_the_difference_and_the_images_that_changed_sides_are_those_of_the_close
     assert re.search(r"Clean +66.67% +86.67% +\+20.00 +\+\S+ to \+\S+ +12 +0 +second is better", printed)
     assert re.search(r"Robust +60.00% +80.00% +\+20.00 ", printed)
     assert re.findall(r"^(\d+) +1 +second", printed, re.MULTILINE) == [*map(str, [*range(8, 20), *range(12, 24)])]
-    assert "The suites differ: quick (version 1) and adaptive" in printed
+    assert re.search(r"The suites differ: quick \(version \d\) and adaptive", printed)
     backwards = compare(capsys, "new/report.json", "old")
     assert all(words in backwards for words in ("-20.00", "first is better", "10 shown"))
 

@@ -13,10 +13,11 @@ from PIL import Image
 import robustvit
 from robustvit.bench import attack
 from robustvit.commands import main
-from robustvit.data.catalogue import open_dataset, open_test_set
+from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
+from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
-from robustvit.evaluation import job, measure
+from robustvit.evaluation import attacking, measure
 from robustvit.models.build import build, spec_for
 from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.models.config import ModelConfig
@@ -42,7 +43,8 @@ def save_run(folder, data=None, reit=None):
         torch.nn.functional.cross_entropy(model(images), labels).backward()
         optimiser.step()
     folder.mkdir(exist_ok=True)
-    header = Header(spec, named_threat("linf", 12 / 255, resolution=8), data, dataset.split, {})
+    model.record_training(model.card.preprocess, dataset.seen)
+    header = Header(model.spec, named_threat("linf", 12 / 255, resolution=8), data, None, {})
     write_checkpoint(folder / "best.ckpt", header, {"state_dict": model.state_dict(prefix="classifier.")})
     return folder
 
@@ -110,7 +112,7 @@ def test_a_curve_leaves_the_main_eps_its_own_attacks_and_examples(run, tmp_path,
 
 
 def test_a_run_given_as_pretrained_weights_is_scored_as_the_run_it_is(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
     as_weights = evaluate(tmp_path / "a", "--model.name=vit_tiny_patch16_224", "--model.pretrained", run / "best.ckpt")
     assert as_weights == evaluate(tmp_path / "b", "--checkpoint", run)
 
@@ -133,7 +135,7 @@ def test_an_interrupted_evaluation_resumes_to_the_same_result(run, tmp_path, mon
             raise KeyboardInterrupt
         return measure.measure(*arguments)
 
-    monkeypatch.setattr(job, "measure", interrupted_once)
+    monkeypatch.setattr(attacking, "measure", interrupted_once)
     with pytest.raises(SystemExit):
         evaluate(tmp_path / "out", "--checkpoint", run)
     assert not (tmp_path / "out" / "report.json").exists()
@@ -179,7 +181,7 @@ def test_a_factory_is_found_in_the_working_directory(factories, tmp_path):
 
 
 def test_a_change_to_any_one_image_makes_another_evaluation(factories, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
     for number in range(20):
         (folder := tmp_path / "images" / str(number % 10)).mkdir(parents=True, exist_ok=True)
         Image.new("L", (8, 8), 12 * number).save(folder / f"{number}.png")
@@ -192,17 +194,17 @@ def test_a_change_to_any_one_image_makes_another_evaluation(factories, tmp_path,
     assert "differs in pixels" in capsys.readouterr().err
 
 
-def test_test_images_that_were_trained_on_draw_a_warning_in_the_report(factories, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+def test_a_test_folder_that_copies_the_training_folder_is_refused(factories, tmp_path, capsys):
     for part, label in product(["train", "test"], range(10)):
         (folder := tmp_path / "images" / part / str(label)).mkdir(parents=True)
         Image.new("L", (8, 8), 12 * label).save(folder / "0.png")
-    report = evaluate(tmp_path / "out", "--model.factory=my_models.make", "--data.name=folder", "--data.root=images")
-    assert "copies" in report.warnings[0]
+    with pytest.raises(SystemExit, match="2"):
+        evaluate(tmp_path / "out", "--model.factory=my_models.make", "--data.name=folder", "--data.root=images")
+    assert "on all 10 of these images" in capsys.readouterr().err
 
 
 def test_a_change_to_a_factorys_code_makes_another_evaluation(factories, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
     flags = "--model.factory=my_models.make", "--data.name=digits"
     assert evaluate(tmp_path / "out", *flags) == evaluate(tmp_path / "out", *flags, "--batch_size=3")
     monkeypatch.setattr(torch.nn.Flatten, "forward", lambda _, images: 2 * images.flatten(1) - 1)
@@ -274,7 +276,7 @@ def test_the_command_runs_a_reit_model_on_a_gpu(tmp_path):
 
 
 def test_the_gate_has_its_own_exit_code_also_for_a_finished_folder(run, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
     for _ in range(2):
         with pytest.raises(SystemExit, match="3"):
             evaluate(tmp_path, "--checkpoint", run, "--min_robust_accuracy=99%")

@@ -10,9 +10,11 @@ from PIL import Image
 from torchvision import transforms
 
 from robustvit.errors import InputError
-from robustvit.evaluation import job, measure
-from robustvit.evaluation.choices import DataChoice, ModelChoice, OpenedModel
+from robustvit.evaluation import attacking, measure
+from robustvit.evaluation.choices import DataChoice, ModelChoice
+from robustvit.evaluation.opened_model import OpenedModel
 from robustvit.evaluation.request import evaluate_into
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.results.pictures import EXAMPLES
 from robustvit.results.store import read_rows
 
@@ -70,13 +72,13 @@ def test_a_folder_begun_by_the_first_release_goes_on_with_its_crop(evaluate, tmp
             raise KeyboardInterrupt
         return measure.measure(*arguments)
 
-    monkeypatch.setattr(job, "measure", interrupted_once)
+    monkeypatch.setattr(attacking, "measure", interrupted_once)
     with monkeypatch.context() as first_release, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        first_release.setattr(OpenedModel, "crop", None)
+        first_release.setattr(OpenedModel, "framing", lambda _, side: Preprocess((side, side)))
         evaluate()
     request, part = tmp_path / "out" / "request.json", tmp_path / "out" / "unfinished" / "00000000.json"
-    keys = "format", "model", "images", "suite", "threat", "seed", "repeats", "curve"
-    request.write_text(json.dumps({key: json.loads(request.read_text())[key] for key in keys}))
+    keys = "model", "images", "suite", "threat", "seed", "repeats", "curve"
+    request.write_text(json.dumps({key: json.loads(request.read_text())[key] for key in keys} | {"format": 1}))
     stored = json.loads(part.read_text())
     for row in stored["rows"]:
         del row["clean_prediction"]

@@ -31,7 +31,7 @@ HOME = Path("runs/reproduce/paper/tables")
 def _in_a_users_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
     monkeypatch.setattr("robustvit.reproduction.estimate.job_seconds", lambda jobs: {job.folder: 1 for job in jobs})
     Path("paper").mkdir()
     Path("paper/base.yaml").write_text(yaml.safe_dump(tiny.settings(trainer__max_epochs=1, threat__eps="2/255")))

@@ -27,7 +27,7 @@ def _offline_and_without_pictures():
         patch.setattr("robustvit.data.sources.download", lambda *_: pytest.fail("a download was started"))
         patch.setattr("robustvit.reproduction.downloads._answers", lambda _: True)
         # They take longer than the jobs do, and the evaluator's tests cover them.
-        patch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+        patch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
         patch.setattr("robustvit.bench.timing.time_interleaved", scripted_timings)
         yield
 

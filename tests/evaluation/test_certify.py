@@ -114,9 +114,9 @@ def test_it_resumes_to_the_same_radii_and_keeps_to_its_own_request(tmp_path, mon
         calls.append(arguments[-1])
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return smoothing.certify_images(*arguments)
+        return smoothing.certify_chunk(*arguments)
 
-    monkeypatch.setattr(certification, "certify_images", stopping)
+    monkeypatch.setattr(certification, "certify_chunk", stopping)
     with pytest.raises(KeyboardInterrupt):
         robustvit.certify(*case, draws=100, attack=False, out=tmp_path)
     assert "unfinished certification" in survey(tmp_path).faults[0]
@@ -156,7 +156,7 @@ def test_from_training_under_noise_to_the_page(tmp_path, capsys):
     assert len(read_certified_images(run / "proof")) == 2
     page = write_page(tmp_path).read_text()
     assert "Attacked: at most this" in page
-    assert "robustvit certify --checkpoint=run/best.ckpt --draws=20 --samples=2" in page
+    assert "robustvit certify --checkpoint=run/best.ckpt --samples=2 --draws=20" in page
 
 
 def test_another_model_needs_its_sigma(capsys):

@@ -14,7 +14,7 @@ import robustvit
 from robustvit import L2, Linf
 from robustvit.commands import main
 from robustvit.errors import InputError
-from robustvit.evaluation import job, measure
+from robustvit.evaluation import attacking, measure
 from robustvit.reporting.survey import survey
 from robustvit.results.store import read_report, read_rows
 from tests import tiny
@@ -41,7 +41,7 @@ def quick(*arguments, threat=Linf(0.15), **options):  # noqa: B008 (frozen)
 
 @pytest.fixture
 def no_pictures(monkeypatch):
-    monkeypatch.setattr(job, "save_examples", lambda *_: None)
+    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
 
 
 def test_each_kind_of_data_and_each_spelling_of_the_threat_give_one_report(digits):
@@ -51,7 +51,10 @@ def test_each_kind_of_data_and_each_spelling_of_the_threat_give_one_report(digit
     for data in (Named(images, labels), DataLoader(Named(images, labels), 7, shuffle=True)):
         report = quick(model, data)
         assert list(report.per_class) == NAMES
-        assert replace(report, class_names=[], per_class=released.per_class) == released
+        # The order of named classes is checked on one more pass of each image, and is said to be assumed.
+        assert (report.passes, report.assumptions[:-1]) == (released.passes + len(labels), released.assumptions)
+        named = ("class_names", "per_class", "passes", "assumptions")
+        assert replace(report, **{key: getattr(released, key) for key in named}) == released
         assert torch.equal(report.adversarial, released.adversarial)
 
 
@@ -95,7 +98,7 @@ def test_a_folder_is_resumed_by_the_same_call_and_refuses_other_pixels(digits, t
             raise KeyboardInterrupt
         return measure.measure(*arguments)
 
-    monkeypatch.setattr(job, "measure", interrupted_once)
+    monkeypatch.setattr(attacking, "measure", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         quick(*digits, out=tmp_path)
     resumed = quick(*digits, out=tmp_path)
@@ -113,7 +116,7 @@ def test_images_of_two_channels_that_are_not_square_reach_the_page(tmp_path):
     report = quick(model, data, threat=L2(9), out=tmp_path / "wide")
     assert report.command.startswith("robustvit.evaluate(Sequential(...), Named(...), threat=L2(9.0)")
     assert np.load(tmp_path / "wide/examples.npz")["clean"].shape == (3, 5, 9, 2)
-    main(["report", str(tmp_path)])
+    main(["report", str(tmp_path), "--own_images"])
     page = (tmp_path / "report.html").read_text()
     shown = ["&lt;nine&gt;", "66.67", "does not clearly beat", "L2 9.0 at native size", "Named(...)", "image/webp"]
     assert [text for text in shown if text not in page] == []
@@ -148,5 +151,5 @@ def test_a_run_of_ones_own_class_gets_its_evaluation_from_python(tmp_path):
     report = quick(run.model, "digits", out=run.folder / "test")
     found = survey(tmp_path)
     (each,) = found.evaluations.values()
-    assert (found.faults, each.name, each.command) == ([], "mine", report.command)
+    assert (found.faults, each.name, each.command.line) == ([], "mine", report.command)
     assert (each.run.threat, each.run.from_python) == ("L2 0.5 at native size", ["model"])

@@ -1,6 +1,5 @@
 """PNGs are checked as a reader would: opened with PIL, and measured with NumPy."""
 
-import io
 import json
 
 import numpy as np
@@ -14,14 +13,13 @@ from robustvit import L1, L2, Linf, Patch, Union
 from robustvit.attacks.rounding import eight_bit_examples
 from robustvit.errors import InputError
 from robustvit.evaluation import measure
-from robustvit.evaluation.progress import Meter
 
 MASK = np.arange(64).reshape(8, 8) < 32
 
 
 @pytest.fixture(autouse=True)
 def _without_pictures(monkeypatch):
-    monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
 
 
 def entries(folder):
@@ -134,18 +132,3 @@ def test_a_random_model_is_fooled_on_most_draws(digits, wrap, tmp_path):
     for entry in saved:
         copies = torch.tensor(opened(tmp_path, entry)).float().expand(200, 1, 8, 8)
         assert (noisy(copies).argmax(1) != int(entry["label"])).float().mean() > 0.5
-
-
-def test_progress_names_each_stage_as_it_runs_and_the_time_left(digits, short_suite, monkeypatch):
-    shown = io.StringIO()
-    monkeypatch.setattr("robustvit.evaluation.job.Meter", lambda: Meter(file=shown, delay=0, mininterval=0))
-    robustvit.evaluate(digits[0], digits[1][:10], digits[2][:10], suite=short_suite)
-    assert all(f"Images 1 to 10 of 10, {stage}, about " in shown.getvalue() for stage in ("targeted", "checks"))
-
-    with Meter(file=shown) as meter:
-        meter.chunk(0, 10, 30, lambda standing: 1000 * standing)
-        meter.stage("first", torch.tensor([True, False]))
-        meter.update(100)
-        assert meter.passes_left() == 1400
-        meter.chunk(10, 10, 30, lambda standing: 1000 * standing)
-        assert meter.passes_left() == 200

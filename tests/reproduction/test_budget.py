@@ -12,7 +12,7 @@ from robustvit.commands import main
 from robustvit.config.settings import Settings
 from robustvit.durations import read_span, spell_span
 from robustvit.errors import InputError
-from robustvit.evaluation.image_sets import match_classes
+from robustvit.evaluation.classes import match_classes
 from robustvit.reporting.tables import read_table
 from robustvit.reproduction import estimate
 from robustvit.reproduction.jobs import Training, with_dependencies
@@ -32,7 +32,7 @@ def clock(monkeypatch):
     monkeypatch.setattr("robustvit.durations.time", stopped)
     monkeypatch.setattr("robustvit.training.module.RobustModule.on_after_backward", lambda _: minutes.append(1))
     monkeypatch.setattr(estimate, "measure_pace", lambda *_: Pace(0, 7.5, 0, 0, 10**9))
-    monkeypatch.setattr("robustvit.evaluation.job.save_examples", lambda *_: None)
+    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
     return minutes
 
 
