@@ -1,6 +1,6 @@
 """A certificate's figures and chart, as the terminal and the page show them."""
 
-from robustvit.reporting.figures import sample_words
+from robustvit.reporting.figures import describe_sample
 from robustvit.reporting.tables import Chart, Measured
 from robustvit.results.certificate import Certificate
 from robustvit.results.summary import wilson_interval
@@ -9,7 +9,7 @@ PROVEN, ATTACKED = "Proven: at least this", "Attacked: at most this"
 
 
 def radius_chart(certificate: Certificate) -> Chart:
-    title = f"Sigma {certificate.sigma:g}, {sample_words(certificate)}"
+    title = f"Sigma {certificate.sigma:g}, {describe_sample(certificate)}"
     chart = Chart(title, "lines", "L2 radius", "Smoothed model's accuracy (%)", {})
     for name, line in ((ATTACKED, certificate.attacked), (PROVEN, certificate.proven)):
         for radius, share in line.items():
@@ -22,7 +22,7 @@ def facts(certificate: Certificate) -> dict[str, str]:
     noise = f"sigma {certificate.sigma:g} at {side} px" if side else f"sigma {certificate.sigma:g}"
     return {
         "Noise": f"{noise}, {certificate.draws:,} draws an image",
-        "Scored": sample_words(certificate),
+        "Scored": describe_sample(certificate),
         "Accuracy with no noise": f"{certificate.plain_accuracy:.2%}",
         "Abstained": f"{certificate.abstained:.2%}",
         "Mean proven radius": f"{certificate.mean_radius:.4g}, at risk {certificate.risk:g} for each image",

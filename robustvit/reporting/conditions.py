@@ -60,7 +60,7 @@ def at_any_eps(threat: Threat) -> Threat:
     return canonical(replace(threat, eps=1 if isinstance(threat, Union) else 0))
 
 
-def kind_words(threat: Threat) -> str:
+def threat_without_eps(threat: Threat) -> str:
     """As `str(threat)`, without the eps."""
     words = f"multiples of {threat.budget}" if isinstance(threat, Union) else threat.title
     if isinstance(threat, Ball) and threat.mask:

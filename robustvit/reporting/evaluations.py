@@ -9,7 +9,7 @@ from robustvit.models.spec import ReitSpec
 from robustvit.reporting.commands import Command, command_for
 from robustvit.reporting.conditions import Conditions, canonical
 from robustvit.reporting.data_sets import DataSet, data_set
-from robustvit.reporting.figures import figures, sample_words
+from robustvit.reporting.figures import describe_sample, figures
 from robustvit.reporting.runs import StoredRun
 from robustvit.reporting.suites import StoredSuite, suite_of
 from robustvit.reporting.tables import Measured
@@ -72,7 +72,7 @@ def read_evaluation(folder: Path, path: Path, checkpoints: Checkpoints) -> Store
         **vars(result),
         folder=place,
         suite=suite,
-        conditions=Conditions(threat, result.data.title, sample_words(report), suite.title),
+        conditions=Conditions(threat, result.data.title, describe_sample(report), suite.title),
         # An attack can be called clean too, and has another figure.
         figures={each.key: each.measured for each in figures(report) if not each.detail},
     )
@@ -86,7 +86,7 @@ def _result(
     folder: Path, path: Path, report: Record, checkpoints: Checkpoints, moved: dict[str, Any]
 ) -> StoredResult[Record]:
     source = report.source
-    weights = checkpoints.behind(path, source) if source["checkpoint"] else None
+    weights = checkpoints.find(path, source) if source["checkpoint"] else None
     # One that is nowhere to be found stays as it was typed.
     if weights and (weights.run or weights.state == "checked"):
         moved = moved | {"checkpoint": weights.file, "model.name": None, "model.pretrained": None}

@@ -71,7 +71,7 @@ def _attacks(report: Report, attacked_under: str) -> Iterator[Figure]:
 
 def _robust(report: Report, accuracy: float, threat: str) -> Iterator[Figure]:
     measured = Measured.share(accuracy, report.samples, threat)
-    yield Figure(ROBUST, "Robust accuracy", measured, _above_an_attack(report, accuracy))
+    yield Figure(ROBUST, "Robust accuracy", measured, _note_if_above_an_attack(report, accuracy))
     if report.every_draw_accuracy is not None and report.every_draw_accuracy != accuracy:
         every_draw = Measured.share(report.every_draw_accuracy, report.samples, threat)
         yield Figure(EVERY_DRAW, "Right on every draw", every_draw)
@@ -82,7 +82,7 @@ def _robust(report: Report, accuracy: float, threat: str) -> Iterator[Figure]:
         yield Figure(f"at {eps}", label, Measured.share(share, report.samples), detail=True)
 
 
-def _above_an_attack(report: Report, robust: float) -> str:
+def _note_if_above_an_attack(report: Report, robust: float) -> str:
     """The worst case can stand above an attack within eps only where the model is random."""
     for name, details in report.attack_details.items():
         is_comparable = details["samples"] == report.samples and "median_distance" not in details
@@ -96,26 +96,26 @@ def _errors(report: Report) -> Iterator[Figure]:
     if "corruptions" not in report.summary:
         for name, shifted in cast(dict[str, ShiftSummary], report.summary).items():
             clean = None if shifted["clean_error"] is None else sets.get(f"{name}/clean", sets["clean"])
-            yield from _beside_clean(name, f"Error: {name}", sets[name], clean)
+            yield from _error_figures(name, f"Error: {name}", sets[name], clean)
         return
     summary = cast(CorruptionSummary, report.summary)
     # Every corruption and severity shows the same pictures, so the interval counts each picture once.
     for name, error in summary["corruptions"].items():
-        yield from _beside_clean(name, f"Error: {name}", Measured.share(error, report.samples), sets["clean"])
+        yield from _error_figures(name, f"Error: {name}", Measured.share(error, report.samples), sets["clean"])
     if summary["mean_error"] is not None and summary["mce"] is not None:
         mean = Measured.share(summary["mean_error"], report.samples)
-        yield from _beside_clean(_ALL_CORRUPTIONS, "Mean error", mean, sets["clean"])
+        yield from _error_figures(_ALL_CORRUPTIONS, "Mean error", mean, sets["clean"])
         yield Figure("mce", "mCE", Measured(100 * summary["mce"], samples=report.samples))
 
 
-def _beside_clean(name: str, label: str, error: Measured, clean: Measured | None) -> Iterator[Figure]:
+def _error_figures(name: str, label: str, error: Measured, clean: Measured | None) -> Iterator[Figure]:
     note = f"{error.value - clean.value:+.2f} points on a clean error of {clean.value:.2f}%" if clean else ""
     yield Figure(f"{name} error", label, error, note)
     if clean:
         yield from (Figure(f"{name} clean", "", clean), Figure(f"{name} difference", "", error.minus(clean)))
 
 
-def sample_words(result: Report | Certificate) -> str:
+def describe_sample(result: Report | Certificate) -> str:
     """Which images were scored."""
     sample = "" if result.sampling == "all" else f", {result.sampling} sample"
     return f"{result.samples:,} images{sample}"
@@ -146,14 +146,14 @@ def class_rows(report: Report) -> tuple[str, list[list[str]]]:
     if report.robust_accuracy is None or not report.per_class:
         return "", []
     ranked = sorted(report.per_class.items(), key=lambda item: (item[1]["robust_accuracy"] or 0, -item[1]["samples"]))
-    rows = [[str(name), *_class_words(each)] for name, each in ranked[:SHOWN_CLASSES]]
+    rows = [[str(name), *_class_cells(each)] for name, each in ranked[:SHOWN_CLASSES]]
     caption = "By class, weakest first"
     if len(rows) < len(ranked):
         caption = f"The {len(rows)} weakest of {len(ranked):,} classes"
     return caption, [["Class", "Images", "Clean", "Robust", "95% interval", "Broken images turn into"], *rows]
 
 
-def _class_words(each: ClassFigures) -> list[str]:
+def _class_cells(each: ClassFigures) -> list[str]:
     answers = [f"{name} ({images:,})" for name, images in each["broken_into"].items()]
     if len(answers) > SHOWN_ANSWERS:
         answers[SHOWN_ANSWERS:] = ["..."]

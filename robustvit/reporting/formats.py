@@ -28,7 +28,7 @@ _LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
 }
 
 
-class Worded(NamedTuple):
+class CellText(NamedTuple):
     """A cell in words. Each part is empty where there is nothing to say."""
 
     value: str
@@ -48,10 +48,10 @@ class Block:
     caption: str
     labels: list[str]
     columns: list[str]
-    rows: list[tuple[tuple[str, ...], list[Worded]]]
+    rows: list[tuple[tuple[str, ...], list[CellText]]]
 
 
-def worded_blocks(table: Table) -> list[Block]:
+def text_blocks(table: Table) -> list[Block]:
     return [_block(table, rows) for rows in table.blocks()]
 
 
@@ -71,10 +71,7 @@ def _block(table: Table, rows: list[TableRow]) -> Block:
         ", ".join(filter(None, caption)),
         [table.labels[at] for at in shown],
         [_with_threat(name, threats.get(name)) for name in names],
-        [
-            (tuple(row.labels[at] for at in shown), [_word(table, name, row.cells.get(name, Cell())) for name in names])
-            for row in rows
-        ],
+        [(tuple(row.labels[at] for at in shown), [_cell_text(table, row, name) for name in names]) for row in rows],
     )
 
 
@@ -83,16 +80,18 @@ def _with_threat(column: str, threat: str | None) -> str:
     return f"{re.sub(r' at [0-9/]+$', '', column)} ({threat})" if threat else column
 
 
-def _word(table: Table, column: str, cell: Cell) -> Worded:
-    number = _NUMBER[table.columns[column]]
+def _cell_text(table: Table, row: TableRow, column: str) -> CellText:
+    cell, number = row.cells.get(column, Cell()), _NUMBER[table.columns[column]]
     published = "" if cell.published is None else f"published {cell.published:{number}}"
     if (difference := table.difference(cell)) is not None:
         published += f" ({difference:+{number}})"
+    if cell.inconclusive:
+        return CellText(INCONCLUSIVE, "", published, cell.sources)
     if cell.ours is None:
-        return Worded(INCONCLUSIVE, "", published, cell.sources) if cell.inconclusive else Worded("", "", published, ())
+        return CellText("", "", published, ())
     interval = "[{:.1f}, {:.1f}]".format(*cell.ours.interval) if cell.ours.interval else ""
     deviation = "" if cell.ours.deviation is None else f" ± {cell.ours.deviation:{number}}"
-    return Worded(f"{cell.ours.value:{number}}{deviation}", interval, published, cell.sources)
+    return CellText(f"{cell.ours.value:{number}}{deviation}", interval, published, cell.sources)
 
 
 def _one_line(text: str) -> str:
@@ -104,7 +103,7 @@ def markdown(table: Table) -> str:
         return re.sub(r"[\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])", r"\\\g<0>", _one_line(plain))
 
     lines = [f"# {text(table.heading)}"]
-    for block in worded_blocks(table):
+    for block in text_blocks(table):
         grid = [[*map(text, block.labels), *map(text, block.columns)]]
         grid.append(["---"] * len(block.labels) + ["--:"] * len(block.columns))
         grid += [[*map(text, labels), *(" ".join(cell.parts) for cell in cells)] for labels, cells in block.rows]
@@ -126,7 +125,7 @@ def latex(table: Table) -> str:
         return stacked(name, bracket.strip() + rest)
 
     lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {_one_line(note)}" for note in table.notes)]
-    for block in worded_blocks(table):
+    for block in text_blocks(table):
         grid = [
             [*map(text, labels), *(stacked(text(f"{cell.value} {cell.interval}"), cell.published) for cell in cells)]
             for labels, cells in block.rows
@@ -157,13 +156,13 @@ def records(table: Table) -> tuple[list[str], list[list[Any]]]:
             for name, cell in row.cells.items():
                 title = _with_threat(name, threats.get(name))
                 entry[title] = cell.ours.value if cell.ours else None
-                entry |= {f"{title} {part}": value for part, value in _beside_value(table, cell).items()}
+                entry |= {f"{title} {part}": value for part, value in _extra_columns(table, cell).items()}
             entries.append(entry)
     header = list(dict.fromkeys(key for entry in entries for key in entry))
     return header, [[entry.get(key) for key in header] for entry in entries]
 
 
-def _beside_value(table: Table, cell: Cell) -> dict[str, Any]:
+def _extra_columns(table: Table, cell: Cell) -> dict[str, Any]:
     parts: dict[str, Any] = {INCONCLUSIVE: True} if cell.inconclusive else {}
     if ours := cell.ours:
         low, high = ours.interval or (None, None)
@@ -193,15 +192,3 @@ def write_table(folder: Path, table: Table) -> None:
     if table.charts:
         with atomic_path(folder / f"{table.name}.png") as scratch:
             scratch.write_bytes(chart_png(table.charts, table.heading))
-
-
-def print_rows(caption: str, rows: list[list[str]]) -> None:
-    from robustvit.reporting import terminal
-
-    terminal.print_rows(caption, rows)
-
-
-def print_table(table: Table) -> None:
-    from robustvit.reporting import terminal
-
-    terminal.print_table(table)

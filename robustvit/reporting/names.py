@@ -15,10 +15,10 @@ from robustvit.reporting.tables import Table, source_paths
 Result = TypeVar("Result", bound=StoredResult[Any])
 
 
-def told_apart(things: Iterable[tuple[Hashable, Sequence[str]]]) -> list[str]:
+def unique_names(things: Iterable[tuple[Hashable, Sequence[str]]]) -> list[str]:
     """For each (identity, names), the first of its names that nothing else has, or else its last.
 
-    >>> told_apart([(1, ["a", "x/a"]), (2, ["a", "y/a"]), (3, ["b", "x/b"]), (3, ["b", "x/b"])])
+    >>> unique_names([(1, ["a", "x/a"]), (2, ["a", "y/a"]), (3, ["b", "x/b"]), (3, ["b", "x/b"])])
     ['x/a', 'y/a', 'b', 'b']
     """
     things, meanings = list(things), defaultdict(set)
@@ -57,7 +57,7 @@ def name_runs(
         choices[run.data.title][path] = by_row if row else [run.name]
     names: dict[Path, str] = {}
     for group in choices.values():
-        names |= dict(zip(group, told_apart(group.items()), strict=True))
+        names |= dict(zip(group, unique_names(group.items()), strict=True))
     return {
         path: replace(run, name=names[path] if run.record.finished else f"{names[path]}, unfinished")
         for path, run in runs.items()
@@ -86,7 +86,7 @@ def name_results(folder: Path, results: Sequence[Result], runs: dict[Path, Store
     for each in results:
         if each.weights and not each.weights.run:
             places.append(_place(each.weights.file))
-    ends = dict(zip(places, told_apart((place, path_ends(place)) for place in places), strict=True))
+    ends = dict(zip(places, unique_names((place, path_ends(place)) for place in places), strict=True))
 
     def renamed(each: Result) -> Result:
         if each.weights and each.weights.run:
@@ -99,7 +99,7 @@ def name_results(folder: Path, results: Sequence[Result], runs: dict[Path, Store
 
     named: dict[Path, Result] = {}
     for group in grouped(map(renamed, results), lambda each: each.data.title).values():
-        names = told_apart(_with_hash(each.name, "weights", each.report.source["weights_sha256"]) for each in group)
+        names = unique_names(_with_hash(each.name, "weights", each.report.source["weights_sha256"]) for each in group)
         named |= {each.path: replace(each, name=name) for each, name in zip(group, names, strict=True)}
     return [named[each.path] for each in results]
 
@@ -114,16 +114,16 @@ def name_conditions(evaluations: Sequence[StoredEvaluation]) -> list[StoredEvalu
     # A user's folder can move, and its path can get other images.
     first_seen: dict[str, StoredEvaluation] = {}
     firsts = [first_seen.setdefault(digest, each) for each, digest in zip(evaluations, hashes, strict=True)]
-    titles = told_apart(
+    titles = unique_names(
         _with_hash(first.data.title, "images", digest) if each.data.is_own else ("", [each.data.title])
         for each, first, digest in zip(evaluations, firsts, hashes, strict=True)
     )
     # The title is there so that only the samples of one data set are told apart.
-    samples = told_apart(
+    samples = unique_names(
         _with_hash(f"{title}\n{first.conditions.images}", "set", digest)
         for title, first, digest in zip(titles, firsts, hashes, strict=True)
     )
-    suites = told_apart(
+    suites = unique_names(
         (each.suite.identity, [each.suite.title, f"{each.suite.title} ({each.suite.identity})"]) for each in evaluations
     )
     return [

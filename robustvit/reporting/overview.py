@@ -7,12 +7,12 @@ from pathlib import PurePath
 from typing import TypeVar
 
 from robustvit.reporting.charts import MOST_SERIES
-from robustvit.reporting.conditions import Conditions, at_any_eps, grouped, kind_words
+from robustvit.reporting.conditions import Conditions, at_any_eps, grouped, threat_without_eps
 from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.families import families
 from robustvit.reporting.figures import CLEAN, EVERY_DRAW, MAJORITY, ROBUST
-from robustvit.reporting.names import path_ends, told_apart
+from robustvit.reporting.names import path_ends, unique_names
 from robustvit.reporting.runs import StoredRun
+from robustvit.reporting.seeds import seed_groups
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
 from robustvit.reporting.verdicts import Ranking
 from robustvit.results.pictures import eps_axis
@@ -52,7 +52,7 @@ def accuracy_tables(evaluations: Iterable[StoredEvaluation], rankings: Iterable[
 def _accuracy_rows(group: list[StoredEvaluation]) -> dict[tuple[str, str], dict[str, Cell]]:
     """By name and images, the most images first."""
     rows: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
-    for name, (first, *_), figures in families(sorted(group, key=lambda each: -each.report.samples)):
+    for name, (first, *_), figures in seed_groups(sorted(group, key=lambda each: -each.report.samples)):
         images, suite, source = first.conditions.images, f"Robust, {first.conditions.suite}", (first.path.as_posix(),)
         row = rows[f"{name}, in {first.path}" if suite in rows[name, images] else name, images]
         row.setdefault("Clean", Cell(figures[CLEAN], sources=source))
@@ -68,7 +68,7 @@ def _trade_off(ranking: Ranking) -> Iterator[Chart]:
     if len(ranking.ranked) < 2:
         return
     title = f"Clean against robust accuracy: {ranking.conditions.without('data', 'threat')}"
-    for piece in _pieces(ranking.ranked, MOST_SERIES):
+    for piece in _split_evenly(ranking.ranked, MOST_SERIES):
         chart = Chart(title, "points", "Clean (%)", "Robust (%)", {})
         for name, _, figures in piece:
             chart.add(name, figures[CLEAN].value, figures[ROBUST])
@@ -84,9 +84,9 @@ def eps_charts(evaluations: Iterable[StoredEvaluation]) -> Iterator[Chart]:
 
     for key, group in grouped((each for each in evaluations if ROBUST in each.figures), but_for_eps).items():
         assert key.threat is not None
-        curves, title = _eps_curves(group), f"{kind_words(key.threat)}: {key.without('threat')}"
+        curves, title = _eps_curves(group), f"{threat_without_eps(key.threat)}: {key.without('threat')}"
         factor, unit = eps_axis(eps for points in curves.values() for eps in points)
-        for piece in _pieces(list(curves), RUNS_IN_A_CHART):
+        for piece in _split_evenly(list(curves), RUNS_IN_A_CHART):
             chart = Chart(title, "lines", unit, "Robust accuracy (%)", {})
             for name in piece:
                 for eps, accuracy in sorted(curves[name].items()):
@@ -106,7 +106,7 @@ def _eps_curves(evaluations: list[StoredEvaluation]) -> dict[str, dict[float, fl
     return {name: points for name, points in curves.items() if len(points) > 2}
 
 
-def harshest(evaluations: Iterable[StoredEvaluation]) -> dict[Conditions, list[StoredEvaluation]]:
+def worst_cases(evaluations: Iterable[StoredEvaluation]) -> dict[Conditions, list[StoredEvaluation]]:
     """Under each threat, each model's largest evaluation and, of equals, the one that left it the least accuracy."""
 
     def rank(each: StoredEvaluation) -> tuple[int, float, bool]:
@@ -122,12 +122,12 @@ def harshest(evaluations: Iterable[StoredEvaluation]) -> dict[Conditions, list[S
 def learning_charts(runs: Iterable[StoredRun]) -> Iterator[tuple[str, Threat, list[Chart]]]:
     """With the title of their data, and the threat that they were validated under."""
     groups = grouped(runs, lambda run: (run.data, run.record.threat))
-    titles = told_apart(
+    titles = unique_names(
         (data, [f"folder {end}" for end in path_ends(PurePath(data.root))] if data.root else [data.title])
         for data, _ in groups
     )
     for title, ((_, threat), group) in zip(titles, groups.items(), strict=True):
-        for piece in _pieces(group, RUNS_IN_A_CHART):
+        for piece in _split_evenly(group, RUNS_IN_A_CHART):
             charts = []
             for metric, (heading, unit) in _CURVES.items():
                 chart = Chart(heading, "lines", "Epoch", unit, {})
@@ -140,7 +140,7 @@ def learning_charts(runs: Iterable[StoredRun]) -> Iterator[tuple[str, Threat, li
                 yield title, threat, charts
 
 
-def _pieces(items: list[Item], most: int) -> list[list[Item]]:
+def _split_evenly(items: list[Item], most: int) -> list[list[Item]]:
     """As few as can be, and of about the same length."""
     count = ceil(len(items) / most)
     return [items[len(items) * piece // count : len(items) * (piece + 1) // count] for piece in range(count)]

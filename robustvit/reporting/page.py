@@ -20,7 +20,7 @@ from robustvit import __version__
 from robustvit.errors import InputError
 from robustvit.files import write_text
 from robustvit.reporting import certificates, conditions, figures, formats, overview, verdicts
-from robustvit.reporting.charts import chart_svg, choose_looks
+from robustvit.reporting.charts import chart_svg, choose_styles
 from robustvit.reporting.commands import command_for
 from robustvit.reporting.conditions import Conditions
 from robustvit.reporting.evaluations import StoredEvaluation, StoredResult
@@ -52,20 +52,20 @@ def write_page(folder: Path, own_images: bool = False) -> Path:
         raise InputError(f"{folder} is not a folder: give the one that holds your runs")
     found = survey(folder)
     if not (found.runs or found.evaluations or found.tables or found.certificates):
-        raise InputError(found.faults[0] if found.faults else f"{folder} holds no runs, evaluations or tables")
+        raise InputError(found.problems[0] if found.problems else f"{folder} holds no runs, evaluations or tables")
 
     # In every section, the threat that was measured most often comes first.
     by_threat = conditions.grouped(found.evaluations.values(), lambda each: each.conditions.threat).values()
     found.evaluations = {each.path: each for group in sorted(by_threat, key=len, reverse=True) for each in group}
     pictured = [each for each in found.evaluations.values() if (each.folder / EXAMPLES_PICTURE).exists()]
     shown = [each for each in pictured if own_images or each.data.is_public]
-    examples = _examples(shown, found.faults)
-    faults = list(_faults(folder, found))
-    for fault in faults:
-        log.warning(printable(fault))
+    examples = _examples(shown, found.problems)
+    problems = list(_problems(folder, found))
+    for problem in problems:
+        log.warning(printable(problem))
     # Where the folder lies is nothing to the page's readers.
-    faults = [fault.replace(str(folder.absolute()), folder.absolute().name) for fault in faults]
-    page = _render(folder, found, faults=faults, examples=examples, hides_images=len(shown) < len(pictured))
+    problems = [problem.replace(str(folder.absolute()), folder.absolute().name) for problem in problems]
+    page = _render(folder, found, problems=problems, examples=examples, hides_images=len(shown) < len(pictured))
     write_text(folder / PAGE, valid_text(page))
     return folder / PAGE
 
@@ -80,7 +80,7 @@ def _render(folder: Path, found: Survey, **parts: Any) -> str:
     panels = [*(charts for *_, charts in learning), *([chart] for chart in eps), *([chart] for _, chart in proven)]
     panels += [table.charts for table in found.tables.values()]
     panels += [[chart] for table in accuracy for chart in table.charts]
-    looks = choose_looks(panels)
+    styles = choose_styles(panels)
     known = found.runs.keys() | found.evaluations.keys() | found.certificates.keys()
 
     def anchor(home: Path, source: Path | str = "") -> str | None:
@@ -91,12 +91,12 @@ def _render(folder: Path, found: Survey, **parts: Any) -> str:
 
         def drawn(chart: Chart) -> str:
             progress.update()
-            return _embedded(chart_svg(chart, looks), "svg+xml")
+            return _embedded(chart_svg(chart, styles), "svg+xml")
 
         return _template().render(
             found=found,
             drawn=drawn,
-            looks=looks,
+            styles=styles,
             anchor=anchor,
             title=folder.resolve().name,
             written=f"robustvit {__version__} on {date.today():%d %B %Y}",
@@ -108,7 +108,7 @@ def _render(folder: Path, found: Survey, **parts: Any) -> str:
                 file: command_for(folder, table.command, table.working_directory, {})
                 for file, table in found.tables.items()
             },
-            by_class=overview.harshest(each for each in evaluations if each.report.per_class),
+            by_class=overview.worst_cases(each for each in evaluations if each.report.per_class),
             eps=eps,
             distances=[each for each in evaluations if each.report.least_change],
             proven=proven,
@@ -143,26 +143,26 @@ def _notes(results: list[StoredResult[Any]]) -> dict[str, list[StoredResult[Any]
     return notes
 
 
-def _faults(folder: Path, found: Survey) -> Iterator[str]:
-    yield from (f"Left out: {fault}" for fault in found.faults)
+def _problems(folder: Path, found: Survey) -> Iterator[str]:
+    yield from (f"Left out: {problem}" for problem in found.problems)
     for path, run in found.runs.items():
         if not run.record.finished:
-            yield f"{folder / path} is an unfinished run: {run.shortfall}."
+            yield f"{folder / path} is an unfinished run: {run.progress}."
     results: list[StoredResult[Any]] = [*found.evaluations.values(), *found.certificates.values()]
     for each in results:
         if each.weights and each.weights.state == "replaced":
             yield f"{folder / each.path} is of former weights: {each.weights.file.name} has changed. Measure it again."
 
 
-def _examples(evaluations: list[StoredEvaluation], faults: list[str]) -> dict[Conditions, list[_Example]]:
-    examples, by_threat = defaultdict(list), overview.harshest(evaluations)
+def _examples(evaluations: list[StoredEvaluation], problems: list[str]) -> dict[Conditions, list[_Example]]:
+    examples, by_threat = defaultdict(list), overview.worst_cases(evaluations)
     for key, group in by_threat.items():
         for each in group[: max(1, MOST_EXAMPLES // len(by_threat))]:
             try:
                 with Image.open(each.folder / EXAMPLES_PICTURE, formats=["png"]) as picture:
                     picture.save(webp := io.BytesIO(), "webp", method=1)
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-                faults.append(f"{each.folder / EXAMPLES_PICTURE} is damaged")
+                problems.append(f"{each.folder / EXAMPLES_PICTURE} is damaged")
             else:
                 examples[key].append(_Example(each, _embedded(webp.getvalue(), "webp"), round(0.8 * picture.width)))
     return examples

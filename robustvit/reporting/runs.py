@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from robustvit.errors import InputError
 from robustvit.models.spec import short_name
 from robustvit.reporting.commands import Command, command_for
-from robustvit.reporting.curves import Curves, read_curves
 from robustvit.reporting.data_sets import DataSet, data_set
-from robustvit.results.run import CONFIG, METRICS, RunRecord, read_run
-from robustvit.threats import Threat, named_threat
+from robustvit.results.run import CONFIG, METRICS, Curves, RunRecord, read_curves, read_run
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class StoredRun:
         return f"{self.record.steps:,} steps from {self.record.start}"
 
     @property
-    def shortfall(self) -> str:
+    def progress(self) -> str:
         planned = f" of {self.record.planned_steps:,}" if self.record.planned_steps else ""
         return f"it was last seen at step {self.record.steps:,}{planned}"
 
@@ -53,8 +50,3 @@ def read_stored_run(folder: Path, path: Path) -> StoredRun:
         curves=curves,
         command=None if record.from_python else command,
     )
-
-
-def validation_threat(config: dict[str, Any]) -> Threat:
-    section = {key: config["objective"][key] for key in ("norm", "eps")} | (config.get("threat") or {})
-    return named_threat(**section | {"resolution": config["data"]["size"]})

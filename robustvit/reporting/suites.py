@@ -38,7 +38,7 @@ def suite_of(report: Report, suite: dict[str, Any] | None) -> StoredSuite:
     """`suite` is that of the evaluation's request. Without one, the name has to be believed."""
     name, version = report.suite, f"version {report.suite_version}"
     fingerprint = hashlib.sha256(json.dumps(suite, sort_keys=True).encode()).hexdigest()
-    is_shipped = getattr(report, "suite_shipped", None)
+    is_shipped = report.suite_shipped
     if is_shipped is None:
         is_shipped = fingerprint.startswith(RELEASED) if suite else name in _DESCRIPTIONS
     if is_shipped:

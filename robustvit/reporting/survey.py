@@ -39,47 +39,47 @@ class Survey:
     tables: dict[Path, Table] = field(default_factory=dict)
     certificates: dict[Path, StoredResult[Certificate]] = field(default_factory=dict)
     recorded: list[StoredEvaluation] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
 def survey(folder: Path) -> Survey:
     found = _read(folder)
     found.runs = name_runs(found.runs, found.evaluations, found.tables)
     own = name_results(folder, list(found.evaluations.values()), found.runs)
-    named = name_conditions([*own, *_recorded_beside(own)])
+    named = name_conditions([*own, *_comparable_recorded(own)])
     found.evaluations, found.recorded = {each.path: each for each in named[: len(own)]}, named[len(own) :]
     found.certificates = {each.path: each for each in name_results(folder, [*found.certificates.values()], found.runs)}
-    found.tables = {file: _checked(folder, file, found) for file in found.tables}
+    found.tables = {file: _without_stale_cells(folder, file, found) for file in found.tables}
     return found
 
 
 def _read(folder: Path) -> Survey:
-    found, places = Survey(), dict(_places(folder))
+    found, places = Survey(), dict(_folders(folder))
     for path, names in places.items():
         if names & {RUN, METRICS} or (CONFIG in names and names & {BEST, LAST, ".run.lock"}):
-            with _noting_faults(folder / path, found.faults):
+            with _collecting_errors(folder / path, found.problems):
                 found.runs[path] = read_stored_run(folder, path)
         for name in sorted((name for name in names if name.endswith(SUFFIX)), key=reading_order):
-            with _noting_faults(folder / path, found.faults):
+            with _collecting_errors(folder / path, found.problems):
                 found.tables[path / name] = read_table(folder / path / name)
 
     with tqdm(desc="Checking", unit=" files", delay=2, leave=False) as progress:
         checkpoints = Checkpoints(folder, found.runs.values(), progress)
         for path, names in places.items():
             if REPORT in names:
-                with _noting_faults(folder / path, found.faults):
+                with _collecting_errors(folder / path, found.problems):
                     found.evaluations[path] = read_evaluation(folder, path, checkpoints)
             elif REQUEST in names:
-                found.faults.append(_UNFINISHED.format(folder / path, "evaluation"))
+                found.problems.append(_UNFINISHED.format(folder / path, "evaluation"))
             if CERTIFICATE in names:
-                with _noting_faults(folder / path, found.faults):
+                with _collecting_errors(folder / path, found.problems):
                     found.certificates[path] = read_stored_certificate(folder, path, checkpoints)
             elif CERTIFY_REQUEST in names:
-                found.faults.append(_UNFINISHED.format(folder / path, "certification"))
+                found.problems.append(_UNFINISHED.format(folder / path, "certification"))
     return found
 
 
-def _places(folder: Path) -> Iterator[tuple[Path, set[str]]]:
+def _folders(folder: Path) -> Iterator[tuple[Path, set[str]]]:
     """Each folder's relative path, and the names of its files, but for images."""
     for place, children, names in os.walk(folder):
         children[:] = sorted(child for child in children if not child.startswith(".") and child != "wandb")
@@ -88,16 +88,16 @@ def _places(folder: Path) -> Iterator[tuple[Path, set[str]]]:
 
 
 @contextmanager
-def _noting_faults(place: Path, faults: list[str]) -> Iterator[None]:
+def _collecting_errors(place: Path, problems: list[str]) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        faults.append(str(error) if str(place) in str(error) else f"{place}: {error}")
+        problems.append(str(error) if str(place) in str(error) else f"{place}: {error}")
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError):
-        faults.append(f"{place} is damaged, or was not written by robustvit")
+        problems.append(f"{place} is damaged, or was not written by robustvit")
 
 
-def _recorded_beside(own: list[StoredEvaluation]) -> list[StoredEvaluation]:
+def _comparable_recorded(own: list[StoredEvaluation]) -> list[StoredEvaluation]:
     """The shipped results under a data set, threat and suite that the user has measured too.
 
     Those of barely trained models serve a study, and are no yardstick.
@@ -119,14 +119,14 @@ def _recorded_beside(own: list[StoredEvaluation]) -> list[StoredEvaluation]:
     ]
 
 
-def _checked(folder: Path, file: Path, found: Survey) -> Table:
+def _without_stale_cells(folder: Path, file: Path, found: Survey) -> Table:
     """A table's file holds copies of figures, which must not outlive what they were read from."""
     table = found.tables[file]
     sources = {path for row in table.rows for cell in row.cells.values() for path in source_paths(file, cell)}
     deleted = {path for path in sources if not (folder / path).is_dir()}
     if sources and deleted == sources:
         return replace(table, notes=[_UNCHECKED, *table.notes])
-    lost = deleted | {path for path in sources if not _stands(folder, path, found)}
+    lost = deleted | {path for path in sources if not _is_valid(folder, path, found)}
     # A table that has a command is of a release that kept inconclusive figures out by itself.
     doubtful = {path for path, each in found.evaluations.items() if not (each.report.conclusive or table.command)}
 
@@ -142,11 +142,11 @@ def _checked(folder: Path, file: Path, found: Survey) -> Table:
     if rows == table.rows:
         return table
     causes = ", ".join(sorted(map(str, lost | (doubtful & sources))))
-    found.faults.append(f"cells of {folder / file}, as these results no longer stand: {causes}")
+    found.problems.append(f"cells of {folder / file}, as these results no longer stand: {causes}")
     return replace(table, rows=rows, charts=[], notes=[_WITHDRAWN, *table.notes])
 
 
-def _stands(folder: Path, path: Path, found: Survey) -> bool:
+def _is_valid(folder: Path, path: Path, found: Survey) -> bool:
     if path in found.evaluations:
         return found.evaluations[path].command is not None
     # Other jobs, such as a timing, hold none of these files. What lies outside the folder was not read.

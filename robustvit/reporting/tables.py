@@ -153,17 +153,18 @@ def read_table(path: Path) -> Table:
     plain = read_json(path, FORMAT)
     with decoding(path):
         table = _STORED.validate_python(plain)
-    if not (table.labels and all(_fits(row, table) for row in table.rows) and all(map(_is_whole, table.charts))):
+    are_rows_valid = table.labels and all(_has_valid_shape(row, table) for row in table.rows)
+    if not (are_rows_valid and all(map(_is_drawable, table.charts))):
         raise InputError(f"{path} is damaged: its rows or charts are not whole")
     return table
 
 
-def _fits(row: TableRow, table: Table) -> bool:
+def _has_valid_shape(row: TableRow, table: Table) -> bool:
     finite = all(isfinite(cell.ours.value) for cell in row.cells.values() if cell.ours)
     return finite and len(row.labels) == len(table.labels) and row.cells.keys() <= table.columns.keys()
 
 
-def _is_whole(chart: Chart) -> bool:
+def _is_drawable(chart: Chart) -> bool:
     return bool(chart.series) and all(
         points
         and len(chart.intervals.get(name, points)) == len(points)

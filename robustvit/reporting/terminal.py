@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from robustvit.reporting.certificates import facts, radius_rows
-from robustvit.reporting.figures import class_rows, figures, median_distance, notes, sample_words
-from robustvit.reporting.formats import INCONCLUSIVE, worded_blocks
+from robustvit.reporting.figures import class_rows, describe_sample, figures, median_distance, notes
+from robustvit.reporting.formats import INCONCLUSIVE, text_blocks
 from robustvit.reporting.tables import Table
 from robustvit.results.certificate import Certificate
 from robustvit.results.report import Report
@@ -42,7 +42,7 @@ def print_rows(caption: str, rows: list[list[str]]) -> None:
 def print_table(table: Table) -> None:
     console = _console()
     console.print("", _text(table.heading), sep="\n", style="bold")
-    for block in worded_blocks(table):
+    for block in text_blocks(table):
         widest = max([12, *(len(part) for _, cells in block.rows for cell in cells for part in cell.parts)])
         room = console.width - max(sum(len(label) + 3 for label in labels) for labels, _ in block.rows)
         across = max(1, room // (widest + 3))
@@ -61,7 +61,7 @@ def print_table(table: Table) -> None:
 def _report_facts(report: Report) -> Iterator[tuple[str, str]]:
     if report.threat:
         yield "Threat model", str(report.threat)
-    yield "Scored", sample_words(report)
+    yield "Scored", describe_sample(report)
     if not report.conclusive:
         yield "Robust accuracy", f"{INCONCLUSIVE}: no sound attack could be made"
         if report.attacks:

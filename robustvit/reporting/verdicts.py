@@ -8,9 +8,8 @@ import numpy as np
 from robustvit.errors import InputError
 from robustvit.reporting.conditions import Conditions, grouped
 from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.families import Family, families
 from robustvit.reporting.figures import CLEAN, MAJORITY, ROBUST
-from robustvit.reporting.seeds import difference_of
+from robustvit.reporting.seeds import SeedGroup, difference_of, seed_groups
 from robustvit.reporting.suites import STRONG
 from robustvit.results.comparison import read_result
 
@@ -25,7 +24,7 @@ class Ranking:
     """
 
     conditions: Conditions
-    ranked: list[Family]
+    ranked: list[SeedGroup]
     inconclusive: list[StoredEvaluation]
     other_suites: list[StoredEvaluation]
 
@@ -52,8 +51,8 @@ def _ranking(conditions: Conditions, members: list[StoredEvaluation], others: li
     # Of a model that was evaluated twice, the lower figure counts, and an inconclusive result is the lowest of all.
     by_name = grouped(members, lambda each: each.name).values()
     lowest = [min(same, key=lambda each: (each.report.conclusive, each.report.robust_accuracy)) for same in by_name]
-    ranked = families(each for each in lowest if each.report.conclusive)
-    ranked.sort(key=lambda family: -family.figures[ROBUST].value)
+    ranked = seed_groups(each for each in lowest if each.report.conclusive)
+    ranked.sort(key=lambda group: -group.figures[ROBUST].value)
     return Ranking(conditions, ranked, [each for each in lowest if not each.report.conclusive], others)
 
 
@@ -62,16 +61,16 @@ def verdict(ranking: Ranking) -> tuple[str, list[str]]:
     if not ranking.ranked:
         return "No figure: no sound attack could be made.", []
     best, *rest = ranking.ranked
-    headline, sentences = _compared(best, rest[0]) if rest else _alone(best)
+    headline, sentences = _best_against_second(best, rest[0]) if rest else _single_model(best)
     interval, majority = best.figures[ROBUST].interval, best.figures.get(MAJORITY)
     if majority and interval and interval[0] <= majority.value:
         # A model that ignores the image would otherwise win.
         unbeaten = f"No model clearly beats always predicting the majority class, which keeps {majority.value:.1f}%."
         headline = unbeaten if rest else f"{headline} {unbeaten}"
-    return headline, [*sentences, *_doubts(ranking)]
+    return headline, [*sentences, *_caveats(ranking)]
 
 
-def _alone(model: Family) -> tuple[str, list[str]]:
+def _single_model(model: SeedGroup) -> tuple[str, list[str]]:
     robust, clean = model.figures[ROBUST], model.figures[CLEAN]
     low, high = robust.interval or (0, 100)
     return f"{model.name} keeps {robust.value:.1f}%.", [
@@ -80,8 +79,8 @@ def _alone(model: Family) -> tuple[str, list[str]]:
     ]
 
 
-def _compared(best: Family, second: Family) -> tuple[str, list[str]]:
-    ours, theirs = ([each.figures[ROBUST] for each in family.members] for family in (best, second))
+def _best_against_second(best: SeedGroup, second: SeedGroup) -> tuple[str, list[str]]:
+    ours, theirs = ([each.figures[ROBUST] for each in group.members] for group in (best, second))
     lead = difference_of(ours, theirs, _paired_scores(best, second))
     low, high = lead.interval or (-100, 100)
     return f"{best.name} is best." if low > 0 else "There is no clear winner.", [
@@ -93,19 +92,19 @@ def _compared(best: Family, second: Family) -> tuple[str, list[str]]:
     ]
 
 
-def _paired_scores(first: Family, second: Family) -> np.ndarray | None:
+def _paired_scores(first: SeedGroup, second: SeedGroup) -> np.ndarray | None:
     """(seeds, images) differences, as `robustvit compare` takes them. None if there are no rows to pair."""
     if len(first.members) != len(second.members):
         return None
     try:
-        results = [[read_result(each.folder) for each in family.members] for family in (first, second)]
+        results = [[read_result(each.folder) for each in group.members] for group in (first, second)]
     except (InputError, OSError):
         return None
     ours, theirs = (np.array([[row.robust for row in each.rows] for each in seeds]) for seeds in results)
     return ours - theirs
 
 
-def _doubts(ranking: Ranking) -> Iterator[str]:
+def _caveats(ranking: Ranking) -> Iterator[str]:
     """About the best model's figure."""
     best = ranking.ranked[0]
     if best.members[0].suite.title not in STRONG:

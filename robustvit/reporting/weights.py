@@ -37,7 +37,7 @@ class Checkpoints:
     progress: tqdm
     _hashes: dict[Path, str | None] = field(default_factory=dict)
 
-    def behind(self, evaluation: Path, source: Source) -> Weights:
+    def find(self, evaluation: Path, source: Source) -> Weights:
         """The weights of the evaluation at this path, whose report has this `source`."""
         recorded, wanted = Path(str(source["checkpoint"])), source["checkpoint_sha256"]
         own = source["model"].startswith(OWN)
@@ -47,7 +47,7 @@ class Checkpoints:
             if run.record.model == source["model"] or (own and run.record.model.startswith(OWN))
         ]
         around = sorted((run for run in runs if evaluation.is_relative_to(run.path)), key=_depth, reverse=True)[:1]
-        named = sorted((run for run in runs if self._lies_at(run, recorded.parent)), key=_depth, reverse=True)
+        named = sorted((run for run in runs if self._has_path(run, recorded.parent)), key=_depth, reverse=True)
         likely = around + named
         for run in likely + runs:
             for file in (run.path / recorded.name, *self._files(run)):
@@ -69,7 +69,7 @@ class Checkpoints:
                 return Weights(file, run, "absent")
         return Weights(outside, None, "replaced" if found else "absent")
 
-    def _lies_at(self, run: StoredRun, recorded: Path) -> bool:
+    def _has_path(self, run: StoredRun, recorded: Path) -> bool:
         """`recorded` is relative to an unknown folder, and the surveyed one may have moved, so only ends can agree."""
         theirs = [part for part in Path(os.path.normpath(recorded)).parts if part != ".."]
         ours = list((self.folder / run.path).resolve().parts)

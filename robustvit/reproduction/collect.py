@@ -10,13 +10,13 @@ import numpy as np
 from robustvit.config.bundle import RECORDED, SHIPPED
 from robustvit.data.spec import STAND_INS
 from robustvit.errors import InputError
-from robustvit.reporting.curves import read_curves
 from robustvit.reporting.seeds import difference_of, mean_of
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
 from robustvit.reproduction.jobs import Evaluation, Job
 from robustvit.reproduction.plan import PlannedCell, Planner, Rows, jobs_of
 from robustvit.reproduction.records import read_machine
 from robustvit.reproduction.table_files import Labels, Panel
+from robustvit.results.run import read_curves
 
 _KEY = "Accuracies and errors are in per cent, with a 95% interval in brackets."
 _SAMPLES = {

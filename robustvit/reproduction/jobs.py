@@ -21,13 +21,12 @@ from robustvit.files import read_json, write_json, write_text
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.config import ModelConfig
 from robustvit.models.prepared import prepared_weights
-from robustvit.reporting.curves import read_curves
 from robustvit.reporting.evaluations import SUITE
 from robustvit.reporting.figures import CLEAN, MAJORITY, by_key, notes
 from robustvit.reporting.tables import Measured
 from robustvit.reproduction.datasets import Dataset, write_shifted_stand_ins
 from robustvit.results.report import Report
-from robustvit.results.run import BEST, CONFIG, LAST, METRICS, read_run
+from robustvit.results.run import BEST, CONFIG, LAST, METRICS, read_curves, read_run
 from robustvit.results.store import REPORT, Store, read_report, read_rows
 from robustvit.threats.fraction import Fraction
 from robustvit.training.config import FitConfig, read_config

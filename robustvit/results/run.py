@@ -5,32 +5,23 @@ import hashlib
 import io
 import json
 from dataclasses import dataclass
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
 from pydantic import InstanceOf, TypeAdapter
 
 from robustvit.config.files import read_yaml
-from robustvit.errors import InputError, decoding
+from robustvit.errors import InputError, decoding, first_line
 from robustvit.files import read_json, write_json
 from robustvit.migrations.run import run_facts
 from robustvit.threats import Threat, named_threat
 
 FORMAT = 1
 RUN, CONFIG, METRICS, BEST, LAST = "run.json", "config.yaml", "metrics.csv", "best.ckpt", "last.ckpt"
+Curves = dict[str, list[tuple[int, float]]]
 # Any other section of a config switches something on, and the recipe names it.
-_PLAIN_SECTIONS = {
-    "threat",
-    "objective",
-    "model",
-    "data",
-    "optimizer",
-    "schedule",
-    "trainer",
-    "speed",
-    "wandb",
-    "budget",
-}
+_BASIC = ("threat", "objective", "model", "data", "optimizer", "schedule", "trainer", "speed", "wandb", "budget")
 # Words for the settings that are worth a mention where they are on. A switch with none goes by its key.
 _PHRASES = {
     "objective.beta": "beta {}",
@@ -137,6 +128,21 @@ def metric_rows(path: Path) -> list[dict[str, str]]:
     return list(csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig").rpartition("\n")[0])))
 
 
+def read_curves(folder: Path) -> Curves:
+    """For each metric, its last finite value in each epoch. Epochs count from 1."""
+    path = folder / METRICS
+    values: dict[str, dict[int, float]] = {}
+    try:
+        for row in metric_rows(path):
+            epoch = int(float(row.pop("epoch"))) + 1
+            for name, text in row.items():
+                if text and isfinite(float(text)):
+                    values.setdefault(name, {})[epoch] = float(text)
+    except (OSError, ValueError, KeyError, TypeError, OverflowError, csv.Error) as error:
+        raise InputError(f"{path} is missing or damaged: {first_line(error)}") from error
+    return {name: list(by_epoch.items()) for name, by_epoch in values.items()}
+
+
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """The record's fields that the config settles."""
     unseeded = {key: value for key, value in config.items() if key not in ("seed_everything", "wandb")}
@@ -180,7 +186,7 @@ def _recipe(config: dict[str, Any]) -> list[str]:
         if value := config[section].get(key):
             phrases.append(phrase.format(value))
     for name, section in config.items():
-        if isinstance(section, dict) and name not in (*_PLAIN_SECTIONS, "reit"):
+        if isinstance(section, dict) and name not in (*_BASIC, "reit"):
             phrases.append(_SWITCHES[name].format(**section) if name in _SWITCHES else name)
     optimizer = config["optimizer"]
     return [*phrases, f"{optimizer['name']} at {optimizer['lr']:g}", f"{config['schedule']['name']} rate"]

@@ -75,9 +75,3 @@ def _upper_end(gained: float, lost: float, images: int) -> float:
         return images * delta - (gained - lost) - 0.5 - deviations * sqrt(max(variance, 0))
 
     return 1.0 if excess(1) <= 0 else brentq(excess, (gained - lost) / images, 1)
-
-
-def mean_and_interval(scores: np.ndarray) -> tuple[float, Interval]:
-    mean, by_image = float(scores.mean()), scores.mean(0)
-    margin = _students_margin(by_image.var(ddof=1), len(by_image))
-    return mean, over_seeds(scores.mean(1).tolist(), (mean - margin, mean + margin))

@@ -119,7 +119,7 @@ def test_it_resumes_to_the_same_radii_and_keeps_to_its_own_request(tmp_path, mon
     monkeypatch.setattr(certification, "certify_chunk", stopping)
     with pytest.raises(KeyboardInterrupt):
         robustvit.certify(*case, draws=100, attack=False, out=tmp_path)
-    assert "unfinished certification" in survey(tmp_path).faults[0]
+    assert "unfinished certification" in survey(tmp_path).problems[0]
     with pytest.raises(InputError, match="differs in sigma"):
         robustvit.certify(*case, sigma=0.5, draws=100, attack=False, out=tmp_path)
     for _ in range(2):

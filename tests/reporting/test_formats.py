@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from robustvit.errors import InputError
-from robustvit.reporting.formats import latex, markdown, spreadsheet, worded_blocks, write_table
+from robustvit.reporting.formats import latex, markdown, spreadsheet, text_blocks, write_table
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow, read_table
 from robustvit.reporting.terminal import print_table
 
@@ -26,7 +26,7 @@ NAMED = table_of([(name, Cell(Measured.share(0.5, 100, STRONG), 48.0)) for name 
 
 def test_a_difference_is_shown_at_paper_scale_alone_and_an_unmeasured_cell_is_empty():
     table = table_of([("a", Cell(Measured.share(0.5, 100, STRONG), 48.0)), ("b", Cell(published=7.0))])
-    (block,) = worded_blocks(table)
+    (block,) = text_blocks(table)
     assert block.caption == f"cifar10, 100 images, {STRONG}"
     parts = [cells[0].parts for _, cells in block.rows]
     assert parts == [["50.00", "[40.4, 59.6]", "published 48.00 (+2.00)"], ["published 7.00"]]

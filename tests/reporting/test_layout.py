@@ -7,7 +7,7 @@ import re
 import pytest
 
 from robustvit.commands import main
-from robustvit.reporting.charts import chart_svg, choose_looks
+from robustvit.reporting.charts import chart_svg, choose_styles
 from robustvit.reporting.overview import accuracy_tables, eps_charts
 from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
@@ -114,7 +114,7 @@ def test_an_axis_in_per_cent_ends_where_the_figures_must(monkeypatch, y, lowest,
     drawn = []
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, *_, **__: drawn.extend(figure.axes))
     chart = Chart("", "points", "Clean (%)", "Robust (%)", {"a": [(100, y)]})
-    chart_svg(chart, choose_looks([[chart]]))
+    chart_svg(chart, choose_styles([[chart]]))
     (low, high), (_, right) = drawn[0].get_ylim(), drawn[0].get_xlim()
     assert (lowest <= low <= y <= high <= highest, right) == (True, 100)
 

@@ -80,9 +80,9 @@ def folder(tmp_path_factory):
 
 def test_the_page_in_a_browser(folder, browser, tmp_path):
     sent = shutil.copy(folder / "report.html", tmp_path / "sent.html")
-    page, faults, requests = browser.new_page(viewport={"width": 390, "height": 800}), [], []
+    page, problems, requests = browser.new_page(viewport={"width": 390, "height": 800}), [], []
     for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: faults.append(what))
+        page.on(event, lambda what: problems.append(what))
     page.on("request", lambda request: requests.append(request.url))
     page.goto(sent.as_uri())
 
@@ -107,7 +107,7 @@ def test_the_page_in_a_browser(folder, browser, tmp_path):
     command = page.locator(":target pre")
     assert command.is_visible()
     assert "--checkpoint=further/moved/plain/best.ckpt" in command.inner_text()
-    assert (faults, [url for url in requests if not url.startswith("data:")]) == ([], [sent.as_uri()])
+    assert (problems, [url for url in requests if not url.startswith("data:")]) == ([], [sent.as_uri()])
 
 
 def test_the_page_holds_no_private_image_file_name_or_path(folder):

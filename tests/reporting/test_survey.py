@@ -194,7 +194,7 @@ def test_a_run_that_has_lost_its_metrics_is_named(tmp_path):
     for name in ("new", "released"):
         (tmp_path / name / "metrics.csv").unlink()
     (tmp_path / "config.yaml").write_text("mine: true")
-    assert [fault.partition(" is missing")[0] for fault in survey(tmp_path).faults] == [
+    assert [problem.partition(" is missing")[0] for problem in survey(tmp_path).problems] == [
         str(tmp_path / name / "metrics.csv") for name in ("new", "released")
     ]
 
@@ -213,7 +213,7 @@ def test_a_stored_table_loses_the_figures_whose_results_no_longer_stand(tmp_path
     assert [row.labels[1] for row in table.rows if row.cells["PGD"].ours] == ["sound"]
     assert [row.labels[1] for row in table.rows if row.cells["PGD"].inconclusive] == ["masked"]
     assert (table.charts, {row.cells["PGD"].published for row in table.rows}) == ([], {70})
-    assert found.faults[-1].endswith("m/cut, m/deleted, m/former, m/killed, m/masked")
+    assert found.problems[-1].endswith("m/cut, m/deleted, m/former, m/killed, m/masked")
 
 
 def test_a_table_that_was_copied_without_its_results_keeps_its_figures_and_says_so(tmp_path, text_of):
@@ -248,8 +248,8 @@ def test_the_recipe_and_the_accuracy_on_every_draw_are_shown(tmp_path, text_of):
 def test_a_report_with_an_impossible_value_is_left_out_by_name(tmp_path, damage):
     stored.evaluation(tmp_path / "bad", "bad/best.ckpt", "a", 0.5, **damage)
     stored.evaluation(tmp_path / "good", "good/best.ckpt", "b", 0.5)
-    (fault,) = survey(tmp_path).faults
-    assert fault.startswith(str(tmp_path / "bad"))
+    (problem,) = survey(tmp_path).problems
+    assert problem.startswith(str(tmp_path / "bad"))
     assert robust(tmp_path) == [{"good": {"quick": 50}}]
 
 

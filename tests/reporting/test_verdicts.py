@@ -34,7 +34,7 @@ BY_CLASS = {
 
 
 def ranked(folder):
-    return [[family.name for family in each.ranked] for each in rankings(survey(folder).evaluations.values())]
+    return [[group.name for group in each.ranked] for each in rankings(survey(folder).evaluations.values())]
 
 
 def with_picture(place):

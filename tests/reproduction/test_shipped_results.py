@@ -31,7 +31,7 @@ def test_a_table_finds_its_recorded_rows_and_the_docs_give_their_figures(tmp_pat
 
 def test_the_report_page_can_read_each_of_them_and_none_names_a_machines_folder():
     found = survey(SHIPPED)
-    assert (found.faults, len(found.evaluations)) == ([], len(list(SHIPPED.rglob("report.json"))))
+    assert (found.problems, len(found.evaluations)) == ([], len(list(SHIPPED.rglob("report.json"))))
     for each in found.evaluations.values():
         assert each.run is not None
         assert (each.report.source["root"], Path(each.report.source["checkpoint"]).is_absolute()) == (None, False)
