@@ -1,14 +1,15 @@
-"""The examples of docs/extending.md."""
+"""The examples of docs/extending.md, tried as a contributor would."""
 
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import robustvit
 from robustvit.errors import InputError
-from robustvit.models.checkpoint import read_checkpoint
+from robustvit.models import sources
 from robustvit.results.store import read_report
 from tests import tiny
 from tests.manual import CUT_DOWN, follow
@@ -18,47 +19,62 @@ from tests.manual import CUT_DOWN, follow
 def _in_a_users_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("robustvit.results.pictures._save", lambda *_: None)
 
 
-def test_the_examples_of_extending_run_and_act():
+@pytest.fixture
+def _with_a_new_source(tmp_path, monkeypatch):
+    """As if the page's mlp_models.py lay among the package's own sources."""
+    (folder := tmp_path / "sources").mkdir()
+    (folder / "mlp_models.py").symlink_to(tmp_path / "mlp_models.py")
+    monkeypatch.setattr(sources, "__path__", [*sources.__path__, str(folder)])
+    sources.sources.cache_clear()
+    yield
+    sources.sources.cache_clear()
+
+
+def first_loss(name, **settings):
+    run = tiny.train(Path(name), trainer__max_steps=1, trainer__limit_val_batches=0, **settings)
+    return tiny.metrics(run, "train/loss")[0]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_with_a_new_source")
+def test_the_examples_run_and_act():
     follow("docs/extending.md", CUT_DOWN | {"evaluate": "--samples 20"})
-    assert read_checkpoint(Path("runs/stripes/best.ckpt")).spec.class_names == ("across", "down")
     report = read_report(Path("runs/margin/corners"))
     assert report.robust_accuracy <= min(report.attacks["best corner"], report.attacks["PGD-10"])
 
+    trained, images = robustvit.load("runs/mlp"), torch.rand(2, 3, 8, 8)
+    save_file(trained.backbone.state_dict(), "64.safetensors")
+    assert torch.equal(robustvit.load("mlp:64")(images), trained(images))
+
     objectives = ["pgd", *({"class_path": "pairing.LogitPairing", "weight": w} for w in (0, 9)), "margin.MarginPGD"]
-    plain, unpaired, paired, by_margin = (
-        tiny.metrics(tiny.train(Path(str(number)), trainer__max_steps=1, objective=objective), "train/loss")[0]
-        for number, objective in enumerate(objectives)
-    )
-    gentle = {"trainer__callbacks": [{"class_path": "gentle.GentleFirstEpoch"}]}
-    gentle, halved = (
-        tiny.metrics(tiny.train(Path(name), trainer__max_steps=1, **settings), "train/loss")[0]
-        for name, settings in {"gentle": gentle, "halved": {"threat__eps": 4 / 255}}.items()
-    )
-    assert gentle == halved < plain
+    plain, unpaired, paired, by_margin = (first_loss(str(at), objective=each) for at, each in enumerate(objectives))
     assert by_margin != plain == unpaired < paired
+    gentle = first_loss("gentle", trainer__callbacks=[{"class_path": "gentle.GentleFirstEpoch"}])
+    assert gentle == first_loss("halved", threat__eps=4 / 255) < plain
 
 
-def evaluate_with(module, body):
+def evaluate_with(module, body, eps):
     Path(f"{module}.py").write_text(f"def attack(model, images, labels, threat):\n    return {body}\n")
     attack = f"{{name: own, method: function, function: {module}.attack}}"
     Path("own.yaml").write_text(f"{{format: 1, name: own, version: 1, attacks: [{attack}]}}")
     # Class 1 is bright, and these images are 0.1 into it.
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3, 2))
     model[1].load_state_dict({"weight": torch.tensor([[0.0] * 3, [1.0] * 3]), "bias": torch.tensor([1.5, 0])})
-    return lambda eps: robustvit.evaluate(model, torch.full((2, 3, 1, 1), 0.6), [1, 1], eps=eps, suite="own.yaml")
+    return robustvit.evaluate(model, torch.full((2, 3, 1, 1), 0.6), [1, 1], eps=eps, suite="own.yaml")
 
 
-def test_a_users_attack_is_held_to_the_budget_even_if_it_works_in_place():
-    evaluate = evaluate_with("cheat", "images.zero_()")
-    assert [evaluate(eps).attacks["own"] for eps in (0.09, 0.11)] == [1, 0]
+def test_a_users_attack_is_held_to_the_threat_even_if_it_works_in_place():
+    assert [evaluate_with("darken", "images.sub_(threat.eps)", eps).attacks["own"] for eps in (0.09, 0.11)] == [1, 0]
+    with pytest.raises(InputError, match="own"):
+        evaluate_with("cheat", "images.zero_()", 0.09)
 
 
 def test_a_users_attack_that_is_missing_or_returns_no_images_is_named():
-    evaluate = evaluate_with("careless", "labels")
     with pytest.raises(InputError, match=r"careless\.attack must return"):
-        evaluate(0.1)
+        evaluate_with("careless", "labels", 0.1)
     Path("own.yaml").write_text(Path("own.yaml").read_text().replace("careless", "gone"))
     with pytest.raises(InputError, match=r"cannot import the attack gone\.attack"):
-        evaluate(0.1)
+        robustvit.evaluate(torch.nn.Flatten(), torch.rand(2, 3, 1, 1), [1, 1], suite="own.yaml")

@@ -25,11 +25,11 @@ def test_the_commands_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("robustvit.results.pictures._save", lambda *_: None)
     monkeypatch.setattr("robustvit.reporting.page.chart_svg", lambda *_: b"")
-    cut_down = CUT_DOWN | {"fit": f"{CUT_DOWN['fit']} --model.arguments={{depth:\t1}}"}
+    cut_down = CUT_DOWN | {"fit": f"{CUT_DOWN['fit']} --model.arguments='{{depth: 1}}'"}
     for words in COMMANDS:
         if "robustvit" in words:
             arguments = words[words.index("robustvit") + 1 :]
-            main([*arguments, *filter(None, cut_down[arguments[0]].split(" "))])
+            main([*arguments, *shlex.split(cut_down[arguments[0]])])
     assert "<h2>Verdict</h2>" in (tmp_path / "runs/pocket/report.html").read_text()
     assert (len([*tmp_path.glob("runs/*/best.ckpt")]), len([*tmp_path.rglob("reit-table4.md")])) == (2, 1)
 
