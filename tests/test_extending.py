@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 import robustvit
 from robustvit.errors import InputError
 from robustvit.models import sources
+from robustvit.reporting.terminal import print_report
 from robustvit.results.store import read_report
 from tests import tiny
 from tests.manual import CUT_DOWN, follow
@@ -68,8 +69,15 @@ def evaluate_with(module, body, eps):
 
 def test_a_users_attack_is_held_to_the_threat_even_if_it_works_in_place():
     assert [evaluate_with("darken", "images.sub_(threat.eps)", eps).attacks["own"] for eps in (0.09, 0.11)] == [1, 0]
-    with pytest.raises(InputError, match="own"):
-        evaluate_with("cheat", "images.zero_()", 0.09)
+    report = evaluate_with("cheat", "images.zero_()", 0.09)
+    assert (report.conclusive, report.upper_bound) == (False, 1)
+
+
+def test_an_attack_that_leaves_the_threat_is_not_taken_for_a_sign_of_randomness(capsys):
+    report = evaluate_with("overshoot", "images - 1.5 * threat.eps", 0.09)
+    assert (report.attacks["own"], report.robust_accuracy) == (0, 1)
+    print_report(report)
+    assert "random" not in capsys.readouterr().out
 
 
 def test_a_users_attack_that_is_missing_or_returns_no_images_is_named():

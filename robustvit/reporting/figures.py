@@ -83,10 +83,10 @@ def _robust(report: Report, accuracy: float, threat: str) -> Iterator[Figure]:
 
 
 def _note_if_above_an_attack(report: Report, robust: float) -> str:
-    """The worst case can stand above an attack within eps only where the model is random."""
+    """The worst case can stand above an attack within the threat only where the model is random."""
     for name, details in report.attack_details.items():
-        is_comparable = details["samples"] == report.samples and "median_distance" not in details
-        if is_comparable and report.attacks[name] < robust - 1e-9:
+        has_left_threat = "median_distance" in details or any(f"attack {name} made" in each for each in report.warnings)
+        if details["samples"] == report.samples and not has_left_threat and report.attacks[name] < robust - 1e-9:
             return f"above the figure of {name} by chance: the model is random, and each is scored on draws of its own"
     return ""
 
@@ -164,7 +164,3 @@ def _class_cells(each: ClassFigures) -> list[str]:
         "{:.1%} to {:.1%}".format(*each["robust_interval"] or (0, 1)),
         ", ".join(answers),
     ]
-
-
-def cautions(report: Report) -> list[str]:
-    return [note.removeprefix("Warning: ") for note in notes(report)]

@@ -149,6 +149,25 @@ def test_an_inconclusive_result_has_no_figure_and_is_never_ranked_drawn_or_avera
     assert re.search(r"s2 90.00 \[.*?\] inconclusive", text_of(tmp_path, "accuracy"))
 
 
+def test_the_curve_and_the_median_distance_are_explained(tmp_path, text_of):
+    found = {"least_change": {"median": 0.0352, "not_found": 2}, "curve": {"2/255": 0.8}}
+    stored.model(tmp_path / "a", "old", 0.5, suite="distance", **found)
+    text = text_of(tmp_path, "eps")
+    said = [
+        "A curve starts at the clean accuracy",
+        "Half of the images",
+        "old , in L-inf at 8 px: 0.0352",
+        "found for 2",
+    ]
+    assert [each for each in said if each not in text] == []
+
+
+def test_a_random_models_figure_above_that_of_its_only_attack_is_explained(tmp_path, text_of):
+    details = {"PGD-10": {"samples": 360, "interval": [0, 1], "repeats": [0.48]}}
+    stored.model(tmp_path / "a", "old", 0.5, attacks={"PGD-10": 0.48}, attack_details=details)
+    assert re.search(r"Robust accuracy 50.00 \S+ \S+ above the figure of PGD-10 by chance", text_of(tmp_path))
+
+
 def test_notes_name_their_threat_and_the_sample_is_told(tmp_path, text_of):
     notes = {"warnings": ["Odd."], "assumptions": ["The classes are in order."], "left_out": 40, "sampling": "balanced"}
     stored.model(tmp_path / "a", "old", 0.5, threat=L1(12).plain(), **notes)
