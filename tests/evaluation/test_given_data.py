@@ -151,5 +151,5 @@ def test_a_run_of_ones_own_class_gets_its_evaluation_from_python(tmp_path):
     report = quick(run.model, "digits", out=run.folder / "test")
     found = survey(tmp_path)
     (each,) = found.evaluations.values()
-    assert (found.faults, each.name, each.command.line) == ([], "mine", report.command)
+    assert (found.problems, each.name, each.command.line) == ([], "mine", report.command)
     assert (each.run.threat, each.run.from_python) == ("L2 0.5 at native size", ["model"])
