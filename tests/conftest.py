@@ -2,9 +2,13 @@ import logging
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
+from PIL import Image
+
+from robustvit.results import pictures
 
 CHROMIUM_FLAGS = [
     "--disable-gpu",
@@ -26,6 +30,19 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _blank_examples():
+    """Drawing examples.png takes longer than a small evaluation, so it is blank but with `drawn_examples`."""
+    draw = pictures._draw_examples
+    with mock.patch.object(pictures, "_draw_examples", lambda path, *_: Image.new("RGB", (4, 4)).save(path)):
+        yield draw
+
+
+@pytest.fixture
+def drawn_examples(_blank_examples, monkeypatch):
+    monkeypatch.setattr(pictures, "_draw_examples", _blank_examples)
 
 
 @pytest.fixture(scope="session")

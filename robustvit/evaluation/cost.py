@@ -52,16 +52,16 @@ def expected_passes(
     draws = suite.draws if random else 1
     # Each candidate is judged. A random model's is judged beside the example held, and scored afresh if it wins.
     judging = 2.5 * draws if random else 1
-    each = checks = 0.0
+    each = 0.0
     for attack in suite.attacks:
         if isinstance(attack, Cascade):
             first, *later = attack.random_rounds if random else attack.rounds
             each += (1 + standing) / 2 * _round_passes(first, classes, random, judging)
             each += standing * sum(_round_passes(stage, classes, random, judging) for stage in later)
-            checks += CHECK_PASSES * min(standing * images, CHECKED_IMAGES * ceil(images / CHUNK_IMAGES))
         else:
             each += attack.passes(classes, random, standing) + 1 + judging
-    return images * (draws * (1 + random) + repeats * each) + repeats * checks
+    checked = min(standing * images, CHECKED_IMAGES * ceil(images / CHUNK_IMAGES)) if suite.attacks else 0
+    return images * (draws * (1 + random) + repeats * each) + CHECK_PASSES * checked
 
 
 def _round_passes(stage: Round, classes: int, random: bool, judging: float) -> float:

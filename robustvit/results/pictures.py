@@ -44,7 +44,10 @@ def new_figure(width: float, height: float) -> "Figure":
 def save_examples(folder: Path, examples: Examples, title: str) -> None:
     with atomic_path(folder / EXAMPLES) as scratch:
         np.savez_compressed(scratch, format=FORMAT, **vars(examples))
+    _draw_examples(folder / EXAMPLES_PICTURE, examples, title)
 
+
+def _draw_examples(path: Path, examples: Examples, title: str) -> None:
     change = examples.adversarial - examples.clean
     largest = np.abs(change).max(axis=(1, 2, 3), keepdims=True).clip(1e-12)
     rows = {"Clean": examples.clean, "Change, magnified": 0.5 + change / largest / 2, "Attacked": examples.adversarial}
@@ -64,7 +67,7 @@ def save_examples(folder: Path, examples: Examples, title: str) -> None:
         verdict, colour = ("still", "#1b7837") if label == prediction else ("now", "#b2182b")
         top.set_title(_cut(label, 18), fontsize=9, **_plain(label))
         attacked.set_title(f"{verdict} {_cut(prediction, 14)}", fontsize=9, color=colour, **_plain(prediction))
-    _save(figure, folder / EXAMPLES_PICTURE)
+    _save(figure, path)
 
 
 def save_curve(folder: Path, report: Report) -> None:

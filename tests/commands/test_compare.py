@@ -18,7 +18,6 @@ RELEASED = Path(__file__).parents[1] / "releases/aa533b8/runs/digits/finished"
 @pytest.fixture(autouse=True)
 def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
 
 
 def evaluate(out, level, images=GREYS, threat=Linf(4 / 255), suite="quick"):  # noqa: B008

@@ -59,6 +59,8 @@ def evaluate(out, *flags):
     return read_report(out)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("drawn_examples")
 def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_path, capsys):
     report = evaluate(tmp_path, "--checkpoint", run, "--suite=adaptive")
     printed = capsys.readouterr().out
@@ -84,6 +86,7 @@ def test_a_run_is_evaluated_under_its_own_threat_model_as_in_python(run, tmp_pat
     assert Image.open(tmp_path / "examples.png").width > 500
 
 
+@pytest.mark.slow
 def test_flags_change_the_threat_model_and_add_a_curve_and_repeats(run, tmp_path):
     flags = (
         "--threat.norm=l2",
@@ -111,8 +114,7 @@ def test_a_curve_leaves_the_main_eps_its_own_attacks_and_examples(run, tmp_path,
     assert np.abs(examples["adversarial"] - examples["clean"])[:5].max((1, 2, 3)) == pytest.approx([0.4] * 5)
 
 
-def test_a_run_given_as_pretrained_weights_is_scored_as_the_run_it_is(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
+def test_a_run_given_as_pretrained_weights_is_scored_as_the_run_it_is(run, tmp_path):
     as_weights = evaluate(tmp_path / "a", "--model.name=vit_tiny_patch16_224", "--model.pretrained", run / "best.ckpt")
     assert as_weights == evaluate(tmp_path / "b", "--checkpoint", run)
 
@@ -180,8 +182,7 @@ def test_a_factory_is_found_in_the_working_directory(factories, tmp_path):
     assert report.threat == named_threat("linf", 8 / 255, resolution=8)
 
 
-def test_a_change_to_any_one_image_makes_another_evaluation(factories, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
+def test_a_change_to_any_one_image_makes_another_evaluation(factories, tmp_path, capsys):
     for number in range(20):
         (folder := tmp_path / "images" / str(number % 10)).mkdir(parents=True, exist_ok=True)
         Image.new("L", (8, 8), 12 * number).save(folder / f"{number}.png")
@@ -204,7 +205,6 @@ def test_a_test_folder_that_copies_the_training_folder_is_refused(factories, tmp
 
 
 def test_a_change_to_a_factorys_code_makes_another_evaluation(factories, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
     flags = "--model.factory=my_models.make", "--data.name=digits"
     assert evaluate(tmp_path / "out", *flags) == evaluate(tmp_path / "out", *flags, "--batch_size=3")
     monkeypatch.setattr(torch.nn.Flatten, "forward", lambda _, images: 2 * images.flatten(1) - 1)
@@ -244,6 +244,7 @@ def test_bad_input_gives_one_line_and_no_folder(run, factories, tmp_path, capsys
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path, monkeypatch):
     # A budget that breaks every image in the reference's first attack, which keeps it quick.
     settings = {"samples": 6, "eps": 0.5, "device": "cpu", "cache": str(tmp_path)}
@@ -255,6 +256,7 @@ def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path,
     assert attack.run([str(run)], **settings) == [case]
 
 
+@pytest.mark.slow
 def test_under_a_patch_the_benchmark_needs_sparse_rs_and_gives_it_the_area(run, tmp_path, monkeypatch):
     settings = {"samples": 6, "norm": "patch", "eps": 3, "device": "cpu", "cache": str(tmp_path)}
     monkeypatch.setitem(sys.modules, "rs_attacks", None)
@@ -275,17 +277,16 @@ def test_the_command_runs_a_reit_model_on_a_gpu(tmp_path):
     assert on_gpu.robust_accuracy <= evaluate(tmp_path / "cpu", "--checkpoint", checkpoint).robust_accuracy + 0.05
 
 
-def test_the_gate_has_its_own_exit_code_also_for_a_finished_folder(run, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
+def test_the_gate_has_its_own_exit_code_also_for_a_finished_folder(run, tmp_path, capsys):
     for _ in range(2):
         with pytest.raises(SystemExit, match="3"):
-            evaluate(tmp_path, "--checkpoint", run, "--min_robust_accuracy=99%")
+            evaluate(tmp_path, "--checkpoint", run, "--eps=1/255", "--min_robust_accuracy=99%")
         printed = capsys.readouterr()
         assert "Robust accuracy" in printed.out
         assert "below the minimum of 99%" in printed.err
     report = read_report(tmp_path)
     assert "min_robust" not in report.command
-    evaluate(tmp_path, "--checkpoint", run, f"--min_robust_accuracy={report.robust_accuracy}")
+    evaluate(tmp_path, "--checkpoint", run, "--eps=1/255", f"--min_robust_accuracy={report.robust_accuracy}")
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,6 @@ NAME, SIZE = "test_efficientnet.r160_in1k", 160
 def evaluate(tmp_path, monkeypatch):
     """On four photos of two of ImageNet's classes, in two chunks."""
     monkeypatch.setattr(measure, "CHUNK_IMAGES", 2)
-    monkeypatch.setattr("robustvit.results.pictures._save", lambda *_: None)
     for number, noise in enumerate(np.random.default_rng(0).integers(256, size=(4, 150, 200, 3), dtype=np.uint8)):
         folder = tmp_path / "photos" / ("n01440764", "n01443537")[number % 2]
         folder.mkdir(parents=True, exist_ok=True)

@@ -140,7 +140,8 @@ def test_gaussian_adds_noise_that_is_not_clipped():
         Gaussian(sigma=0)
 
 
-def test_from_training_under_noise_to_the_page(tmp_path, capsys):
+@pytest.mark.slow
+def test_from_training_under_noise_to_the_page(tmp_path, capsys, monkeypatch):
     run = tiny.train(tmp_path / "run", objective={"class_path": "gaussian", "sigma": 0.5}, trainer__max_epochs=3)
     noisy = tiny.metrics(run, "val/noisy_accuracy")
     assert read_checkpoint(run / "best.ckpt").step == 3 * max(range(1, 4), key=lambda epoch: (noisy[epoch - 1], epoch))
@@ -148,6 +149,7 @@ def test_from_training_under_noise_to_the_page(tmp_path, capsys):
     assert saved["Saving"]["best_score"] == pytest.approx(max(noisy))
 
     command = ["certify", f"--checkpoint={run}", "--samples=2", "--draws=20", f"--out={run / 'proof'}"]
+    monkeypatch.chdir(tmp_path)
     main([*command, "--dry-run"])
     assert "This will take" in capsys.readouterr().out
     assert not (run / "proof").exists()

@@ -15,6 +15,7 @@ def test_a_suite_of_fixed_length_takes_the_passes_that_were_expected(suite):
     assert expected_passes(read_suite(suite), 500, 10, random=False) == pytest.approx(report.passes, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_dry_run_gives_the_time_and_writes_nothing(tmp_path, monkeypatch, capsys):
     tiny.train(tmp_path / "run", objective="nat", trainer__max_epochs=1)
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,7 @@
 """`robustvit.evaluate` with a threat, with data of any kind, and into a folder."""
 
+import copy
+import pickle
 from collections import Counter
 from dataclasses import replace
 
@@ -12,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import robustvit
 from robustvit import L2, Linf
+from robustvit.attacks.pgd import pgd
 from robustvit.commands import main
 from robustvit.errors import InputError
 from robustvit.evaluation import attacking, measure
@@ -37,11 +40,6 @@ class Named(Dataset):
 
 def quick(*arguments, threat=Linf(0.15), **options):  # noqa: B008 (frozen)
     return robustvit.evaluate(*arguments, threat=threat, suite="quick", **options)
-
-
-@pytest.fixture
-def no_pictures(monkeypatch):
-    monkeypatch.setattr(attacking, "save_examples", lambda *_: None)
 
 
 def test_each_kind_of_data_and_each_spelling_of_the_threat_give_one_report(digits):
@@ -87,7 +85,6 @@ def test_a_threat_that_cannot_be_meant_is_refused(digits, options, cause):
         quick(*digits, **options)
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_a_folder_is_resumed_by_the_same_call_and_refuses_other_pixels(digits, tmp_path, monkeypatch):
     monkeypatch.setattr(measure, "CHUNK_IMAGES", 40)
     whole, numbers = quick(*digits), []
@@ -110,6 +107,8 @@ def test_a_folder_is_resumed_by_the_same_call_and_refuses_other_pixels(digits, t
         quick(model, images.index_fill(0, torch.tensor(50), 0.5), labels, out=tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("drawn_examples")
 def test_images_of_two_channels_that_are_not_square_reach_the_page(tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Linear(2 * 5 * 9, 10))
     data = Named(torch.rand(3, 2, 5, 9), [9, 9, 1])
@@ -123,7 +122,7 @@ def test_images_of_two_channels_that_are_not_square_reach_the_page(tmp_path):
     assert "Left out" not in page
 
 
-@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.slow
 def test_a_runs_own_weights_stand_under_it_and_meet_only_its_test_images(tmp_path):
     for number in range(40):
         (folder := tmp_path / "images" / ("dark" if number < 20 else "light")).mkdir(parents=True, exist_ok=True)
@@ -143,7 +142,7 @@ def test_a_runs_own_weights_stand_under_it_and_meet_only_its_test_images(tmp_pat
     assert names == {"python": "run", "shell": "run", "changed": type(model).__name__}
 
 
-@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.slow
 def test_a_run_of_ones_own_class_gets_its_evaluation_from_python(tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Linear(192, 10))
     settings = {"trainer": {"max_steps": 2, "accelerator": "cpu"}, "wandb": {"mode": "disabled"}}
@@ -153,3 +152,23 @@ def test_a_run_of_ones_own_class_gets_its_evaluation_from_python(tmp_path):
     (each,) = found.evaluations.values()
     assert (found.problems, each.name, each.command.line) == ([], "mine", report.command)
     assert (each.run.threat, each.run.from_python) == ("L2 0.5 at native size", ["model"])
+
+
+def test_the_examples_transfer_as_well_as_those_of_pgd(digits):
+    model, images, labels = digits
+    other = copy.deepcopy(model)
+    for weight in other.parameters():
+        weight.data += 0.5 * weight.data.std() * torch.randn_like(weight)
+    report = robustvit.evaluate(model, images, labels, threat=Linf(0.25))
+    by_pgd = pgd(model, images, labels, Linf(0.25), steps=10)
+    ours, theirs = ((other(each).argmax(1) == labels).sum() for each in (report.adversarial, by_pgd))
+    assert ours <= theirs + 2
+    is_wrong = model(images).argmax(1) != labels
+    assert (report.adversarial != images).flatten(1).any(1)[is_wrong].tolist() == [True] * int(is_wrong.sum()) != []
+
+
+def test_a_report_pickles_with_its_examples_and_without_its_model(digits):
+    report = quick(*digits)
+    stored = pickle.dumps(report)
+    assert b"Conv2d" not in stored
+    assert torch.equal(pickle.loads(stored).adversarial, report.adversarial)

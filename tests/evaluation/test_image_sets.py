@@ -150,6 +150,7 @@ def test_shift_keeps_each_sets_own_logits_and_its_own_clean_images(tmp_path, eva
     assert report.sets["ImageNet-R/clean"]["samples"] == 3
 
 
+@pytest.mark.slow
 def test_attacks_on_imagenet_a_keep_its_200_logits_too(tmp_path, evaluate):
     for wnid in shifted_classes("ImageNet-A"):
         save(tmp_path / "imagenet-a" / wnid, [0 if wnid == WNIDS[6] else WNIDS.index(wnid)], 4)
@@ -157,6 +158,7 @@ def test_attacks_on_imagenet_a_keep_its_200_logits_too(tmp_path, evaluate):
     assert report.clean_accuracy == report.robust_accuracy == 1
 
 
+@pytest.mark.slow
 def test_imagenet_a_classes_with_real_weights(real_data, tmp_path):
     """Needs timm's resnet18.a1_in1k in the local Hugging Face cache, and downloads nothing."""
     from huggingface_hub import try_to_load_from_cache

@@ -17,11 +17,6 @@ from robustvit.evaluation import measure
 MASK = np.arange(64).reshape(8, 8) < 32
 
 
-@pytest.fixture(autouse=True)
-def _without_pictures(monkeypatch):
-    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
-
-
 def entries(folder):
     return json.loads((folder / "index.json").read_text())["images"]
 

@@ -38,7 +38,7 @@ AUDITED = ["--model.factory=page_candidates.old", "--data.name=folder", "--data.
 
 
 def no_pictures():
-    return mock.patch("robustvit.results.pictures._save")
+    return mock.patch.multiple("robustvit.results.pictures", _save=mock.DEFAULT, _draw_examples=mock.DEFAULT)
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,7 @@ def drawn(monkeypatch):
     return panels
 
 
+@pytest.mark.usefixtures("drawn_examples")
 def test_any_class_name_is_drawn_without_a_warning_and_stays_distinct(tmp_path, drawn, caplog):
     # Latin-1 bytes, a decomposed accent, a letter that only matplotlib's other fonts have, and no letter at all.
     names = np.array(["caf\udce9", "cafe\u0301\t$", "\U0001d49c", "\U0003fffd\x01", "猫", "狗"])

@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -76,3 +77,15 @@ def test_a_released_report_gains_its_classes_and_its_command(tmp_path):
     (folder / "images.jsonl").write_text("".join(lines[:5]))
     with pytest.raises(InputError, match="lost rows"):
         read_report(folder)
+
+
+@pytest.mark.parametrize(("warnings", "opens"), [([], False), (["The model is random."], True)])
+def test_robust_accuracy_is_above_clean_only_by_a_random_models_luck(tmp_path, warnings, opens):
+    part = Part([Row("a", 0, 0.95, 1.0, 0, 0.03, "first", {"first": [1.0]})], 1, warnings)
+    report = summarise([part], "adaptive", 1, named_threat(), 0)
+    report.source = stored.source("best.ckpt", "w")
+    with Store(tmp_path).claimed({}) as store:
+        store.save_part(0, part)
+        store.finish(report)
+    with nullcontext() if opens else pytest.raises(InputError, match="above its clean accuracy"):
+        assert read_report(tmp_path) == report

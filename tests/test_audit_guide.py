@@ -19,8 +19,8 @@ def _in_a_users_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+@pytest.mark.slow
 def test_the_audit_leads_from_two_models_to_evidence_and_a_failed_gate(capsys, monkeypatch):
-    monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
     monkeypatch.setattr("robustvit.reporting.page.chart_svg", lambda *_: b"")
     for name, levels in {"dark": (90, 112, 113), "light": (114, 115, 140)}.items():
         Path("photos/test", name).mkdir(parents=True)
