@@ -1,5 +1,6 @@
 """From a table's cells to the jobs behind them."""
 
+import json
 import re
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -178,9 +179,9 @@ class Planner:
         factory = str(settings["model"].get("factory") or "").rpartition(".")[2]
         words = [train.name, factory or short_name(str(settings["model"].get("name", ModelConfig.name)))]
         words += [settings["objective"].get(CLASS_KEY, "pgd"), *(key for key in ("reit", "ard_prm") if key in settings)]
-        name = f"{_safe('-'.join(map(str, words)))}-{fingerprint(settings, start.folder.name if start else None)}"
+        digest = fingerprint(_unquoted(settings), start.folder.name if start else None)
         job = Training(
-            folder=self.folder / "runs" / name,
+            folder=self.folder / "runs" / f"{_safe('-'.join(map(str, words)))}-{digest}",
             title=f"train {title}",
             after=start,
             datasets=(train, replace(train, part="test")),
@@ -235,6 +236,19 @@ def _spelt_for_hashing(values: dict[str, Any]) -> dict[str, Any]:
     threat = settings.pop("threat")
     settings["objective"] |= {key: threat.pop(key) for key in THREAT_KEYS if key in threat}
     return settings | ({"threat": threat} if threat else {})
+
+
+def _unquoted(plain: Any) -> Any:
+    """With the numbers and switches that were written as text.
+
+    >>> _unquoted({"beta": "6", "lr": "0.01", "augment": "false", "tag": "010"})
+    {'beta': 6, 'lr': 0.01, 'augment': False, 'tag': '010'}
+    """
+    if isinstance(plain, dict):
+        return {key: _unquoted(value) for key, value in plain.items()}
+    if isinstance(plain, str) and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9]|\.0)?|true|false", plain):
+        return json.loads(plain)
+    return plain
 
 
 @cache

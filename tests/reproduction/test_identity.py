@@ -87,6 +87,11 @@ def test_so_is_an_evaluation(first, second, count):
     assert len(jobs(first, second, columns=[{"name": "Robust", "read": "robust"}])) == 1 + count
 
 
+def test_quotes_do_not_even_change_a_new_folders_name():
+    quoted, plain = (jobs({"set": {"objective": "trades", "objective.beta": beta}}) for beta in ("6", 6))
+    assert quoted[0].folder == plain[0].folder
+
+
 def test_so_is_a_sweeps_trial():
     sweep = {"method": "grid", "metric": {"name": "val/clean_loss"}}
     sweep["command"] = ["fit", "--config=base.yaml", "--objective=trades", "${args}"]
