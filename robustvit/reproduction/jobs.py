@@ -221,7 +221,7 @@ class Evaluation(Job):
             shifted_root=shifted_root,
             suite=str(self.folder / SUITE),
             batch_size=self.batch_size,
-            sampling=self.sampling,
+            sampling="balanced" if self.as_printed else None,
             **self.options | {"eps": None if eps is None else Fraction(eps)},
         )
 
