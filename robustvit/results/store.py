@@ -15,7 +15,7 @@ from robustvit.results.chunks import ChunkStore
 from robustvit.results.distances import least_changes
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
-from robustvit.results.summary import add_classes, withhold
+from robustvit.results.summary import add_classes, wilson_interval, withhold
 from robustvit.threats import named_threat
 from robustvit.threats.fraction import Fraction
 
@@ -60,8 +60,10 @@ def _require_whole(report: Report) -> None:
     if not has_details or any((each is not None) != has_headline for each in figures):
         raise ValueError("it lacks figures of its attacks")
     # A random model's figures come from different draws, so either may be the higher by chance.
-    is_random = any(each.startswith("The model is random") for each in report.warnings)
-    if (report.robust_accuracy or 0) > (report.clean_interval[1] if is_random else report.clean_accuracy):
+    robust, clean = report.robust_accuracy or 0, report.clean_accuracy
+    if any(each.startswith("The model is random") for each in report.warnings):
+        robust, clean = wilson_interval(robust, report.samples)[0], report.clean_interval[1]
+    if robust > clean:
         raise ValueError("its robust accuracy is above its clean accuracy")
     if report.upper_bound is not None and report.conclusive:
         raise ValueError("it lacks the reason why it is inconclusive")
