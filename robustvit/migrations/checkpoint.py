@@ -5,13 +5,13 @@ from typing import Any
 from robustvit.migrations import split
 from robustvit.text import as_text
 
-_FORM = ("name", "image_size", "arguments", "dropped_strides", "conv_stem", "reit", "architecture", "shape")
+_KEPT = ("name", "image_size", "arguments", "dropped_strides", "conv_stem", "reit", "architecture", "shape")
 
 
 def migrated(header: dict[str, Any]) -> dict[str, Any]:
     if header["format"] > 2:
         return header
-    spec = {key: value for key, value in header["spec"].items() if key in _FORM} | {"card": _card(header)}
+    spec = {key: value for key, value in header["spec"].items() if key in _KEPT} | {"card": _card(header)}
     return header | {"format": 3, "spec": spec, "data": split.data_spec(header), "images": header.get("images")}
 
 

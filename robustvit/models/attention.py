@@ -1,7 +1,7 @@
 """The one module that knows the inside of timm's attention layers.
 
-`open_up` gives such a layer our forward pass, on the same parameters and state-dict keys. It computes what timm's
-does, only faster, and adds two things: a term before the output projection (ReiT), and a limit on the queries.
+`replace_forward` gives such a layer our forward pass, on the same parameters and state-dict keys. It computes what
+timm's does, only faster, and adds two things: a term before the output projection (ReiT), and a limit on the queries.
 """
 
 from typing import Any
@@ -22,7 +22,7 @@ class LateBiasLinear(nn.Linear):
         return F.linear(x, self.weight) + self.bias if torch.compiler.is_compiling() else super().forward(x)
 
 
-class _OpenLayer(nn.Module):
+class _FastLayer(nn.Module):
     qkv: nn.Linear
     proj: nn.Linear
     attn_drop: nn.Dropout
@@ -31,15 +31,15 @@ class _OpenLayer(nn.Module):
     # Called with the layer and its queries. What it returns is added to the attention output.
     addend: nn.Module | None
     # Compile short sequences as plain products and a softmax, which on a CPU beat the fused kernel.
-    spelt_out = False
+    unfused = False
 
     def attend(self, tokens: Tensor, bias: Tensor | None, causal: bool = False, queries: int | None = None) -> Tensor:
         dropout = self.attn_drop.p if self.training else 0.0
-        is_plain = not (causal or dropout) and _is_bare(self.qkv)
+        is_plain = not (causal or dropout) and _is_plain_linear(self.qkv)
         if queries and tokens.is_cpu and is_plain and bias is None:
             query, mixed = _pool(self, tokens, queries)
-        elif self.spelt_out and torch.compiler.is_compiling() and is_plain and tokens.shape[1] <= SHORT_SEQUENCE:
-            query, key, value = _heads_apart(self, tokens, queries)
+        elif self.unfused and torch.compiler.is_compiling() and is_plain and tokens.shape[1] <= SHORT_SEQUENCE:
+            query, key, value = _heads_separately(self, tokens, queries)
             mixed = _softmax(query, key, bias) @ value
         else:
             query, key, value = _heads(self, tokens, queries)
@@ -50,7 +50,7 @@ class _OpenLayer(nn.Module):
         return self.proj_drop(self.proj(mixed.flatten(2)))
 
 
-class OpenAttention(_OpenLayer, Attention):
+class FastAttention(_FastLayer, Attention):
     """ViT's, DeiT's and MobileViT's layer. With `queries`, only that many leading tokens get an output."""
 
     def forward(
@@ -59,26 +59,26 @@ class OpenAttention(_OpenLayer, Attention):
         return self.attend(x, attn_mask, is_causal, queries)
 
 
-class OpenWindowAttention(_OpenLayer, WindowAttention):
+class FastWindowAttention(_FastLayer, WindowAttention):
     """Swin's layer."""
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.attend(x, _window_bias(self, x.shape[0], mask))
 
 
-_OPENED: dict[type, type] = {Attention: OpenAttention, WindowAttention: OpenWindowAttention}
+_REPLACEMENTS: dict[type, type] = {Attention: FastAttention, WindowAttention: FastWindowAttention}
 
 
 def attention_layers(model: nn.Module) -> list[Any]:
     """The layers of the three families, in order. Their subclasses compute something else, and are left out."""
-    return [module for module in model.modules() if type(module) in _OPENED or isinstance(module, _OpenLayer)]
+    return [module for module in model.modules() if type(module) in _REPLACEMENTS or isinstance(module, _FastLayer)]
 
 
 def is_windowed(layer: nn.Module) -> bool:
     return isinstance(layer, WindowAttention)
 
 
-def extra_parts(layer: nn.Module) -> list[str]:
+def extra_layers(layer: nn.Module) -> list[str]:
     """What the layer has beyond plain attention, such as q_norm or a gate."""
     return [
         name
@@ -87,22 +87,22 @@ def extra_parts(layer: nn.Module) -> list[str]:
     ]
 
 
-def open_up(layer: Any) -> None:
-    """Swap in our forward pass. The layer must have no `extra_parts`."""
-    if type(layer) in _OPENED:
-        layer.__class__ = _OPENED[type(layer)]
+def replace_forward(layer: Any) -> None:
+    """Swap in our forward pass. The layer must have no `extra_layers`."""
+    if type(layer) in _REPLACEMENTS:
+        layer.__class__ = _REPLACEMENTS[type(layer)]
         layer.addend = None
 
 
 def projection(layer: Any) -> tuple[Tensor, Tensor]:
     """The q, k and v projections: weights (3, heads, head width, width) and biases (3, heads, head width)."""
-    weight, bias = (layer.qkv.weight, layer.qkv.bias) if _is_bare(layer.qkv) else _as_affine_map(layer.qkv)
+    weight, bias = (layer.qkv.weight, layer.qkv.bias) if _is_plain_linear(layer.qkv) else _as_affine_map(layer.qkv)
     if bias is None:
         bias = weight.new_zeros(weight.shape[0])
     return weight.unflatten(0, (3, layer.num_heads, -1)), bias.unflatten(0, (3, layer.num_heads, -1))
 
 
-def _is_bare(qkv: nn.Module) -> bool:
+def _is_plain_linear(qkv: nn.Module) -> bool:
     """Whether its weight and bias are all that it computes with. An adapter such as LoRA adds more."""
     is_linear = type(qkv) is nn.Linear or type(qkv) is LateBiasLinear
     return is_linear and not (qkv._forward_hooks or qkv._forward_pre_hooks)
@@ -129,13 +129,13 @@ def _softmax(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
 
 def _heads(layer: Any, tokens: Tensor, queries: int | None = None) -> tuple[Tensor, ...]:
     """Queries, keys and values, each (rows, heads, tokens, head width)."""
-    if queries and _is_bare(layer.qkv):
-        return _heads_apart(layer, tokens, queries)
+    if queries and _is_plain_linear(layer.qkv):
+        return _heads_separately(layer, tokens, queries)
     query, key, value = layer.qkv(tokens).unflatten(-1, (3, layer.num_heads, -1)).unbind(2)
     return tuple(part.transpose(1, 2) for part in (query[:, :queries], key, value))
 
 
-def _heads_apart(layer: Any, tokens: Tensor, queries: int | None) -> tuple[Tensor, ...]:
+def _heads_separately(layer: Any, tokens: Tensor, queries: int | None) -> tuple[Tensor, ...]:
     """The same from three products, whose gradients need no stacking."""
     parts = zip((tokens[:, :queries], tokens, tokens), *projection(layer), strict=True)
     return tuple(
@@ -152,8 +152,8 @@ def _pool(layer: Any, tokens: Tensor, queries: int) -> tuple[Tensor, Tensor]:
     weight, bias = projection(layer)
     query = project(tokens[:, :queries], weight[:1], bias[:1])[0].transpose(1, 2)
     probes = torch.einsum("rhqd,hdc->rhqc", query * query.shape[-1] ** -0.5, weight[1])
-    shares = (probes.flatten(1, 2) @ tokens.mT).softmax(-1)
-    pooled = (shares @ tokens).view_as(probes)
+    attended = (probes.flatten(1, 2) @ tokens.mT).softmax(-1)
+    pooled = (attended @ tokens).view_as(probes)
     return query, torch.einsum("rhqc,hdc->rhqd", pooled, weight[2]) + bias[2].unsqueeze(1)
 
 

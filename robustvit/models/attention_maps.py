@@ -17,7 +17,7 @@ def has_attention_map(model: nn.Module) -> bool:
     if not isinstance(model, Classifier) or model.spec.is_own or family(model) == "other":
         return False
     layers = attention.attention_layers(model)
-    return bool(layers) and not any(map(attention.extra_parts, layers))
+    return bool(layers) and not any(map(attention.extra_layers, layers))
 
 
 def require_attention_map(model: Classifier) -> None:

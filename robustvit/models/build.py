@@ -18,6 +18,7 @@ from robustvit.models.own import adopt, made_by, wrap
 from robustvit.models.reit import graft
 from robustvit.models.sources import source_of
 from robustvit.models.spec import OWN, ModelSpec, ReitSpec
+from robustvit.models.weight_files import Weights, load_exactly, some_keys
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def check_model(config: settings.ModelConfig) -> None:
     if config.weights_key is not None and not isinstance(config.pretrained, str):
         raise InputError("model.weights_key chooses among the weights in a file: give that as model.pretrained")
     if config.factory is None:
-        source_of(config.name).check(config.name)
+        source_of(config.name).check_name(config.name)
 
 
 def new_classifier(
@@ -65,7 +66,7 @@ def spec_for(
     if config.factory is not None:
         with torch.random.fork_rng(devices=[]):
             return new_classifier(config, class_names, loader_size, reit).spec
-    spec = source_of(config.name).adapted(config, loader_size)
+    spec = source_of(config.name).configured_spec(config, loader_size)
     card = spec.card.with_classes(class_names, len(class_names), "file")
     card = card.with_framing(Preprocess((loader_size, loader_size)), "default")
     if config.channel_order != "rgb":
@@ -84,7 +85,7 @@ def build(spec: ModelSpec) -> Classifier:
         raise InputError(f"only its own code can build {spec.name.removeprefix(OWN)}")
     source = source_of(spec.name)
     try:
-        backbone = source.network(spec)
+        backbone = source.create(spec)
     except InputError:
         raise
     except Exception as error:  # Each library has its own ways to refuse an argument.
@@ -94,7 +95,7 @@ def build(spec: ModelSpec) -> Classifier:
     _drop_strides(backbone, spec)
     if spec.conv_stem:
         add_conv_stem(backbone)
-    classifier = Classifier(backbone, spec, source.head(backbone))
+    classifier = Classifier(backbone, spec, source.head_names(backbone))
     if spec.reit is not None:
         graft(classifier, spec.reit)
     return classifier
@@ -109,9 +110,28 @@ def _drop_strides(backbone: nn.Module, spec: ModelSpec) -> None:
         convolution.stride = (1, 1)
 
 
+def load_weights(classifier: Classifier, weights: Weights, origin: str) -> None:
+    """Load all or nothing. The library first renames and resizes those that differ from its network's."""
+    fresh, spec = classifier.backbone.state_dict(), classifier.spec
+    if _shapes(weights) != _shapes(fresh) and not spec.is_own:
+        try:
+            weights = source_of(spec.name).convert_weights(weights, spec)
+        except (RuntimeError, AttributeError, KeyError, ValueError, AssertionError) as error:
+            detail = " ".join(str(error).split())[:200]
+            raise InputError(f"{origin} do not fit {spec.name}. Their keys: {some_keys(weights)}. {detail}") from error
+        if spec.conv_stem:
+            # The stem has no counterpart to load.
+            weights = {key: weights.get(key, value) for key, value in fresh.items()}
+    load_exactly(classifier.backbone, weights, f"{origin} do not fit {spec.name}")
+
+
+def _shapes(weights: Weights) -> dict[str, torch.Size | None]:
+    return {key: getattr(value, "shape", None) for key, value in weights.items()}
+
+
 def published_spec(name: str) -> ModelSpec:
     """A model at its published size, with its crop and its classes. ImageNet's are wnids."""
-    spec = source_of(name).published(name)
+    spec = source_of(name).pretrained_spec(name)
     if not spec.card.output_count:
         raise InputError(f"{name} is published without a classifier: train one with `robustvit fit`")
     return spec

@@ -179,7 +179,7 @@ def _uncompiled(module: "nn.Module") -> "nn.Module":
 def _card_in(module: "nn.Module") -> ModelCard | None:
     if (original := _uncompiled(module)) is not module:
         card = _card_in(original)
-        return _seen_from_outside(card) if card and isinstance(original, HasCard) else card
+        return _without_normalisation(card) if card and isinstance(original, HasCard) else card
     inner = [card for child in module.children() if (card := _card_in(child))]
     if isinstance(module, HasCard):
         card = module.card
@@ -194,13 +194,13 @@ def _card_in(module: "nn.Module") -> ModelCard | None:
     return card
 
 
-def _seen_from_outside(card: ModelCard) -> ModelCard:
+def _without_normalisation(card: ModelCard) -> ModelCard:
     return card.with_normalisation((0.0,), (1.0,), "rgb", card.origin("normalisation"))
 
 
 def _of_wrapper(inner: list[ModelCard]) -> ModelCard:
     """The framing and the classes that the models inside agree on. What becomes of their outputs is not known."""
-    first, *others = map(_seen_from_outside, inner)
+    first, *others = map(_without_normalisation, inner)
     card = first.with_classes(first.classes, first.output_count or len(first.classes), first.origin("classes"))
     if any(other.classes != first.classes for other in others):
         card = card.with_classes((), 0, "default")

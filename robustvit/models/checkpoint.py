@@ -13,7 +13,7 @@ from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, first_line, require_format
 from robustvit.files import atomic_path
 from robustvit.migrations.checkpoint import migrated
-from robustvit.models.build import build
+from robustvit.models.build import build, load_weights
 from robustvit.models.card import ModelCard, attach_card
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import graft
@@ -71,15 +71,19 @@ class Checkpoint(Header):
                 f"{self.path} holds only the weights of your {spec.name.removeprefix(OWN)}: give an instance to "
                 "robustvit.load as model=, or give the command a function that makes one as --model.factory"
             )
+        origin = f"the weights in {self.path}"
         if model is None:
             # Building draws random weights, which must not move the caller's generator.
             with torch.random.fork_rng(devices=[]):
-                model = build(spec)
-        if not isinstance(model, nn.Module):
+                classifier = build(spec)
+                # A later version of a library may have renamed its layers.
+                load_weights(classifier, self.weights, origin)
+        elif isinstance(model, nn.Module):
+            classifier = model if isinstance(model, Classifier) else Classifier(model, spec)
+            self._require_normalisation(classifier)
+            load_exactly(classifier.backbone, self.weights, f"{origin} do not fit {classifier.spec.name}")
+        else:
             raise InputError(f"model= takes an instance of torch.nn.Module, not a {type(model).__name__}")
-        classifier = model if isinstance(model, Classifier) else Classifier(model, spec)
-        self._require_normalisation(classifier)
-        load_exactly(classifier.backbone, self.weights, f"the weights in {self.path} do not fit {classifier.spec.name}")
         if spec.reit is not None:
             graft(classifier, spec.reit)
         classifier.spec = replace(spec, crop=WHOLE) if self.data.whole else spec

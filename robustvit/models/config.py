@@ -8,7 +8,7 @@ from typing import Any
 from robustvit.errors import InputError, require_range
 from robustvit.imaging.preprocess import ChannelOrder
 
-# These say which weights a network gets and what they expect, and leave its form alone.
+# These say which weights a network gets and what they expect, and leave its architecture alone.
 _FOR_ANY_MODEL = ("name", "pretrained", "factory", "mean", "std", "weights_key")
 
 

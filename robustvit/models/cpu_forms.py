@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from robustvit.models.attention import LateBiasLinear, attention_layers
 from robustvit.models.shortcuts import fuse_attention
 
-# GELU is x Phi(x). Phi and GELU's slope are each 1/2 + x P(x^2) / Q(x^2), to within float32's rounding, up to _REACH,
+# GELU is x Phi(x). Phi and GELU's slope are each 1/2 + x P(x^2) / Q(x^2), to within float32's rounding, up to _CUTOFF,
 # and constant past it. The coefficients are minimax fits, from the lowest power up.
-_REACH = 5.6
+_CUTOFF = 5.6
 _PHI = (
     (0.398942222, 0.0343763915, 0.00470727652, 1.73853578e-4, 6.35654558e-6, 2.21450543e-8),
     (1.0, 0.252834548, 0.0289402497, 1.91299428e-3, 7.51028061e-5, 1.18020545e-6),
@@ -23,7 +23,7 @@ _SLOPE = (
 
 
 def _rational(x: Tensor, numerator: Sequence[float], denominator: Sequence[float]) -> Tensor:
-    x = x.clamp(-_REACH, _REACH)
+    x = x.clamp(-_CUTOFF, _CUTOFF)
     square = x * x
     above: Any = numerator[-1]
     below: Any = denominator[-1]
@@ -38,7 +38,7 @@ class RationalGelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.save_for_backward(x)
-        return x.clamp(min=-_REACH) * _rational(x, *_PHI)
+        return x.clamp(min=-_CUTOFF) * _rational(x, *_PHI)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ def use_cpu_forms(model: nn.Module) -> None:
             layer.__class__ = LateBiasLinear
     fuse_attention(model)
     for layer in attention_layers(model):
-        layer.spelt_out = True
+        layer.unfused = True
 
 
 # The pattern matcher would put the biases and the fused attention back.

@@ -48,7 +48,7 @@ def load(
     if mean is not None or std is not None:
         raise InputError(f"{checkpoint} records the mean and std that it was trained with: leave them out")
     classifier = read_checkpoint(find_checkpoint(checkpoint)).load(model)
-    return model if model is not None and classifier.spec.is_bare else classifier
+    return model if model is not None and classifier.spec.takes_raw_images else classifier
 
 
 def is_onnx(checkpoint: Path | str) -> bool:
@@ -61,4 +61,4 @@ def _is_name(given: Path | str) -> bool:
         return False
     # timm reads what follows a dot as the tag of a model's weights.
     is_file_name = ":" not in given and Path(given).suffix in (".ckpt", ".onnx")
-    return not is_file_name and any(source.serves(given) for source in sources())
+    return not is_file_name and any(source.accepts(given) for source in sources())

@@ -70,8 +70,8 @@ def as_logits(values: Tensor, kind: str | None = None) -> Tensor:
     if kind != "probabilities":
         # Beside a constant 0, cross-entropy's gradient would round to 0 once the logit passed 17.
         return torch.cat([-values, values], 1) / 2 if is_single else values
-    shares = torch.cat([1 - values.float(), values.float()], 1) if is_single else values.float()
-    return shares.clamp_min(torch.finfo(shares.dtype).tiny).log()
+    probabilities = torch.cat([1 - values.float(), values.float()], 1) if is_single else values.float()
+    return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
 
 
 def call_with_ending(model: Callable[[Tensor], Any], images: Tensor) -> Answer:

@@ -46,7 +46,7 @@ def wrap(
     """
     _require_module(net)
     card = net.spec.card if isinstance(net, Classifier) else _with_configured_classes(recorded_card(net), net)
-    if isinstance(net, Classifier) and not net.spec.is_bare and (mean is not None or std is not None):
+    if isinstance(net, Classifier) and not net.spec.takes_raw_images and (mean is not None or std is not None):
         raise InputError(
             "this model takes [0, 1] images already, and normalises them itself: use it as it is, "
             "or give mean and std to robustvit.load"
@@ -77,14 +77,14 @@ def adopt(model: nn.Module, class_names: Sequence[str], shape: Shape) -> Classif
     values, ending = _first_outputs(classifier, shape)
     card = card.for_outputs(values.shape[1])
     if card.origin("outputs") != "user":
-        card = card.with_outputs(_kind_of(values, ending) if classifier.spec.is_own else "logits", "file")
+        card = card.with_outputs(_output_kind(values, ending) if classifier.spec.is_own else "logits", "file")
 
     spec, names = classifier.spec, tuple(class_names) or card.classes
     if names and classifier.head() and not card.serves(names):
         card = card.with_classes(names, len(names), "file")
         _replace_head(classifier, replace(spec, card=card))
     elif names:
-        _require_room(card, names)
+        _require_enough_outputs(card, names)
         card = card.with_classes(names, card.output_count, "file")
 
     channels, height, width = shape
@@ -93,7 +93,7 @@ def adopt(model: nn.Module, class_names: Sequence[str], shape: Shape) -> Classif
     classifier.spec = replace(classifier.spec, crop=None)
     classifier.set_card(card.with_framing(Preprocess((height, width), channels=channels), "default"))
     if not spec.is_own:
-        source_of(spec.name).relabel(classifier.backbone, classifier.spec)
+        source_of(spec.name).set_classes(classifier.backbone, classifier.spec)
     return classifier
 
 
@@ -141,22 +141,22 @@ def _first_outputs(classifier: Classifier, shape: Shape) -> tuple[Tensor, Ending
     return values, answer.ending
 
 
-def _kind_of(values: Tensor, ending: Ending | None) -> Outputs:
+def _output_kind(values: Tensor, ending: Ending | None) -> Outputs:
     """An untrained model's values say little, so they count only where its last function cannot be seen."""
-    is_single, are_shares = values.shape[1] == 1, bool(((values >= 0) & (values <= 1)).all())
+    is_single, in_unit_range = values.shape[1] == 1, bool(((values >= 0) & (values <= 1)).all())
     if is_single and ending in ("softmax", "log_softmax", "logsigmoid"):
         raise InputError(f"the model's single output comes from a {ending}: return the logit, or its sigmoid")
     if ending is not None:
         return "probabilities" if ending in ("softmax", "sigmoid") else "logits"
-    if is_single and are_shares:
+    if is_single and in_unit_range:
         raise InputError(
             "the model's single output could be a logit or a probability: "
             'say which, with robustvit.wrap(net, outputs="logits") or outputs="probabilities"'
         )
-    return "probabilities" if are_shares and bool(((values.sum(1) - 1).abs() < 1e-3).all()) else "logits"
+    return "probabilities" if in_unit_range and bool(((values.sum(1) - 1).abs() < 1e-3).all()) else "logits"
 
 
-def _require_room(card: ModelCard, names: tuple[str, ...]) -> None:
+def _require_enough_outputs(card: ModelCard, names: tuple[str, ...]) -> None:
     """For a head that cannot be replaced."""
     if len(names) > max(card.output_count, 2):
         raise InputError(
@@ -174,6 +174,6 @@ def _require_room(card: ModelCard, names: tuple[str, ...]) -> None:
 def _replace_head(classifier: Classifier, spec: ModelSpec) -> None:
     log.info("%s gets a fresh head, for the data's %d classes", spec.name, len(spec.class_names))
     with torch.random.fork_rng(devices=[]):
-        fresh = source_of(spec.name).network(spec)
+        fresh = source_of(spec.name).create(spec)
     for name, layer in classifier.head().items():
         classifier.backbone.set_submodule(name, fresh.get_submodule(name).to(classifier.mean).train(layer.training))

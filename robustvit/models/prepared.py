@@ -53,14 +53,14 @@ def prepare_weights(name: str, folder: Path) -> dict[str, str]:
 
 def _copy_model(source: FolderSource, name: str, target: Path) -> None:
     log.info("Fetching %s", name)
-    source.published(name)
+    source.pretrained_spec(name)
     with atomic_folder(target) as scratch, reading(name):
         if hub := source.repository(name):
             repository, _, revision = hub.partition("@")
             weights = HUB_WEIGHTS[0 if file_exists(repository, HUB_WEIGHTS[0], revision=revision or None) else 1]
             files = [
                 Path(hf_hub_download(repository, file, revision=revision or None))
-                for file in (*source.description, weights)
+                for file in (*source.config_files, weights)
             ]
         else:
             files = [file for file in folder_in(name).iterdir() if file.is_file()]
@@ -74,7 +74,7 @@ def _as_file_name(name: str) -> str:
 
 def weights_address(name: str, root: str | None) -> str | None:
     """The server that the weights would have to come from. None if they are at hand."""
-    return None if _prepared_file(name, root) else source_of(name).address(name)
+    return None if _prepared_file(name, root) else source_of(name).download_url(name)
 
 
 def _prepared_file(name: str, root: str | None) -> Path | None:

@@ -3,12 +3,11 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from robustvit.errors import InputError, decoding, first_line
-from robustvit.models.build import build, published_spec
+from robustvit.models.build import build, load_weights, published_spec
 from robustvit.models.card import ModelCard, card_of
 from robustvit.models.checkpoint import Checkpoint, own_checkpoint
 from robustvit.models.classifier import Classifier
@@ -20,7 +19,7 @@ from robustvit.models.safe_load import safe_load
 from robustvit.models.sources import source_of
 from robustvit.models.sources.base import FolderSource, folder_in
 from robustvit.models.spec import ModelSpec
-from robustvit.models.weight_files import Weights, WeightSet, load_exactly, read_weights, some_keys
+from robustvit.models.weight_files import Weights, WeightSet, read_weights, some_keys
 
 # The weights that are resampled for another size of image, patch or window.
 _RESAMPLED = ("pos_embed", "position_embedding", "position_bias_table", "patch_embed.proj.weight")
@@ -40,7 +39,7 @@ def named_classifier(
             raise InputError("weights_key chooses among the weights in a file, and no file is given")
         classifier = build(published_spec(name))
         if pretrained:
-            _load(classifier, _published_weights(name), "the published weights")
+            load_weights(classifier, _published_weights(name), "the published weights")
             classifier.set_card(_exported_card(name, classifier.card))
     elif run := run_at(pretrained, weights_key):
         if run.spec.name.partition(".")[0] != name.partition(".")[0]:
@@ -62,13 +61,13 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
     name, fresh = classifier.spec.name, classifier.backbone.state_dict()
     if source is True:
         # The head of one of timm's own names serves any classes of its number.
-        published = source_of(name).published(name).card if ":" in name else ModelCard()
+        published = source_of(name).pretrained_spec(name).card if ":" in name else ModelCard()
         weights, theirs = _published_weights(name), _exported_card(name, published)
     elif run := run_at(source, weights_key):
         weights, theirs = run.weights, run.card
     else:
         found = read_weights(Path(source).expanduser(), fresh.keys(), weights_key)
-        weights, theirs = found.weights, _as_file_says(classifier.spec, found).card
+        weights, theirs = found.weights, _spec_from_file(classifier.spec, found).card
 
     card = classifier.card.having_seen(theirs.seen)
     if source is not True and theirs.origin("normalisation") != "default" and card.origin("normalisation") != "user":
@@ -81,7 +80,7 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
     same_shape = all(key in weights and weights[key].shape == fresh[key].shape for key in head)
     if not same_shape or (theirs.origin("classes") != "default" and theirs.classes != card.classes):
         weights = weights | {key: fresh[key] for key in head}
-    _load(classifier, weights, "the published weights" if source is True else f"the weights in {source}")
+    load_weights(classifier, weights, "the published weights" if source is True else f"the weights in {source}")
 
 
 def starting_card(config: ModelConfig) -> ModelCard:
@@ -111,10 +110,10 @@ def run_at(pretrained: str, weights_key: str | None = None) -> Checkpoint | None
 
 def _with_weights_of(path: Path, name: str, weights_key: str | None) -> Classifier:
     # A head of any size shows which keys to look for.
-    published, origin = source_of(name).published(name), f"the weights in {path}"
+    published, origin = source_of(name).pretrained_spec(name), f"the weights in {path}"
     probe = build(replace(published, card=published.card.with_classes((), 2, "default")))
     found = read_weights(path, probe.backbone.state_dict().keys(), weights_key, to_score=True)
-    spec, outputs = _as_file_says(published, found), _head_size(found.weights, probe, origin)
+    spec, outputs = _spec_from_file(published, found), _head_size(found.weights, probe, origin)
     card = spec.card.for_outputs(outputs)
     if not card.classes and outputs == published.card.output_count:
         card = card.with_classes(published.card.classes, outputs, "default")
@@ -125,22 +124,22 @@ def _with_weights_of(path: Path, name: str, weights_key: str | None) -> Classifi
                 f"{origin} are for another size than {name}: their {key} is {tuple(found.weights[key].shape)}, "
                 f"not {tuple(own.shape)}. Build their model in a function, and give that as --model.factory"
             )
-    _load(classifier, found.weights, origin)
+    load_weights(classifier, found.weights, origin)
     return classifier
 
 
-def _as_file_says(spec: ModelSpec, found: WeightSet) -> ModelSpec:
+def _spec_from_file(spec: ModelSpec, found: WeightSet) -> ModelSpec:
     """For weights that need not be the published ones, so whatever their file does not record is only assumed."""
     if exported := found.exported:
         if exported.name == spec.name or spec.is_own:
             return exported
         return replace(
-            source_of(spec.name).resized(spec, exported.image_size), card=exported.card, shape=exported.shape
+            source_of(spec.name).resized_spec(spec, exported.image_size), card=exported.card, shape=exported.shape
         )
     spec = replace(spec, card=replace(spec.card, origins={"outputs": "file"}))
     if found.script_arguments and not spec.is_own:
         with decoding(f"`args` beside {found.name or 'the weights'}"):
-            spec = source_of(spec.name).as_trained(spec, found.script_arguments)
+            spec = source_of(spec.name).spec_from_args(spec, found.script_arguments)
     card = spec.card.with_classes(found.classes, len(found.classes), "file")
     if found.normalisation:
         card = card.with_normalisation(*found.normalisation, spec.channel_order, "file")
@@ -159,21 +158,6 @@ def _exported_card(name: str, published: ModelCard) -> ModelCard:
     return card.with_classes(exported.classes, exported.output_count, "file") if is_unnamed else card
 
 
-def _load(classifier: Classifier, weights: Weights, origin: str) -> None:
-    fresh, spec = classifier.backbone.state_dict(), classifier.spec
-    if _shapes(weights) != _shapes(fresh) and not spec.is_own:
-        try:
-            fitted = source_of(spec.name).fitted(weights, spec)
-        except (RuntimeError, AttributeError, KeyError, ValueError, AssertionError) as error:
-            detail = " ".join(str(error).split())[:200]
-            raise InputError(f"{origin} do not fit {spec.name}. Their keys: {some_keys(weights)}. {detail}") from error
-        weights = fitted
-        if spec.conv_stem:
-            # The stem has no counterpart to load.
-            weights = {key: fitted.get(key, value) for key, value in fresh.items()}
-    load_exactly(classifier.backbone, weights, f"{origin} do not fit {spec.name}")
-
-
 def _head_size(weights: Weights, classifier: Classifier, origin: str) -> int:
     """Older files keep under `head` what timm now calls `head.fc`, and timm renames it as it loads them."""
     names = [key for key in _head_keys(classifier) if key.endswith("weight")]
@@ -186,10 +170,6 @@ def _head_size(weights: Weights, classifier: Classifier, origin: str) -> int:
     )
 
 
-def _shapes(weights: Weights) -> dict[str, Any]:
-    return {key: getattr(value, "shape", None) for key, value in weights.items()}
-
-
 def _head_keys(classifier: Classifier) -> list[str]:
     return [key for key in classifier.backbone.state_dict() if key.rpartition(".")[0] in classifier.head_names]
 
@@ -197,7 +177,7 @@ def _head_keys(classifier: Classifier) -> list[str]:
 def _published_weights(name: str) -> Weights:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return source_of(name).weights(name)
+        return source_of(name).pretrained_weights(name)
     except Exception as error:  # The hub's client and its HTTP library share no base class.
         raise InputError(
             f"cannot get the pretrained weights of {name} ({first_line(error)[:100]}): "

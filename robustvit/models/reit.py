@@ -32,7 +32,7 @@ class RandomTerm(nn.Module):
         self.scale_query = scale_query
         self.mode: Mode = "auto"
         self.shared_search: _Search | None = None
-        self.chooser: Chooser = _choose_afresh
+        self.chooser: Chooser = _choose_from_new_noise
 
     def forward(self, layer: nn.Module, query: Tensor) -> Tensor | float:
         """Queries and the result are (rows, tokens, heads, head width)."""
@@ -76,7 +76,7 @@ def noise_width(weight: Tensor) -> int:
     return 2 * weight.shape[-1] + weight.shape[2]
 
 
-def _choose_afresh(weight: Tensor, bias: Tensor, rows: int, spec: ReitSpec) -> Tensor:
+def _choose_from_new_noise(weight: Tensor, bias: Tensor, rows: int, spec: ReitSpec) -> Tensor:
     return resa.choose(_noise((len(weight), rows, noise_width(weight)), weight), weight, bias, spec)
 
 
@@ -102,11 +102,11 @@ def graft(model: nn.Module, spec: ReitSpec) -> None:
     name = getattr(network, "pretrained_cfg", {}).get("architecture", type(network).__name__)
     if not layers:
         raise InputError(f"ReiT needs the attention layers of timm's ViT, DeiT, Swin or MobileViT, and {name} has none")
-    if extras := sorted({part for layer in layers for part in attention.extra_parts(layer)}):
+    if extras := sorted({part for layer in layers for part in attention.extra_layers(layer)}):
         raise InputError(f"ReiT is defined for plain attention, and that of {name} has {' and '.join(extras)}")
 
     for layer in layers:
-        attention.open_up(layer)
+        attention.replace_forward(layer)
         scale_query = attention.is_windowed(layer) if spec.scale_query is None else spec.scale_query
         layer.addend = RandomTerm(spec, scale_query).train(layer.training)
     for blocks in model.modules():
@@ -150,16 +150,16 @@ def set_reit_mode(model: nn.Module, mode: Mode) -> None:
 
 def reit_mode(model: nn.Module, mode: Mode) -> AbstractContextManager[None]:
     """Switch every ReiT layer to `mode` for a while. A model without ReiT is unaffected."""
-    return _for_a_while(model, "mode", mode)
+    return _temporarily_set(model, "mode", mode)
 
 
 def tokens_chosen_by(model: nn.Module, chooser: Chooser) -> AbstractContextManager[None]:
     """Take II-ReSA's tokens from `chooser` for a while, and none from the global generator."""
-    return _for_a_while(model, "chooser", chooser)
+    return _temporarily_set(model, "chooser", chooser)
 
 
 @contextmanager
-def _for_a_while(model: nn.Module, attribute: str, value: Any) -> Iterator[None]:
+def _temporarily_set(model: nn.Module, attribute: str, value: Any) -> Iterator[None]:
     before = {term: getattr(term, attribute) for term in model.modules() if isinstance(term, RandomTerm)}
     for term in before:
         setattr(term, attribute, value)

@@ -30,9 +30,9 @@ class _ClassTokenBlock(Block):
 def skip_unread_tokens(vit: Any) -> None:
     """Cut a ViT's last block down to the class token, if that is all that its head reads."""
     last = vit.blocks[-1]
-    is_plain = type(last) is Block and attention.attention_layers(last) and not attention.extra_parts(last.attn)
+    is_plain = type(last) is Block and attention.attention_layers(last) and not attention.extra_layers(last.attn)
     if is_plain and vit.global_pool == "token" and not (last._forward_hooks or vit.norm._forward_hooks):
-        attention.open_up(last.attn)
+        attention.replace_forward(last.attn)
         last.__class__ = _ClassTokenBlock
         last.kept_tokens = vit.num_prefix_tokens
 
@@ -71,8 +71,8 @@ def keep_depthwise_in_float32(model: nn.Module) -> None:
 
 def fuse_attention(model: nn.Module) -> None:
     for layer in attention.attention_layers(model):
-        if not attention.extra_parts(layer):
-            attention.open_up(layer)
+        if not attention.extra_layers(layer):
+            attention.replace_forward(layer)
 
 
 def frozen_twin(
@@ -102,11 +102,11 @@ def frozen_twin(
         # Not by `eval()`, in which some adapters add themselves to the weights, here the original's too.
         layer.training = False
         if hasattr(layer, "attention_bias_cache"):
-            layer.register_forward_pre_hook(_forget_biases)
+            layer.register_forward_pre_hook(_clear_bias_cache)
     return twin
 
 
-def _forget_biases(layer: Any, _inputs: Any) -> None:
+def _clear_bias_cache(layer: Any, _inputs: Any) -> None:
     # In eval mode TinyViT, LeViT and their kin keep a table made from their weights, which here go on changing.
     layer.attention_bias_cache.clear()
 

@@ -65,7 +65,7 @@ WHOLE = Crop(1.0, "bilinear", "squash", (0.0, 0.0, 0.0))
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Everything but the weights: the network's form, and its card.
+    """Everything but the weights: the network's architecture, and its card.
 
     Attributes:
         image_size: The longer side of the network's input. Images are resized to it, except for a user's own class.
@@ -110,7 +110,7 @@ class ModelSpec:
         return self.name.startswith(OWN)
 
     @property
-    def is_bare(self) -> bool:
+    def takes_raw_images(self) -> bool:
         """Whether images reach the network just as they are."""
         return self.is_own and not self.card.normalises
 

@@ -51,7 +51,7 @@ def test_photos_are_cut_out_as_the_folders_processor_does(hf_folder):
 
 def test_a_crop_that_is_larger_than_the_resized_photo_is_padded_as_the_processor_does():
     processor = transformers.MobileViTImageProcessor(resample=Image.Resampling.BILINEAR)
-    preprocess = hf_models._measured(processor, "MobileViT")
+    preprocess = hf_models._probe_processor(processor, "MobileViT")
     assert (preprocess.size, preprocess.crop_fraction) == ((256, 256), 256 / 224)
     ours = torch.from_numpy(preprocess.pixels(PHOTO)).flip(0)
     torch.testing.assert_close(ours, processor(PHOTO, return_tensors="pt").pixel_values[0], rtol=0, atol=2.1 / 255)
@@ -81,7 +81,7 @@ def test_the_head_is_found_whatever_the_class_calls_its_body(kind, head):
     ],
 )
 def test_each_processors_way_is_read_from_what_it_does(kind, settings, expected):
-    found = hf_models._measured(getattr(transformers, f"{kind}ImageProcessor")(**settings), kind)
+    found = hf_models._probe_processor(getattr(transformers, f"{kind}ImageProcessor")(**settings), kind)
     read = found.size[0], found.channel_order, found.mean[0], found.std[0]
     assert (*read, found.crop_fraction, found.crop_mode, found.interpolation) == expected
 
@@ -98,8 +98,17 @@ def test_python_and_a_config_start_from_the_same_weights_and_the_run_needs_no_fo
     assert torch.equal(robustvit.load(saved(adopted, tmp_path / "x.ckpt"))(IMAGE), adopted(IMAGE))
 
 
+def test_a_checkpoint_opens_after_transformers_has_renamed_its_layers(hf_folder, tmp_path):
+    model, older = robustvit.load(f"hf:{hf_folder}"), load_file(hf_folder / "model.safetensors")
+    assert older.keys() != model.backbone.state_dict().keys()
+    stored = torch.load(saved(model, tmp_path / "x.ckpt"))
+    stored["state_dict"] = {f"classifier.backbone.{key}": each for key, each in older.items()}
+    torch.save(stored, tmp_path / "x.ckpt")
+    assert torch.equal(robustvit.load(tmp_path / "x.ckpt")(IMAGE), model(IMAGE))
+
+
 def test_settings_that_name_code_never_reach_transformers(hf_folder):
-    spec = source_of("hf:x").published(f"hf:{hf_folder}")
+    spec = source_of("hf:x").pretrained_spec(f"hf:{hf_folder}")
     named = {"auto_map": {"AutoModelForImageClassification": "mine.Net"}, "attn_implementation": "no_such_kernel"}
     config = build(replace(spec, arguments=spec.arguments | named)).backbone.config
     assert (hasattr(config, "auto_map"), config._attn_implementation) == (False, "sdpa")
@@ -196,7 +205,7 @@ def test_a_vit_of_transformers_takes_another_image_size(hf_folder, tmp_path):
 
 def test_a_model_of_transformers_that_takes_any_size_keeps_its_config():
     spec = ModelSpec("hf:x", ModelCard(), 224, {"model_type": "dinov2", "image_size": 518, "num_hidden_layers": 1})
-    assert source_of("hf:x").resized(spec, 112) == replace(spec, image_size=112)
+    assert source_of("hf:x").resized_spec(spec, 112) == replace(spec, image_size=112)
 
 
 def test_a_vit_of_torchvision_takes_another_image_size(tmp_path, monkeypatch):
@@ -235,19 +244,19 @@ NEW_SOURCE = """
 from torch import nn
 
 from robustvit.imaging.preprocess import Preprocess
-from robustvit.models.sources.base import Source, described
+from robustvit.models.sources.base import Source, make_spec
 
 
 class Linear(Source):
     library, prefixes = "linear", ("linear:",)
 
-    def published(self, name):
-        return described(name, Preprocess((4, 4)), ("a", "b"), 2)
+    def pretrained_spec(self, name):
+        return make_spec(name, Preprocess((4, 4)), ("a", "b"), 2)
 
-    def weights(self, name):
-        return {key: value.fill_(1) for key, value in self.network(self.published(name)).state_dict().items()}
+    def pretrained_weights(self, name):
+        return {key: value.fill_(1) for key, value in self.create(self.pretrained_spec(name)).state_dict().items()}
 
-    def network(self, spec):
+    def create(self, spec):
         return nn.Sequential(nn.Flatten(), nn.Linear(3 * spec.image_size**2, spec.card.output_count))
 
 

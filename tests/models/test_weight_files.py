@@ -97,6 +97,21 @@ def test_timms_arguments_with_no_mean_take_that_of_the_tag_that_was_trained(tmp_
     assert robustvit.load(name, weights=tmp_path / "x.pth").card.normalisation == ((0, 0, 0), (1, 1, 1), "rgb")
 
 
+def test_timms_arguments_beat_a_name_whose_network_has_the_same_keys(tmp_path):
+    sizes, images = {"depth": 1, "embed_dim": 12, "num_heads": 3}, torch.rand(2, 3, 32, 32)
+    theirs = timm.create_model("deit_tiny_patch16_224", num_classes=2, img_size=32, **sizes).eval()
+    args = argparse.Namespace(model="deit_tiny_patch16_224", mean=None, img_size=32, model_kwargs=sizes)
+    torch.save({"args": args, "state_dict": theirs.state_dict()}, tmp_path / "x.pth")
+    model = robustvit.load("vit_tiny_patch16_224", weights=tmp_path / "x.pth")
+    torch.testing.assert_close(model(images), theirs((images - MEAN) / STD))
+
+
+def test_another_scripts_arguments_settle_no_normalisation(tmp_path):
+    args = argparse.Namespace(model="my_resnet", mean=None, input_size=32)
+    card = loaded(tmp_path, {"args": args, "model": resnet().state_dict()}).card
+    assert (card.preprocess.size, card.origin("normalisation")) == ((32, 32), "default")
+
+
 class Normalise(nn.Module):
     def __init__(self, names, scale):
         super().__init__()

@@ -17,7 +17,7 @@ def sources() -> tuple[Source, ...]:
 def source_of(name: str) -> Source:
     """A plain name that no library has goes to timm, which suggests the nearest."""
     for source in sources():
-        if source.serves(name):
+        if source.accepts(name):
             return source
     if ":" not in name and "/" not in name:
         return next(source for source in sources() if source.library == "timm")

@@ -23,7 +23,7 @@ HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 class Source(ABC):
-    """One library. Only `published` and `weights` may read files or the network: a spec can be anyone's.
+    """One library. Only the two `pretrained_` methods may read files or the network, as a spec can come from anyone.
 
     To add one, put a module in this package that subclasses this, and holds an instance as `SOURCE`.
 
@@ -35,63 +35,63 @@ class Source(ABC):
     prefixes: tuple[str, ...]
 
     @abstractmethod
-    def published(self, name: str) -> ModelSpec:
-        """The model with its authors' input, crop and classes, as `described` puts them together."""
+    def pretrained_spec(self, name: str) -> ModelSpec:
+        """The model with its authors' input, crop and classes, as `make_spec` puts them together."""
 
     @abstractmethod
-    def weights(self, name: str) -> Weights:
-        """The published ones."""
+    def pretrained_weights(self, name: str) -> Weights:
+        """Downloaded if need be."""
 
     @abstractmethod
-    def network(self, spec: ModelSpec) -> nn.Module:
+    def create(self, spec: ModelSpec) -> nn.Module:
         """With random weights, and `spec.card.output_count` outputs."""
 
-    def serves(self, name: str) -> bool:
+    def accepts(self, name: str) -> bool:
         return name.startswith(self.prefixes) and name not in self.prefixes
 
-    def check(self, name: str) -> None:
+    def check_name(self, name: str) -> None:
         """Refuse a name that is plainly wrong."""
         return
 
-    def address(self, name: str) -> str | None:
-        """Where `weights` would download them from. None if they are at hand."""
+    def download_url(self, name: str) -> str | None:
+        """Where `pretrained_weights` would download them from. None if they are at hand."""
         return None
 
-    def head(self, network: Any) -> tuple[str, ...]:
+    def head_names(self, network: Any) -> tuple[str, ...]:
         """The names of the layers that give the logits."""
         return ([name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1],)
 
-    def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
+    def convert_weights(self, weights: Weights, spec: ModelSpec) -> Weights:
         """Weights that differ from the network's in names or shapes, as it takes them."""
         return weights
 
-    def adapted(self, config: ModelConfig, loader_size: int) -> ModelSpec:
+    def configured_spec(self, config: ModelConfig, loader_size: int) -> ModelSpec:
         """The published model with a user's changes."""
         config.refuse_changes(f"timm's models, not {config.name}", but=("image_size", "channel_order", "arguments"))
-        spec = self.published(config.name)
+        spec = self.pretrained_spec(config.name)
         spec = replace(spec, arguments=spec.arguments | config.arguments)
-        return spec if config.image_size is None else self.resized(spec, config.image_size)
+        return spec if config.image_size is None else self.resized_spec(spec, config.image_size)
 
-    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+    def resized_spec(self, spec: ModelSpec, side: int) -> ModelSpec:
         """The model for square images of this side."""
         return replace(spec, image_size=side, shape=None)
 
-    def as_trained(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
+    def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """The model as the library's training script made it, from the arguments that it stores beside the weights."""
         return spec
 
-    def relabel(self, network: Any, spec: ModelSpec) -> None:
+    def set_classes(self, network: Any, spec: ModelSpec) -> None:
         """Correct the network's own record of its classes."""
         if hasattr(network, "num_classes"):
             network.num_classes = spec.card.output_count
 
 
 class FolderSource(Source):
-    """A library that keeps a whole model, with its description, in a folder here or on the Hugging Face hub."""
+    """A library that keeps a whole model, with its config, in a folder here or on the Hugging Face hub."""
 
     folder_prefix: str
     # What such a folder holds beside its weights.
-    description: tuple[str, ...]
+    config_files: tuple[str, ...]
 
     @abstractmethod
     def repository(self, name: str) -> str | None:
@@ -102,7 +102,7 @@ class FolderSource(Source):
         """With the classes and the preprocessing of its card."""
 
 
-def described(name: str, preprocess: Preprocess, classes: Sequence[str], outputs: int, **form: Any) -> ModelSpec:
+def make_spec(name: str, preprocess: Preprocess, classes: Sequence[str], outputs: int, **settings: Any) -> ModelSpec:
     """A published model. It has no `outputs` if it comes with no head, and no `classes` if nothing names them."""
     if not all(map(math.isfinite, preprocess.mean + preprocess.std)) or min(preprocess.std) <= 0:
         raise InputError(f"{name} records a mean of {preprocess.mean} and a std of {preprocess.std}, which cannot be")
@@ -112,7 +112,7 @@ def described(name: str, preprocess: Preprocess, classes: Sequence[str], outputs
     shape = None if channels == 3 and height == width else preprocess.shape
     mode = preprocess.crop_mode + (FLOORED if preprocess.floor_margin else "")
     crop = Crop(math.floor(1e4 * preprocess.crop_fraction) / 1e4, preprocess.interpolation, mode, preprocess.mean)
-    return ModelSpec(name, card, max(height, width), shape=shape, crop=crop, **form)
+    return ModelSpec(name, card, max(height, width), shape=shape, crop=crop, **settings)
 
 
 def hub_address(repository: str, files: Sequence[str] = HUB_WEIGHTS) -> str | None:

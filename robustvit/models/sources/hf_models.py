@@ -21,93 +21,89 @@ from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
-from robustvit.models.sources.base import FolderSource, described, folder_in, hub_address, reading
+from robustvit.models.sources.base import FolderSource, folder_in, hub_address, make_spec, reading
 from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights, some_keys
 
 # The first three let their config choose other code to load, and the rest take more than a batch of pixels.
-_UNSERVED = ("timm_wrapper", "dinat", "shieldgemma2", "imagegpt", "perceiver", "siglip2")
-# What a config holds beside the network's form.
-_NOT_FORM = ("id2label", "label2id", "dtype", "torch_dtype", "transformers_version", "problem_type", "return_dict")
-# The two greys of a test card, far enough from black and white that no filter's overshoot is clipped.
+_UNSUPPORTED = ("timm_wrapper", "dinat", "shieldgemma2", "imagegpt", "perceiver", "siglip2")
+# What a config holds beside the network's architecture.
+_METADATA = ("id2label", "label2id", "dtype", "torch_dtype", "transformers_version", "problem_type", "return_dict")
+# The two greys of a test image, far enough from black and white that no filter's overshoot is clipped.
 _DARK, _LIGHT = 64, 192
 
 
 class Transformers(FolderSource):
     library, prefixes = "transformers", ("hf:",)
-    folder_prefix, description = "hf:", ("config.json", "preprocessor_config.json")
+    folder_prefix, config_files = "hf:", ("config.json", "preprocessor_config.json")
 
-    def check(self, name: str) -> None:
-        if find_spec("transformers") is None:
-            raise InputError(f"{name} needs transformers: pip install 'robustvit[hf]'")
+    def check_name(self, name: str) -> None:
+        _require_transformers(name)
 
-    def published(self, name: str) -> ModelSpec:
-        with self.library_for(name) as transformers, reading(name):
+    def pretrained_spec(self, name: str) -> ModelSpec:
+        with _quiet_transformers(name) as transformers, reading(name):
             stored = _stored_config(transformers, name)
             config = _config(transformers, stored, ())
             if getattr(config, "num_channels", 3) != 3:
                 raise InputError(f"{name} does not take RGB: load it with transformers, and give it to robustvit.wrap")
             if folder_in(name).is_dir() and not any(folder_in(name).glob("*processor_config.json")):
                 raise InputError(f"{name} does not say how to prepare images: save its image processor there too")
-            processor = transformers.AutoImageProcessor.from_pretrained(_place(name), trust_remote_code=False)
-            form = {key: value for key, value in stored.items() if key not in _NOT_FORM and not key.startswith("_")}
-            labels = _labels(stored)
-            return described(name, _measured(processor, name), published_classes(labels), len(labels), arguments=form)
+            processor = transformers.AutoImageProcessor.from_pretrained(_name_or_path(name), trust_remote_code=False)
+            labels, preprocess = _labels(stored), _probe_processor(processor, name)
+            return make_spec(name, preprocess, published_classes(labels), len(labels), arguments=_architecture(stored))
 
-    def adapted(self, config: ModelConfig, loader_size: int) -> ModelSpec:
-        spec = super().adapted(config, loader_size)
-        with self.library_for(spec.name) as transformers:
-            known = _form_keys(transformers.AutoConfig.for_model(spec.arguments["model_type"]))
-        if strangers := config.arguments.keys() - known:
-            raise InputError(f"the config of {spec.name} has no {min(strangers)}: see model.arguments")
+    def configured_spec(self, config: ModelConfig, loader_size: int) -> ModelSpec:
+        spec = super().configured_spec(config, loader_size)
+        with _quiet_transformers(spec.name) as transformers:
+            known = _architecture(transformers.AutoConfig.for_model(spec.arguments["model_type"]).to_dict())
+        if unknown := config.arguments.keys() - known.keys():
+            raise InputError(f"the config of {spec.name} has no {min(unknown)}: see model.arguments")
         return spec
 
-    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+    def resized_spec(self, spec: ModelSpec, side: int) -> ModelSpec:
         """Many models take any size as they are. The others get it in their config, and a new position table."""
-        spec = super().resized(spec, side)
+        spec = super().resized_spec(spec, side)
         try:
             with torch.device("meta"):
-                self.network(replace(spec, card=spec.card.with_classes((), 2, "default")))(
-                    torch.empty(2, 3, side, side)
-                )
+                self.create(replace(spec, card=spec.card.with_classes((), 2, "default")))(torch.empty(2, 3, side, side))
         except (ValueError, RuntimeError):
             is_nested = "vision_config" in spec.arguments
             vision = spec.arguments.get("vision_config", {}) | {"image_size": side}
             return replace(spec, arguments=spec.arguments | ({"vision_config": vision} if is_nested else vision))
         return spec
 
-    def weights(self, name: str) -> Weights:
-        with self.library_for(name) as transformers:
+    def pretrained_weights(self, name: str) -> Weights:
+        with _quiet_transformers(name) as transformers:
             stored = _stored_config(transformers, name)
             config = _config(transformers, stored, _labels(stored) or unnamed_classes(2))
             model, notes = transformers.AutoModelForImageClassification.from_pretrained(
-                _place(name), config=config, dtype="float32", trust_remote_code=False, output_loading_info=True
+                _name_or_path(name), config=config, dtype="float32", trust_remote_code=False, output_loading_info=True
             )
         return {key: value for key, value in model.state_dict().items() if key not in notes["missing_keys"]}
 
     def repository(self, name: str) -> str | None:
-        return None if folder_in(name).is_dir() else _place(name)
+        return None if folder_in(name).is_dir() else _name_or_path(name)
 
-    def address(self, name: str) -> str | None:
+    def download_url(self, name: str) -> str | None:
         return (repository := self.repository(name)) and hub_address(repository)
 
-    def network(self, spec: ModelSpec) -> nn.Module:
-        with self.library_for(spec.name) as transformers:
+    def create(self, spec: ModelSpec) -> nn.Module:
+        with _quiet_transformers(spec.name) as transformers:
             config = _config(transformers, spec.arguments, _output_names(spec))
             return transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
 
-    def head(self, network: Any) -> tuple[str, ...]:
+    def head_names(self, network: Any) -> tuple[str, ...]:
         layers = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Linear))
         return tuple(name for name, _ in layers if re.match(r"(\w+_)?(classifier|head|fc)\b", name))
 
-    def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
+    def convert_weights(self, weights: Weights, spec: ModelSpec) -> Weights:
         """transformers' files name many layers differently from its classes, and it renames them as it loads."""
-        network: Any = self.network(spec)
+        network: Any = self.create(spec)
         tables = {
             key: own for key, own in network.state_dict().items() if "position_embedding" in key and key in weights
         }
         weights = weights | {key: _resampled(weights[key], own.shape) for key, own in tables.items()}
-        with self.library_for(spec.name):
+        with _quiet_transformers(spec.name):
             model, notes = type(network).from_pretrained(
                 None, config=network.config, state_dict=weights, dtype="float32", output_loading_info=True
             )
@@ -115,7 +111,7 @@ class Transformers(FolderSource):
             raise ValueError(f"Missing or left over: {some_keys(faults)}")
         return model.state_dict()
 
-    def relabel(self, network: Any, spec: ModelSpec) -> None:
+    def set_classes(self, network: Any, spec: ModelSpec) -> None:
         network.num_labels = spec.card.output_count
         network.config.update(_label_maps(_output_names(spec)))
 
@@ -126,7 +122,7 @@ class Transformers(FolderSource):
         network: Any = classifier.backbone
         if list(spec.class_names) == imagenet.label_names():
             network.config.update(_label_maps(imagenet.label_descriptions()))
-        with self.library_for(spec.name) as transformers:
+        with _quiet_transformers(spec.name) as transformers:
             network.save_pretrained(folder)
             # Whatever the model: these two can frame a photo as training did.
             kind = (
@@ -141,21 +137,27 @@ class Transformers(FolderSource):
                 image_std=list(spec.std),
             ).save_pretrained(folder)
 
-    @contextmanager
-    def library_for(self, name: str) -> Iterator[Any]:
-        """transformers, without its advice on heads, which are dealt with here."""
-        self.check(name)
-        import transformers
-
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()
-        try:
-            yield transformers
-        finally:
-            transformers.logging.set_verbosity(verbosity)
-
 
 SOURCE = Transformers()
+
+
+def _require_transformers(name: str) -> None:
+    if find_spec("transformers") is None:
+        raise InputError(f"{name} needs transformers: pip install 'robustvit[hf]'")
+
+
+@contextmanager
+def _quiet_transformers(name: str) -> Iterator[Any]:
+    """The library, without its warnings about heads, which are dealt with here."""
+    _require_transformers(name)
+    import transformers
+
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield transformers
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 def _output_names(spec: ModelSpec) -> tuple[str, ...]:
@@ -177,7 +179,7 @@ def _resampled(table: Tensor, shape: torch.Size) -> Tensor:
     return resample_abs_pos_embed(rows, [side, side], num_prefix_tokens=prefix, antialias=False).reshape(shape)
 
 
-def _place(name: str) -> str:
+def _name_or_path(name: str) -> str:
     """A path that is mistyped must not be sent to the hub as a name."""
     text, folder = name.removeprefix("hf:"), folder_in(name)
     if folder.is_dir():
@@ -189,7 +191,7 @@ def _place(name: str) -> str:
 
 
 def _stored_config(transformers: Any, name: str) -> dict[str, Any]:
-    stored: dict[str, Any] = transformers.PretrainedConfig.get_config_dict(_place(name))[0]
+    stored: dict[str, Any] = transformers.PretrainedConfig.get_config_dict(_name_or_path(name))[0]
     if "pretrained_cfg" in stored:
         prefix = "local-dir" if folder_in(name).is_dir() else "hf-hub"
         raise InputError(f"{name} is one of timm's models: give it as {prefix}:{name.removeprefix('hf:')}")
@@ -200,26 +202,27 @@ def _stored_config(transformers: Any, name: str) -> dict[str, Any]:
 
 def _config(transformers: Any, stored: dict[str, Any], class_names: Sequence[str]) -> Any:
     """Of the settings that the model type defines alone. Others, such as auto_map, could name code to fetch."""
-    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as SERVED
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as SUPPORTED
 
-    if (kind := stored.get("model_type")) not in SERVED or kind in _UNSERVED:
+    if (kind := stored.get("model_type")) not in SUPPORTED or kind in _UNSUPPORTED:
         raise InputError(
             f"hf: serves the image classifiers built into transformers, and not {kind!r}: "
             "build that in a function, and give it as --model.factory"
         )
-    form = _form(stored, transformers.AutoConfig.for_model(kind))
+    settings = _known_settings(stored, transformers.AutoConfig.for_model(kind))
     # Where a type has several classifiers, transformers picks by this list, and fails if there is none.
-    form["architectures"] = form.get("architectures") or []
-    return transformers.AutoConfig.for_model(**form | {"model_type": kind}, **_label_maps(class_names))
+    settings["architectures"] = settings.get("architectures") or []
+    return transformers.AutoConfig.for_model(**settings | {"model_type": kind}, **_label_maps(class_names))
 
 
-def _form_keys(default: Any) -> set[str]:
-    return {key for key in default.to_dict() if key not in _NOT_FORM and not key.startswith("_")}
+def _architecture(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key not in _METADATA and not key.startswith("_")}
 
 
-def _form(stored: dict[str, Any], default: Any) -> dict[str, Any]:
-    form = {key: stored[key] for key in _form_keys(default) & stored.keys()}
-    return form | {key: _form(form[key], getattr(default, key)) for key in default.sub_configs if form.get(key)}
+def _known_settings(stored: dict[str, Any], default: Any) -> dict[str, Any]:
+    known = {key: stored[key] for key in _architecture(default.to_dict()) if key in stored}
+    nested = (key for key in default.sub_configs if known.get(key))
+    return known | {key: _known_settings(known[key], getattr(default, key)) for key in nested}
 
 
 def _labels(stored: dict[str, Any]) -> list[str]:
@@ -231,11 +234,11 @@ def _labels(stored: dict[str, Any]) -> list[str]:
     return [str(labels[key]) for key in sorted(labels, key=int)]
 
 
-def _measured(processor: Any, name: str) -> Preprocess:
-    """A processor's size, scaling and crop, from what it makes of test cards. Each class spells them differently."""
+def _probe_processor(processor: Any, name: str) -> Preprocess:
+    """A processor's size, scaling and crop, from what it makes of test images. Each class spells them differently."""
 
-    def prepared(card: np.ndarray) -> np.ndarray:
-        pixels = processor(Image.fromarray(card.astype(np.uint8)), return_tensors="pt")["pixel_values"]
+    def prepared(image: np.ndarray) -> np.ndarray:
+        pixels = processor(Image.fromarray(image.astype(np.uint8)), return_tensors="pt")["pixel_values"]
         return pixels[0].double().numpy()
 
     black, white, red = (prepared(np.full((64, 64, 3), colour)) for colour in (0, 255, (255, 0, 0)))
@@ -245,12 +248,12 @@ def _measured(processor: Any, name: str) -> Preprocess:
     std = 1 / (white - black)[:, size // 2, size // 2]
     mean = -black[:, size // 2, size // 2] * std
 
-    # The card is twice as wide as high, and a light box covers half of its height and a quarter of its width.
-    ground = np.full((1024, 2048, 3), _DARK)
-    card = ground.copy()
-    card[256:768, 768:1280] = _LIGHT
-    # Less the bare ground, so that black padding round a small image counts for nothing.
-    box = (prepared(card) - prepared(ground))[1] * std[1] * 255 / (_LIGHT - _DARK)
+    # The image is twice as wide as high, and a light box covers half of its height and a quarter of its width.
+    background = np.full((1024, 2048, 3), _DARK)
+    image = background.copy()
+    image[256:768, 768:1280] = _LIGHT
+    # Less the background alone, so that black padding round a small image counts for nothing.
+    box = (prepared(image) - prepared(background))[1] * std[1] * 255 / (_LIGHT - _DARK)
     high, wide = box[:, size // 2].sum(), box[size // 2].sum()
     means, stds = (tuple(float(f"{each:.5g}") for each in values) for values in (mean.round(6) + 0.0, std))
     return Preprocess(

@@ -20,31 +20,33 @@ from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.normalisation import checked_normalisation
-from robustvit.models.sources.base import FolderSource, described, folder_in, hub_address, reading
+from robustvit.models.sources.base import FolderSource, folder_in, hub_address, make_spec, reading
 from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights
 
 PATCH_KERNEL = "patch_embed.proj.weight"
 # Through these, a spec read from a checkpoint could make timm open files or reach the network.
 _LOADING_ARGUMENTS = {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"}
+# Flags of train.py that change a network's answers and none of its keys, with their names in `create_model`.
+_FLAGS_OF_THE_NETWORK = {"gp": "global_pool", "bn_eps": "bn_eps"}
 
 
 class Timm(FolderSource):
     library, prefixes = "timm", ("hf-hub:", "local-dir:")
-    folder_prefix, description = "local-dir:", ("config.json",)
+    folder_prefix, config_files = "local-dir:", ("config.json",)
 
-    def serves(self, name: str) -> bool:
-        return super().serves(name) or (":" not in name and timm.is_model(name))
+    def accepts(self, name: str) -> bool:
+        return super().accepts(name) or (":" not in name and timm.is_model(name))
 
-    def check(self, name: str) -> None:
+    def check_name(self, name: str) -> None:
         if ":" not in name:
             timm_defaults(name)
 
-    def published(self, name: str) -> ModelSpec:
-        return _described(name)[0]
+    def pretrained_spec(self, name: str) -> ModelSpec:
+        return _spec_and_record(name)[0]
 
-    def adapted(self, config: ModelConfig, loader_size: int) -> ModelSpec:
-        spec, record = _described(config.name)
+    def configured_spec(self, config: ModelConfig, loader_size: int) -> ModelSpec:
+        spec, record = _spec_and_record(config.name)
         sizes = {}
         if config.patch_size and str(record.first_conv).startswith("patch_embed"):
             sizes["patch_size"] = config.patch_size
@@ -52,7 +54,7 @@ class Timm(FolderSource):
             sizes["window_size"] = config.window_size
         keeps_own_size = record.fixed_input_size and "patch_size" not in sizes | config.arguments
         if config.image_size or not keeps_own_size:
-            spec = self.resized(spec, config.image_size or loader_size)
+            spec = self.resized_spec(spec, config.image_size or loader_size)
         if spec.image_size % sizes.get("patch_size", 1):
             raise InputError(
                 f"model.patch_size {config.patch_size} does not divide the model's {spec.image_size} px input"
@@ -60,53 +62,53 @@ class Timm(FolderSource):
         spec = replace(spec, dropped_strides=config.dropped_strides, conv_stem=config.conv_stem)
         return replace(spec, arguments=spec.arguments | sizes | config.arguments)
 
-    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+    def resized_spec(self, spec: ModelSpec, side: int) -> ModelSpec:
         sizes = {"img_size": side} if "img_size" in spec.arguments else {}
-        return replace(super().resized(spec, side), arguments=spec.arguments | sizes)
+        return replace(super().resized_spec(spec, side), arguments=spec.arguments | sizes)
 
-    def as_trained(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
+    def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """From timm's train.py, which takes what it is not told from the record of the model that it was given."""
         given = {key: value for key, value in script_arguments.items() if value}
-        trained = given.get("model", "")
-        is_tag = "." in trained and ":" not in trained and trained.partition(".")[0] == spec.name.partition(".")[0]
-        record = timm_defaults(trained) if is_tag else _described(spec.name)[1]
+        trained = str(given.get("model"))
+        # Other scripts store arguments too, and may crop or normalise in ways that those do not show.
+        is_timms = "mean" in script_arguments and ":" not in trained and timm.is_model(trained)
+        record = timm_defaults(trained) if is_timms else _spec_and_record(spec.name)[1]
         record = _with_input(record, given.get("input_size") or given.get("img_size"), given.get("in_chans"))
         mean, std = checked_normalisation(given.get("mean", record.mean), given.get("std", record.std))
         crop = {key: given[key] for key in ("crop_pct", "crop_mode", "interpolation") if key in given}
         arguments = spec.arguments | given.get("model_kwargs", {})
-        if "gp" in given:
-            arguments["global_pool"] = given["gp"]
-        found = _from_record(spec.name, replace(record, mean=mean, std=std, **crop), spec.architecture, arguments)
-        # Other scripts store arguments too, and may crop or normalise in ways that those do not show.
+        arguments |= {name: given[flag] for flag, name in _FLAGS_OF_THE_NETWORK.items() if flag in given}
+        architecture = trained if is_timms else spec.architecture
+        found = _from_record(spec.name, replace(record, mean=mean, std=std, **crop), architecture, arguments)
         keys: dict[Topic, str] = {"framing": "crop_pct", "normalisation": "mean"}
-        origins: dict[Topic, Origin] = {topic: "file" for topic, key in keys.items() if key in script_arguments}
+        origins: dict[Topic, Origin] = {topic: "file" for topic, key in keys.items() if is_timms or key in given}
         return replace(found, card=replace(found.card, origins={**spec.card.origins, **origins}))
 
-    def weights(self, name: str) -> Weights:
+    def pretrained_weights(self, name: str) -> Weights:
         place = f"local-dir:{folder_in(name)}" if name.startswith("local-dir:") else name
         return timm.create_model(place, pretrained=True).state_dict()
 
     def repository(self, name: str) -> str | None:
         return name.removeprefix("hf-hub:") if name.startswith("hf-hub:") else None
 
-    def address(self, name: str) -> str | None:
+    def download_url(self, name: str) -> str | None:
         record = PretrainedCfg(hf_hub_id=self.repository(name)) if ":" in name else timm_defaults(name)
         if record.hf_hub_id is None:
             return None
         repository = record.hf_hub_id.partition("@")[0]
         return hub_address(repository, [record.hf_hub_filename]) if record.hf_hub_filename else hub_address(repository)
 
-    def network(self, spec: ModelSpec) -> nn.Module:
+    def create(self, spec: ModelSpec) -> nn.Module:
         timm_defaults(_architecture(spec))
         if forbidden := _LOADING_ARGUMENTS & set(spec.arguments):
             raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
         return timm.create_model(_architecture(spec), num_classes=spec.card.output_count, **spec.arguments)
 
-    def head(self, network: Any) -> tuple[str, ...]:
+    def head_names(self, network: Any) -> tuple[str, ...]:
         names = network.pretrained_cfg.get("classifier") or ()
         return (names,) if isinstance(names, str) else tuple(names)
 
-    def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
+    def convert_weights(self, weights: Weights, spec: ModelSpec) -> Weights:
         """timm resizes the position tables."""
         # Told that the head fits, timm loads strictly.
         classes = spec.card.output_count
@@ -159,7 +161,7 @@ def _architecture(spec: ModelSpec) -> str:
     return spec.architecture or spec.name
 
 
-def _described(name: str) -> tuple[ModelSpec, PretrainedCfg]:
+def _spec_and_record(name: str) -> tuple[ModelSpec, PretrainedCfg]:
     with reading(name):
         record, architecture, arguments = _stored_record(name) if ":" in name else (timm_defaults(name), None, {})
         # timm leaves the record's size alone when it builds a model for another.
@@ -190,7 +192,7 @@ def _from_record(name: str, record: PretrainedCfg, architecture: str | None, arg
     if channels != 3:
         arguments = arguments | {"in_chans": channels}
     outputs = record.num_classes or 0
-    return described(name, preprocess, _class_names(record), outputs, arguments=arguments, architecture=architecture)
+    return make_spec(name, preprocess, _class_names(record), outputs, arguments=arguments, architecture=architecture)
 
 
 def _stored_record(name: str) -> tuple[PretrainedCfg, str, dict[str, Any]]:

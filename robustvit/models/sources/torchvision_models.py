@@ -16,7 +16,7 @@ from torchvision.models.vision_transformer import interpolate_embeddings
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.class_names import published_classes
-from robustvit.models.sources.base import Source, described
+from robustvit.models.sources.base import Source, make_spec
 from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights
 
@@ -32,10 +32,10 @@ _DOTTED_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])\.")
 class Torchvision(Source):
     library, prefixes = "torchvision", ("torchvision:",)
 
-    def check(self, name: str) -> None:
+    def check_name(self, name: str) -> None:
         _entry(name)
 
-    def published(self, name: str) -> ModelSpec:
+    def pretrained_spec(self, name: str) -> ModelSpec:
         architecture, weights = _entry(name)
         steps = weights.transforms()
         size = steps.crop_size[0]
@@ -50,36 +50,36 @@ class Torchvision(Source):
             std=tuple(steps.std),
         )
         names = published_classes(weights.meta["categories"])
-        return described(name, preprocess, names, len(names), arguments=arguments)
+        return make_spec(name, preprocess, names, len(names), arguments=arguments)
 
-    def resized(self, spec: ModelSpec, side: int) -> ModelSpec:
+    def resized_spec(self, spec: ModelSpec, side: int) -> ModelSpec:
         sizes = {"image_size": side} if "image_size" in spec.arguments else {}
-        return replace(super().resized(spec, side), arguments=spec.arguments | sizes)
+        return replace(super().resized_spec(spec, side), arguments=spec.arguments | sizes)
 
-    def as_trained(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
+    def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """From references/classification/train.py."""
         if not {"val_crop_size", "val_resize_size", "interpolation"} <= script_arguments.keys():
             return spec
         side, interpolation = script_arguments["val_crop_size"], script_arguments["interpolation"]
         fraction = side / script_arguments["val_resize_size"]
         framing = Preprocess((side, side), crop_fraction=fraction, interpolation=interpolation)
-        return replace(self.resized(spec, side), card=spec.card.with_framing(framing, "file"))
+        return replace(self.resized_spec(spec, side), card=spec.card.with_framing(framing, "file"))
 
-    def weights(self, name: str) -> Weights:
+    def pretrained_weights(self, name: str) -> Weights:
         architecture, weights = _entry(name)
         return models.get_model(architecture, weights=weights).state_dict()
 
-    def address(self, name: str) -> str | None:
+    def download_url(self, name: str) -> str | None:
         url: str = _entry(name)[1].url
         return None if Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).is_file() else url
 
-    def network(self, spec: ModelSpec) -> nn.Module:
+    def create(self, spec: ModelSpec) -> nn.Module:
         if forbidden := _LOADING_ARGUMENTS & set(spec.arguments):
             raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
         return models.get_model(_entry(spec.name)[0], num_classes=spec.card.output_count, **spec.arguments)
 
-    def fitted(self, weights: Weights, spec: ModelSpec) -> Weights:
-        network: Any = self.network(spec)
+    def convert_weights(self, weights: Weights, spec: ModelSpec) -> Weights:
+        network: Any = self.create(spec)
         kept = {
             _DOTTED_LAYER.sub(r"\1\2.", key): each for key, each in weights.items() if not key.startswith(_SIDE_HEADS)
         }
