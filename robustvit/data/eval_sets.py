@@ -16,6 +16,7 @@ from robustvit.data.python_data import PythonImages, python_images
 from robustvit.data.python_sources import TensorSource
 from robustvit.data.sources import find_source
 from robustvit.data.sources.base import Source
+from robustvit.data.sources.layouts import Role, role_of
 from robustvit.data.spec import GIVEN, DataSpec
 from robustvit.data.whole_photos import seen_whole
 from robustvit.errors import InputError
@@ -76,6 +77,8 @@ def open_test_set(spec: DataSpec, seen: SeenImages = NOTHING_SEEN, preprocess: P
     warnings = list(source.warnings(is_recorded=bool(seen)))
     if known.own and source.is_split and (is_new_group or not seen):
         test = _without_copies_of_other_parts(test, source)
+    if known.own and not (source.is_split or seen):
+        test = _without_training_subfolders(test)
     test, uses = _without_seen(test, seen, official=not known.own, is_new_group=is_new_group)
     held_out = uses == Use.HELD_OUT
     # In the very set that a run split, its own test images alone are scored, so that its figures stay comparable.
@@ -144,6 +147,13 @@ def _without_seen(
             "The run did not record these groups, so only those of its images in this set count as seen."
         )
     return test.without(is_seen), uses[~is_seen]
+
+
+def _without_training_subfolders(test: TestSet) -> TestSet:
+    """Where every class has a split of its own, as in cat/train and cat/test."""
+    ids, labels = test.images.ids, test.images.labels
+    is_training = np.array([Role("train", plain=True) in map(role_of, file.split("/")[1:-1]) for file in ids])
+    return test.without(is_training) if set(labels[is_training]) == set(labels[~is_training]) else test
 
 
 def _without_copies_of_other_parts(test: TestSet, source: Source) -> TestSet:

@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from numpy.lib import format as npy
 from torch import Tensor
-from tqdm import tqdm
 
 from robustvit.data.batches import Share
+from robustvit.data.copies import NARROWEST_RADIUS
 from robustvit.data.images import ArrayImages
 from robustvit.data.loader import ImageLoader
+from robustvit.data.threads import progress
 from robustvit.data.torch_backend import TorchBackend
 from robustvit.errors import InputError, first_line
-from robustvit.imaging.copies import NARROWEST_RADIUS
 from robustvit.imaging.digests import pixel_hash
 from robustvit.imaging.seen import Digests
 
@@ -75,7 +75,7 @@ class ExtraImages:
             digests["radius"] = NARROWEST_RADIUS
             return Digests.with_copies(digests)
         copies = Digests()
-        for start in tqdm(starts, "Looking for copies in data.extra", unit=" blocks", delay=2, leave=False):
+        for start in progress(starts, "Looking for copies in data.extra", unit="blocks"):
             hashes = np.fromiter(map(pixel_hash, self.image.mapped()[start : start + MOST_RECORDED]), np.uint64)
             copies |= Digests.of(np.intersect1d(hashes, others["pixels"]))
         return copies

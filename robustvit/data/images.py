@@ -1,6 +1,7 @@
 """Labelled images, in memory or on disk."""
 
 import hashlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,17 +15,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from robustvit.data.copies import Picture
 from robustvit.data.directories import ATTENTION_SUFFIX as ATTENTION_SUFFIX
 from robustvit.data.directories import class_folders, image_files
 from robustvit.data.threads import default_workers, map_ahead, scan
 from robustvit.data.transforms import Transform, to_float
 from robustvit.errors import InputError
-from robustvit.imaging.copies import Picture
 from robustvit.imaging.decoding import image_header, is_deep, open_image
-from robustvit.imaging.digests import DIGEST, digest_bytes, digest_photo, name_hash, pixel_hash, sketches
+from robustvit.imaging.digests import DIGEST, digest_bytes, digest_photo, digest_pixels, name_hash, pixel_hash, sketches
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.text import as_text
 
+log = logging.getLogger(__name__)
 Indices = Sequence[int] | np.ndarray
 Sampling = Literal["stratified", "balanced"]
 SKETCHED_AT_ONCE = 256
@@ -122,11 +124,15 @@ class ImageSet(ABC):
         return digests
 
     def require_groups(self, group: str | None) -> None:
-        if group is not None and (self.groups is None or not self.groups.any()):
+        if group is None:
+            return
+        if self.groups is None or not self.groups.any():
             raise InputError(
                 f"the images have no {group!r} for data.group: it names a column of their CSV or parquet files or a "
                 "key of a Dataset's items, or is `folder` for the folders inside each class"
             )
+        if blank := np.count_nonzero(self.groups == 0):
+            log.warning(f"{blank:,} images give no {group}, so each of them is a group of its own.")
 
     def digest_field(self, name: str) -> np.ndarray:
         assert self.digests is not None, "the images have not been compared"
@@ -237,8 +243,10 @@ class FileImages(ImageSet):
                 digest_bytes(digest, path, whole=effort > Effort.TAIL)
                 if effort > Effort.TAIL:
                     digest["name"] = name_hash(self.ids[index])
-                if effort == Effort.PIXELS:
-                    digest_photo(digest, path, self.bit_depth, self.black_level, cropped=self.side is None)
+                if effort == Effort.PIXELS and self.side is None:
+                    digest_photo(digest, path, self.bit_depth, self.black_level)
+                elif effort == Effort.PIXELS:
+                    digest_pixels(digest, 0, np.asarray(self.image(index)))
 
         for _ in scan(fill, range(len(self)), "Looking for copies"):
             pass

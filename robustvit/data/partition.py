@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from robustvit.data.copies import NARROWEST_RADIUS, Picture, find_copies
 from robustvit.data.extra import ExtraImages
 from robustvit.data.holdout import hold_out
 from robustvit.data.images import Effort, ImageSet
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
-from robustvit.imaging.copies import NARROWEST_RADIUS, Picture, find_copies
 from robustvit.imaging.seen import Digests, SeenImages, Use
 
 log = logging.getLogger(__name__)

@@ -14,16 +14,16 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import data as torch_data
 from torch.utils.data import DataLoader
-from tqdm import tqdm
 
 from robustvit.data import checks
 from robustvit.data.batches import Share
+from robustvit.data.copies import Picture, is_lossy
 from robustvit.data.images import Effort, ImageSet, Indices
 from robustvit.data.python_sources import FIRST_BATCH, DatasetSource, TensorSource, Workers, seed_generators
 from robustvit.data.spec import DataSpec
+from robustvit.data.threads import progress
 from robustvit.data.transforms import Transform, resized
 from robustvit.errors import InputError
-from robustvit.imaging.copies import Picture, is_lossy
 from robustvit.imaging.digests import DIGEST, digest_bytes, digest_pixels, group_hash
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.seeding import seeded
@@ -69,7 +69,7 @@ class PythonImages(ImageSet):
         return self._batch(rows, rows, Transform(0))
 
     def checksums(self) -> list[bytes]:
-        rows = tqdm(range(len(self)), "Hashing", unit=" images", delay=2, leave=False)
+        rows = progress(range(len(self)), "Hashing")
         return [hashlib.sha256(self.read([row]).cpu().numpy().tobytes()).digest() for row in rows]
 
     def image(self, index: int) -> Image.Image:
@@ -99,7 +99,7 @@ class PythonImages(ImageSet):
         starts = range(0, len(self), FIRST_BATCH)
         workers = self.workers if effort == Effort.PIXELS else Workers()
         found = workers.map(self._digests, [(self.rows[start : start + FIRST_BATCH], effort) for start in starts])
-        for start in tqdm(starts, "Looking for copies", unit=" batches", delay=2, leave=False):
+        for start in progress(starts, "Looking for copies", unit="batches"):
             digests[start : start + FIRST_BATCH] = next(found)
 
     def _digests(self, rows: np.ndarray, effort: Effort) -> np.ndarray:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Subset, get_worker_info
 from torchvision import datasets
-from tqdm import tqdm
 
 from robustvit.data import checks
+from robustvit.data.threads import progress
 from robustvit.errors import InputError
 from robustvit.forks import guard_forks
 from robustvit.seeding import seeded
@@ -70,10 +71,8 @@ class DatasetSource:
             self.labels[rows] = checks.checked_labels(listed[rows], len(rows)).numpy()
             return
         chunks = [(chunk,) for chunk in np.split(rows, range(FIRST_BATCH, len(rows), FIRST_BATCH))]
-        with tqdm(total=len(rows), desc="Reading labels", unit=" images", delay=2, mininterval=1, leave=False) as bar:
-            for (chunk,), labels in zip(chunks, workers.map(self._read_labels, chunks), strict=True):
-                self.labels[chunk] = labels
-                bar.update(len(chunk))
+        labels = chain.from_iterable(workers.map(self._read_labels, chunks))
+        self.labels[rows] = list(progress(labels, "Reading labels", len(rows)))
 
     def read(self, rows: np.ndarray, draws: np.ndarray) -> Tensor:
         images, labels = self._batch(rows, draws)
@@ -102,7 +101,7 @@ class DatasetSource:
             first = self.dataset[int(rows[0])]
             if not isinstance(first, Mapping) or key not in first:
                 return None
-            cells = (self.dataset[row][key] for row in tqdm(rows.tolist(), "Reading groups", delay=2, leave=False))
+            cells = (self.dataset[row][key] for row in progress(rows.tolist(), "Reading groups"))
             return ["" if cell is None else str(np.asarray(cell)) for cell in cells]
 
     def _read_labels(self, rows: np.ndarray) -> list[int]:

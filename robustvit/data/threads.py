@@ -1,9 +1,11 @@
 """Running file reads ahead of their consumer, in bounded memory."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -36,11 +38,15 @@ def map_ahead(function: Callable[[Item], Value], items: Iterable[Item], workers:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def progress(items: Iterable[Item], doing: str, total: int | None = None, unit: str = "images") -> Iterator[Item]:
+    """With a bar if they take long. A log file gets few of its frames."""
+    interval = 1 if sys.stderr.isatty() else 30
+    yield from tqdm(items, doing, total, unit=f" {unit}", delay=2, mininterval=interval, leave=False)
+
+
 def scan(function: Callable[[Item], Value], items: Sequence[Item], doing: str) -> Iterator[Value]:
-    """One threaded pass over many images, with a progress bar if it takes long."""
+    """One threaded pass over many images."""
     workers = default_workers()
     chunks = (items[start : start + SCAN_CHUNK] for start in range(0, len(items), SCAN_CHUNK))
-    with tqdm(total=len(items), desc=doing, unit=" images", delay=2, mininterval=1, leave=False) as bar:
-        for values in map_ahead(lambda chunk: [function(item) for item in chunk], chunks, workers, 2 * workers):
-            bar.update(len(values))
-            yield from values
+    values = map_ahead(lambda chunk: [function(item) for item in chunk], chunks, workers, 2 * workers)
+    return progress(chain.from_iterable(values), doing, len(items))

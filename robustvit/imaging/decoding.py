@@ -157,7 +157,10 @@ def _deep_values(file: ImageFile.ImageFile, path: Path) -> np.ndarray:
 
 
 def _low_bytes(path: Path) -> np.ndarray:
-    """Of 16-bit colour. Pillow keeps one byte of each value, so it gives the other when told the wrong byte order."""
+    """Of 16-bit colour. Pillow keeps one byte of each value, so it gives the other when told the wrong byte order.
+
+    torchvision reads such PNGs but no TIFF, and OpenCV is too large a dependency for this.
+    """
     with Image.open(path, formats=FORMATS) as file:
         for index, tile in enumerate(file.tile):
             raw_mode, *rest = _arguments(tile)

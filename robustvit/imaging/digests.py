@@ -61,7 +61,7 @@ def digest_bytes(digest: np.void, path: Path, *, whole: bool) -> None:
         digest["file"] = hashed(content)
 
 
-def digest_photo(digest: np.void, path: Path, bit_depth: int | None, black_level: int, *, cropped: bool) -> None:
+def digest_photo(digest: np.void, path: Path, bit_depth: int | None, black_level: int) -> None:
     """Fill in a file's `pixels` and `sketches`. A camera's JPEG is decoded at a reduced size, and gets no `pixels`."""
     with image_header(path) as header:
         is_reduced = header.format in JPEG_FORMATS and is_large(header)
@@ -69,8 +69,8 @@ def digest_photo(digest: np.void, path: Path, bit_depth: int | None, black_level
     if not is_reduced:
         digest["pixels"][0] = pixel_hash(np.asarray(image))
     size = min(image.width, SKETCHED_SIDE), min(image.height, SKETCHED_SIDE)
-    for index, box in enumerate([None, _USUAL_CROP.box(*image.size)] if cropped else [None]):
-        digest["sketches"][index] = sketches(np.asarray(image.resize(size, Image.Resampling.BOX, box))[None])[0]
+    views = [image.resize(size, Image.Resampling.BOX, box) for box in (None, _USUAL_CROP.box(*image.size))]
+    digest["sketches"] = sketches(np.stack(views))
 
 
 def digest_pixels(digest: np.void, index: int, pixels: np.ndarray) -> None:

@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 from scipy.spatial import KDTree
 
+from robustvit.data.copies import WIDEST_RADIUS, Picture, find_copies
 from robustvit.data.eval_sets import open_test_set
 from robustvit.data.images import ArrayImages, read_class_folders
 from robustvit.data.known import known_set
 from robustvit.data.partition import compare
 from robustvit.data.sources import find_source
 from robustvit.data.spec import DataSpec
-from robustvit.imaging.copies import WIDEST_RADIUS, Picture, find_copies
 from robustvit.imaging.neighbours import nearest
 
 

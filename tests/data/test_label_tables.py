@@ -59,6 +59,15 @@ def test_a_table_gives_the_same_labels_however_it_was_saved(root, content):
         assert (labelled(test.images, test.class_names), test.class_names, test.native_size) == (EXPECTED, CLASSES, 16)
 
 
+def test_a_number_is_one_class_however_it_is_spelt_and_a_spreadsheets_error_is_none(root):
+    cells = ["10", "10.0", "1.000000000000000000e+01", "\uff11\uff10", "10\0", "2", "2E+00", "#DIV/0!", "NaN", ""]
+    rows = [f"{stem},{cell}\n" for (stem, _), cell in zip(ROWS, cells, strict=False)]
+    (root / "labels.csv").write_text("file,label\n" + "".join(rows), encoding="utf-8")
+    test = open_test_set(spec(root / "labels.csv"))
+    assert (test.class_names, test.images.labels.tolist()) == (("2", "10"), [1] * 5 + [0] * 2)
+    assert "3 of the 10 rows" in test.warnings[0]
+
+
 def test_kaggles_layout_is_split_here_and_evaluated_on_that_split(tmp_path, save_image, caplog):
     for part in ("train", "test"):
         for number in range(22):

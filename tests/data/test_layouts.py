@@ -116,6 +116,11 @@ def test_a_name_reaches_the_terminal_with_its_control_codes_escaped(folder, capl
     assert "5 in c\\td" in caplog.text
 
 
+def test_a_model_with_no_record_is_not_scored_on_each_classes_training_folder(folder):
+    test = open_test_set(folder("*/train", "*/test"))
+    assert ({file.split("/")[1] for file in test.images.ids}, test.left_out) == ({"test"}, 10)
+
+
 def test_parts_without_classes_are_refused_under_any_usual_name(folder):
     with pytest.raises(InputError, match="loose images"):
         open_dataset(folder("training_set", "test_set"))

@@ -338,12 +338,13 @@ def test_a_group_that_is_named_only_at_evaluation_is_left_out_too(tmp_path, pict
     assert "did not record these groups" in test.assumptions[0]
 
 
-def test_a_group_across_a_users_own_split_is_left_out(own_split, save_classes):
+def test_a_group_across_a_users_own_split_is_left_out(own_split, save_classes, caplog):
     save_classes(own_split, ["train/cat/Ann", "test/dog/Ann", "test/dog/Bo"], count=1)
     grouped = folder(own_split, group="folder")
     for seen in (open_dataset(grouped).seen, open_dataset(folder(own_split)).seen, NOTHING_SEEN):
         test = open_test_set(grouped, seen)
         assert (len(test.images), test.left_out, "test/dog/Ann/0.png" in test.images.ids) == (7, 1, False)
+    assert "6 images give no folder" in caplog.text
 
 
 @pytest.mark.parametrize(("repeated", "scored_count"), [(1, 40), (30, 10)])

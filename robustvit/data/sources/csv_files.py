@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,9 @@ LARGEST_TABLE = 2**28
 SAMPLE_CHARACTERS, SAMPLE_ROWS = 2**16, 200
 SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "part", "phase", "usage")
 _IMAGE_COLUMN = re.compile("file|image|img|path|photo|picture|^(id|idcode|name)$")
-_MISSING = ("", "n/a", "#n/a", "nan", "null")
+_MISSING = re.compile(r"|#?n/a|nan|null|#(div/0!|value!|ref!|num!|name\?)", re.IGNORECASE)
+_WHOLE = re.compile(r"(-?\d+)([.,]0{1,2})?")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 # pandas writes its index under an empty name, and reads that back as "Unnamed: 0".
 _ROW_NUMBER = re.compile(r"(unnamed\d+|index)?")
 
@@ -152,7 +155,7 @@ def read_rows(path: Path) -> list[Row]:
     content = path.read_bytes()
     try:
         # JSON's rule reads the byte order marks that Excel and PowerShell write.
-        text = as_text(content.decode(json.detect_encoding(content), "surrogateescape"))
+        text = as_text(content.decode(json.detect_encoding(content), "surrogateescape")).replace("\0", "")
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=_delimiter(text), skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except (UnicodeError, csv.Error) as error:
@@ -178,9 +181,15 @@ def _header_row(rows: list[Row], first_image: int) -> int | None:
 
 
 def _value(cell: str) -> str | None:
-    """None if it is missing. A whole number is as it was before pandas or a spreadsheet gave it decimals.
+    """None if it is missing. A whole number is as it was before NumPy, pandas or a spreadsheet gave it decimals.
 
-    >>> _value("3.0"), _value("3,00"), _value("3.5"), _value("N/A")
-    ('3', '3', '3.5', None)
+    >>> [_value(cell) for cell in ("3.0", "3,00", "1.20e+01", "3.5", "007", "N/A", "#REF!")]
+    ['3', '3', '12', '3.5', '007', None, None]
     """
-    return None if cell.lower() in _MISSING else re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", cell)
+    if _MISSING.fullmatch(cell):
+        return None
+    if _EXPONENT.fullmatch(cell) and (number := float(cell)).is_integer():
+        return str(int(number))
+    whole = _WHOLE.fullmatch(cell)
+    # Full-width digits are digits too.
+    return unicodedata.normalize("NFKC", whole[1]) if whole else cell

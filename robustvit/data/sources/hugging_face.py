@@ -20,13 +20,13 @@ from typing import Any
 import pyarrow
 from PIL import Image
 from pyarrow import ipc, parquet
-from tqdm import tqdm
 
 from robustvit.data.archives import cache_folder, cached
 from robustvit.data.directories import image_files, listed
 from robustvit.data.sources.layouts import own_role, role_in, role_of
 from robustvit.data.sources.listings import ListedImages, Listing, label_columns, named
 from robustvit.data.spec import DataSpec
+from robustvit.data.threads import progress
 from robustvit.errors import InputError, first_line
 from robustvit.imaging.decoding import FORMATS, set_up_pillow
 from robustvit.text import as_text
@@ -199,7 +199,7 @@ def _unpack(shards: list[Path], column: str, count: int, folder: Path) -> None:
     folder.mkdir()
     set_up_pillow()
     contents = (_content(cell, row, shard) for shard in shards for row, cell in enumerate(_cells(shard, column)))
-    for row, content in enumerate(tqdm(contents, "Unpacking", count, unit=" images", delay=2, leave=False)):
+    for row, content in enumerate(progress(contents, "Unpacking", count)):
         (folder / f"{row}.image").write_bytes(content)
 
 

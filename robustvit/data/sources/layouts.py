@@ -154,7 +154,7 @@ def doubts(place: Path, used: set[str], is_classes: bool) -> list[str]:
         shared = frozenset.intersection(*(child.classes for child in children))
         if len(children) > 1 and len(shared) > 1:
             found.append(
-                f"Each class in {place} has the folders {listed(sorted(shared))}, which are pooled. If these are the "
+                f"Each class in {place} has the folders {listed(sorted(shared))}. If these are the "
                 "classes or the parts of a split, arrange them as train/<class> and test/<class>."
             )
         found += [

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
+from robustvit.data.threads import progress
 from robustvit.imaging.decoding import open_image
 from robustvit.imaging.digests import luma
 from robustvit.imaging.neighbours import nearest
@@ -69,7 +69,7 @@ def find_copies(digests: np.ndarray, picture: Callable[[int], Picture]) -> tuple
         distances, found = nearest(sketches[known], sketches[asking], (roots[known], roots[asking]))
         near = distances <= WIDEST_RADIUS
         pairs = zip(asking[near].tolist(), known[found[near]].tolist(), distances[near], strict=True)
-        for row, other, distance in tqdm(list(pairs), "Comparing", unit=" images", delay=2, mininterval=1, leave=False):
+        for row, other, distance in progress(pairs, "Comparing", int(near.sum())):
             if clusters.connected(row, other) or are_near_copies(picture(row), picture(other)):
                 clusters.merge(row, other)
             else:
