@@ -16,7 +16,6 @@ from PIL import Image
 from torch import Tensor
 
 from robustvit.data.copies import Picture
-from robustvit.data.directories import ATTENTION_SUFFIX as ATTENTION_SUFFIX
 from robustvit.data.directories import class_folders, image_files
 from robustvit.data.threads import default_workers, map_ahead, scan
 from robustvit.data.transforms import Transform, to_float
@@ -212,10 +211,6 @@ class FileImages(ImageSet):
 
     def path(self, index: int) -> Path:
         return self.root / self.ids[index]
-
-    def check(self) -> set[tuple[int, int]]:
-        """Refuse, from the headers alone, any file that is no image or not of `side`. Returns the sizes met."""
-        return {size for size, _ in scan(self.header, range(len(self)), "Checking")}
 
     def header(self, index: int) -> tuple[tuple[int, int], bool]:
         """Width and height, and whether the file has more than 8 bits."""

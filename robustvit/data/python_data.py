@@ -147,18 +147,6 @@ def loader_batch_size(data: Any) -> int | None:
     return getattr(data.batch_sampler, "batch_size", None) if isinstance(data, DataLoader) else None
 
 
-def matched(images: ImageSet, names: tuple[str, ...], wanted: tuple[str, ...], shape: tuple[int, ...]) -> ImageSet:
-    """Validation images, labelled as the training images are. Classes are matched by name if they share any."""
-    if (found := images.shape(max(shape[1:]))) != shape:
-        raise InputError(f"the validation images have shape {found}, and the training images {shape}: make them alike")
-    if set(names).isdisjoint(wanted):
-        return images
-    if strangers := [names[label] for label in np.unique(images.labels) if names[label] not in wanted]:
-        raise InputError(f"the validation images have the class {strangers[0]}, and the training images do not")
-    label_of = {name: label for label, name in enumerate(wanted)}
-    return replace(images, labels=np.array([label_of.get(name, -1) for name in names])[images.labels])
-
-
 def _opened(data: Any, workers: int | None = None) -> tuple[PythonImages, tuple[str, ...]]:
     if isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
         checks.require_channels_first(data[0].shape[1:])

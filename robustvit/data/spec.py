@@ -7,8 +7,6 @@ from robustvit.errors import InputError, require_range
 
 # The `name` of data that a caller of `robustvit.fit` gave as objects, and that no command can find again.
 GIVEN = "given"
-# The keys that 0.1.0 lacks, with the values that it behaved as.
-LATER_KEYS = {"whole": False, "balance": 0.0}
 STAND_INS = "The images are generated stand-ins, so the figures mean nothing."
 
 

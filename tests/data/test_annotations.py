@@ -22,6 +22,7 @@ def labels_by_name(images):
 
 
 @pytest.mark.parametrize("layout", ["sorted", "kaggle", "spreadsheet", "devkit", "packed devkit"])
+@pytest.mark.slow
 def test_imagenets_val_alone_has_the_same_labels_in_every_layout(tmp_path, save_image, layout):
     val = tmp_path / ("ILSVRC/Data/CLS-LOC/val" if layout == "kaggle" else "val")
     for name, wnid in WNIDS.items():

@@ -121,6 +121,7 @@ def test_a_pickle_cannot_run_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_the_real_pngs_are_in_the_real_test_batch_with_the_same_labels(real_data):
     batch, files = (open_test_set(DataSpec("cifar10", str(real_data / place))).images for place in ("", "samples"))
     assert np.bincount(batch.labels).tolist() == [1000] * 10

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from lightning import LightningModule, Trainer
 
@@ -27,6 +28,7 @@ class Recorder(LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
+@pytest.mark.slow
 def test_lightning_sees_every_image_in_every_epoch_after_its_sanity_check(backend):
     spec = DataSpec(batch_size=5, train_images=31, validation_images=23, backend=backend)
     data, model = ImageDataModule(spec, open_dataset(spec), seed=0), Recorder()

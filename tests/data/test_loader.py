@@ -13,6 +13,7 @@ from torch.nn import functional
 from robustvit.data import loader as loader_module
 from robustvit.data import torch_backend
 from robustvit.data.eval_sets import open_test_set
+from robustvit.data.headers import checked
 from robustvit.data.images import ArrayImages, FileImages, read_class_folders
 from robustvit.data.loader import ImageLoader, choose_backend
 from robustvit.data.spec import DataSpec
@@ -150,6 +151,7 @@ def test_16_bit_colour_keeps_its_high_byte(tmp_path, backend):
 
 
 @pytest.mark.parametrize(("name", "size"), [("cifar10", 256), ("tiny_imagenet", 64), ("imagenet", 224)])
+@pytest.mark.slow
 def test_back_ends_agree_on_real_images(real_data, name, size):
     images = open_test_set(DataSpec(name, str(real_data / "samples"))).images.sample(12, 0, "balanced")
     assert gaps_between_back_ends(images, size, augment=True).mean((1, 2, 3)).max() < 0.3
@@ -162,7 +164,7 @@ def test_a_truncated_file_found_late_is_named(tmp_path, save_image, save_classes
     content = path.read_bytes()
     path.write_bytes(content[: len(content) // 2] + (content[-12:] if name == "hollow.png" else b""))
     images = read_class_folders(tmp_path, ["cat", "dog"])
-    images.check()
+    checked([images], find_side=False)
     with pytest.raises(InputError, match=rf"^\S+{name} cannot be read as an image: .*$"):
         list(ImageLoader(images, 4, 16, backend=backend))
 

@@ -87,6 +87,7 @@ def test_its_own_test_images_alone_are_scored_whatever_was_added_or_removed(trai
 
 
 @pytest.mark.parametrize("size", [(48, 36), (96, 72), (32, 32)])
+@pytest.mark.slow
 def test_a_folder_that_was_resized_and_saved_anew_keeps_its_split(trained, size):
     root, splits = trained
     for path in list(root.rglob("*.png")):
@@ -140,6 +141,7 @@ def as_tensors(source, transform):
         if pair != (as_tensors, "random")
     ],
 )
+@pytest.mark.slow
 def test_files_are_known_again_in_python_and_the_reverse(trained, form, transform):
     root, splits = trained
     data = form(root, transforms.Compose([*TRANSFORMS[transform], transforms.ToTensor()]))
@@ -149,6 +151,7 @@ def test_files_are_known_again_in_python_and_the_reverse(trained, form, transfor
         scored(root, open_python_dataset(data, PYTHON))
 
 
+@pytest.mark.slow
 def test_subsets_of_one_dataset_are_told_apart(trained):
     data = datasets.ImageFolder(trained[0], transforms.Compose([*TRANSFORMS["random"], transforms.ToTensor()]))
     seen = open_python_dataset(Subset(data, range(10)) + Subset(data, range(20, 50)), PYTHON).seen
@@ -156,6 +159,7 @@ def test_subsets_of_one_dataset_are_told_apart(trained):
 
 
 @pytest.mark.parametrize("added", [1, 40])
+@pytest.mark.slow
 def test_a_run_from_earlier_weights_inherits_their_parts(trained, save_classes, added):
     root, first = trained
     save_classes(root, ["cat/new"], count=added, size=(48, 36))
@@ -179,6 +183,7 @@ def test_what_an_earlier_run_saw_stays_seen(trained, tmp_path, save_classes):
         scored(root, third)
 
 
+@pytest.mark.slow
 def test_a_known_set_inherits_too_and_keeps_its_official_parts():
     first = open_dataset(DataSpec())
     same, other = (open_dataset(DataSpec(split_seed=seed), earlier=first.seen) for seed in (0, 1))
@@ -279,6 +284,7 @@ def opened(data, earlier=NOTHING_SEEN, **settings):
 @pytest.mark.parametrize(
     ("layout", "tie"), [pair for pair in product(LAYOUTS, ["copy", "shot", "group"]) if pair != ("tensors", "group")]
 )
+@pytest.mark.slow
 def test_copies_near_copies_and_groups_stay_in_one_part(tmp_path, picture, layout, tie):
     noise = np.random.default_rng(0).integers(-3, 4, (30, 3, 16, 16, 3))
     variants = {
@@ -408,6 +414,7 @@ def test_images_in_extra_are_not_held_out(tmp_path, monkeypatch, most_recorded):
     assert open_test_set(DataSpec(), splits.seen).images.ids == plain.test.ids[7:]
 
 
+@pytest.mark.slow
 def test_a_huge_known_set_is_recorded_without_being_decoded(tmp_path, save_classes, monkeypatch):
     root = save_classes(tmp_path / "imagenet", ["train/n01440764", "train/n01443537", "val/n01440764"], count=10)
     monkeypatch.setattr(partition, "MOST_DECODED", 10)

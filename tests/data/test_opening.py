@@ -118,6 +118,7 @@ def test_a_wrong_name_or_root_says_what_to_do(tmp_path, name, root, message):
 @pytest.mark.parametrize(
     ("name", "counts"), [("cifar10", (3000, 500)), ("cifar100", (500, 200)), ("tiny_imagenet", (300, 250))]
 )
+@pytest.mark.slow
 def test_the_real_samples_open_from_their_parent(real_data, name, counts):
     dataset = open_dataset(DataSpec(name, str(real_data / "samples")))
     assert (len(dataset.train) + len(dataset.validation), len(dataset.test)) == counts

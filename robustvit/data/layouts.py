@@ -1,3 +1,0 @@
-"""On its way out."""
-
-LAYOUT = 2
