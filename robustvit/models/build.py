@@ -1,17 +1,16 @@
 """From a user's choice of model to a spec, and from a spec to a network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from robustvit.errors import InputError, first_line, require_range
 from robustvit.imaging.preprocess import Preprocess
-from robustvit.models import config as settings
 from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
+from robustvit.models.config import ModelConfig
 from robustvit.models.conv_stem import add_conv_stem
 from robustvit.models.normalisation import with_users_normalisation
 from robustvit.models.own import adopt, made_by, wrap
@@ -21,20 +20,7 @@ from robustvit.models.spec import OWN, ModelSpec, ReitSpec
 from robustvit.models.weight_files import Weights, load_exactly, some_keys
 
 
-@dataclass(frozen=True)
-class ModelConfig(settings.ModelConfig):
-    __doc__ = settings.ModelConfig.__doc__
-
-    def __post_init__(self) -> None:
-        check_model(self)
-        super().__post_init__()
-
-    def spec(self, class_names: tuple[str, ...], loader_size: int, reit: ReitSpec | None = None) -> ModelSpec:
-        spec = spec_for(self, class_names, loader_size, reit)
-        return replace(spec, make=partial(new_classifier, self, class_names, loader_size)) if self.factory else spec
-
-
-def check_model(config: settings.ModelConfig) -> None:
+def check_model(config: ModelConfig) -> None:
     """Refuse a name or a setting that is plainly wrong. This reads no file, and runs none of the user's code."""
     with_users_normalisation(ModelCard(), config.mean, config.std)
     if config.weights_key is not None and not isinstance(config.pretrained, str):
@@ -44,7 +30,7 @@ def check_model(config: settings.ModelConfig) -> None:
 
 
 def new_classifier(
-    config: settings.ModelConfig, class_names: Sequence[str], loader_size: int, reit: ReitSpec | None = None
+    config: ModelConfig, class_names: Sequence[str], loader_size: int, reit: ReitSpec | None = None
 ) -> Classifier:
     """The config's model for these classes, in training mode. Its weights are random, or those of its factory."""
     if config.factory is None:
@@ -60,7 +46,7 @@ def new_classifier(
 
 
 def spec_for(
-    config: settings.ModelConfig, class_names: Sequence[str], loader_size: int, reit: ReitSpec | None = None
+    config: ModelConfig, class_names: Sequence[str], loader_size: int, reit: ReitSpec | None = None
 ) -> ModelSpec:
     """That of `new_classifier`. Only a factory's model has to be built for it."""
     if config.factory is not None:
@@ -71,16 +57,11 @@ def spec_for(
     card = card.with_framing(Preprocess((loader_size, loader_size)), "default")
     if config.channel_order != "rgb":
         card = card.with_normalisation(spec.mean, spec.std, config.channel_order, card.origin("normalisation"))
-    return replace(spec, card=with_users_normalisation(card, config.mean, config.std), reit=reit, crop=None)
+    return replace(spec, card=with_users_normalisation(card, config.mean, config.std), reit=reit)
 
 
 def build(spec: ModelSpec) -> Classifier:
     """A library's model with random weights, and with ReiT if the spec has it."""
-    if spec.make:
-        classifier = spec.make()
-        if spec.reit is not None:
-            graft(classifier, spec.reit)
-        return classifier
     if spec.is_own:
         raise InputError(f"only its own code can build {spec.name.removeprefix(OWN)}")
     source = source_of(spec.name)

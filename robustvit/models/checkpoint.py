@@ -17,7 +17,7 @@ from robustvit.models.build import build, load_weights
 from robustvit.models.card import ModelCard, attach_card
 from robustvit.models.classifier import Classifier
 from robustvit.models.reit import graft
-from robustvit.models.spec import OWN, WHOLE, ModelSpec
+from robustvit.models.spec import OWN, ModelSpec
 from robustvit.models.weight_files import load_exactly
 from robustvit.results.run import BEST, LAST
 from robustvit.threats import Threat, named_threat
@@ -33,17 +33,16 @@ class _ForeignFile(InputError):
 
 @dataclass(frozen=True)
 class Header:
-    """What a run was: its network, the threat it trained for, its data, a user's folder's split, and its config."""
+    """What a run was: its network, the threat it trained for, its data and its config.
+
+    Attributes:
+        images: A digest of the training and validation images, by which a resumed run knows them. 0.1.0 stored none.
+    """
 
     spec: ModelSpec
     threat: Threat
     data: DataSpec
-    split: dict[str, Any] | None
     config: dict[str, Any]
-    # The images' own side, and the version of the rules by which a user's folder was read. 0.1.0 stored neither.
-    native_size: int | None = field(default=None, kw_only=True)
-    layout: int = field(default=1, kw_only=True)
-    # A digest of the training and validation images' names, which 0.1.0 lacks too.
     images: str | None = field(default=None, kw_only=True)
 
     @property
@@ -86,7 +85,7 @@ class Checkpoint(Header):
             raise InputError(f"model= takes an instance of torch.nn.Module, not a {type(model).__name__}")
         if spec.reit is not None:
             graft(classifier, spec.reit)
-        classifier.spec = replace(spec, crop=WHOLE) if self.data.whole else spec
+        classifier.spec = spec
         classifier.set_card(self.card)
         attach_card(classifier.backbone, self.card)
         return classifier.eval()
@@ -111,7 +110,6 @@ def write_checkpoint(path: Path, header: Header, lightning_state: dict[str, Any]
     """Write atomically. The state's `state_dict` holds the classifier under the name `classifier`."""
     plain = {"format": FORMAT, "version": __version__, "spec": header.spec.to_plain(), "threat": header.threat.plain()}
     plain |= {"data": asdict(header.data), "config": header.config, "images": header.images}
-    plain |= {"split": header.split, "native_size": header.native_size, "layout": header.layout}
     # Given a path, torch would write by itself, and lose the cause of a failure.
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         torch.save({**lightning_state, _HEADER_KEY: plain}, file)
@@ -137,11 +135,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             spec=ModelSpec.from_plain(plain["spec"]),
             threat=named_threat(**plain["threat"]),
             data=DataSpec(**plain["data"]),
-            split=plain["split"],
             config=plain["config"],
-            native_size=plain.get("native_size"),
-            layout=plain.get("layout", 1),
-            images=plain.get("images"),
+            images=plain["images"],
             path=path,
             weights={
                 key.removeprefix(_WEIGHT_PREFIX): value

@@ -17,10 +17,11 @@ from torch.nn import functional as F
 
 from robustvit.errors import InputError, first_line, require_format
 from robustvit.forks import guard_forks
+from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
 from robustvit.models.onnx_operators import OPERATORS
-from robustvit.models.spec import OWN, WHOLE, ModelSpec
+from robustvit.models.spec import OWN, ModelSpec
 
 log = logging.getLogger(__name__)
 # Of robustvit's own exports.
@@ -60,9 +61,11 @@ def onnx_classifier(path: Path) -> Classifier:
     size = about.get("image_size") or max(side or 0 for side in network.sides)
     if fault := network.copy_graph(model, size or 64):
         log.warning("%s %s", path.name, fault)
-    names, crop = tuple(about.get("class_names", ())), WHOLE if about.get("whole_photos") else None
+    names = tuple(about.get("class_names", ()))
     card = ModelCard().with_classes(names, len(names), "file")
-    return Classifier(network, ModelSpec(OWN + path.name, card, size, crop=crop)).eval()
+    if about.get("whole_photos"):
+        card = card.with_framing(Preprocess.whole(), "file")
+    return Classifier(network, ModelSpec(OWN + path.name, card, size)).eval()
 
 
 class OnnxNetwork(nn.Module):

@@ -90,7 +90,6 @@ def adopt(model: nn.Module, class_names: Sequence[str], shape: Shape) -> Classif
     channels, height, width = shape
     if spec.is_own:
         classifier.spec = replace(spec, shape=(channels, height, width), image_size=max(height, width))
-    classifier.spec = replace(classifier.spec, crop=None)
     classifier.set_card(card.with_framing(Preprocess((height, width), channels=channels), "default"))
     if not spec.is_own:
         source_of(spec.name).set_classes(classifier.backbone, classifier.spec)

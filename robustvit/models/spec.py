@@ -1,6 +1,5 @@
 """Plain data that rebuilds a network. Importing this needs no torch."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
@@ -13,8 +12,6 @@ ReitVariant = Literal["paper", "authors"]
 Shape = tuple[int, int, int]
 # Stands before the name of a user's own class. That name is only ever shown.
 OWN = "own:"
-# Ends the mode of a crop that rounds an odd margin down, as transformers does. timm and torchvision round it to even.
-FLOORED = ", floored"
 
 
 @dataclass(frozen=True)
@@ -50,20 +47,6 @@ class ReitSpec:
 
 
 @dataclass(frozen=True)
-class Crop:
-    """The share of a photo's side that is kept, the filter, and timm's mode: center, squash or border."""
-
-    fraction: float
-    interpolation: str
-    mode: str
-    # Fills the border.
-    mean: tuple[float, ...]
-
-
-WHOLE = Crop(1.0, "bilinear", "squash", (0.0, 0.0, 0.0))
-
-
-@dataclass(frozen=True)
 class ModelSpec:
     """Everything but the weights: the network's architecture, and its card.
 
@@ -84,8 +67,6 @@ class ModelSpec:
     reit: ReitSpec | None = None
     architecture: str | None = None
     shape: Shape | None = None
-    crop: Crop | None = field(default=None, compare=False)
-    make: Callable[[], Any] | None = field(default=None, compare=False)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -119,8 +100,7 @@ class ModelSpec:
         return self.shape or (3, self.image_size, self.image_size)
 
     def to_plain(self) -> dict[str, Any]:
-        plain = asdict(replace(self, card=ModelCard(), crop=None, make=None)) | {"card": self.card.to_plain()}
-        return {key: value for key, value in plain.items() if key not in ("crop", "make")}
+        return asdict(replace(self, card=ModelCard())) | {"card": self.card.to_plain()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
@@ -131,10 +111,6 @@ class ModelSpec:
 def unnamed_classes(count: int) -> tuple[str, ...]:
     """Stand-ins for the classes of a head that nothing names."""
     return tuple(f"output {index}" for index in range(count))
-
-
-def is_unnamed(class_names: Sequence[str]) -> bool:
-    return tuple(class_names) == unnamed_classes(len(class_names))
 
 
 def short_name(name: str) -> str:

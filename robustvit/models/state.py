@@ -91,8 +91,6 @@ class Snapshot:
             if data.is_contiguous():
                 parameter.data = parameter.data.contiguous()
 
-    renew = reset
-
 
 def _tensors(layer: nn.Module) -> Iterator[tuple[str, Tensor]]:
     yield from layer.named_parameters(recurse=False, remove_duplicate=False)
@@ -156,6 +154,3 @@ def evaluating(model: nn.Module, device: torch.device) -> Iterator[Snapshot]:
         # The report says this of int8 layers in plainer words.
         warnings.filterwarnings("ignore", ".*an autograd kernel was not registered")
         yield snapshot
-
-
-Loan, borrowed = Snapshot, evaluating

@@ -125,8 +125,7 @@ def set_up(
         load_pretrained(classifier, weights, config.model.weights_key)
     classifier.record_training(splits.preprocess, splits.seen)
 
-    about_images: dict[str, Any] = {"native_size": splits.native_size, "images": parts_digest(splits)}
-    header = Header(classifier.spec, threat, config.data, None, resolved, **about_images)
+    header = Header(classifier.spec, threat, config.data, resolved, images=parts_digest(splits))
     loaders = ImageDataModule(config.data, splits, config.seed_everything)
     log.info(splits.note)
     checkpoint, first_step = (stored.path, stored.step) if stored else (None, 0)

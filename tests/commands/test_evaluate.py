@@ -44,7 +44,7 @@ def save_run(folder, data=None, reit=None):
         optimiser.step()
     folder.mkdir(exist_ok=True)
     model.record_training(model.card.preprocess, dataset.seen)
-    header = Header(model.spec, named_threat("linf", 12 / 255, resolution=8), data, None, {})
+    header = Header(model.spec, named_threat("linf", 12 / 255, resolution=8), data, {})
     write_checkpoint(folder / "best.ckpt", header, {"state_dict": model.state_dict(prefix="classifier.")})
     return folder
 

@@ -30,7 +30,7 @@ def save(path, model, data=DataSpec("digits")):  # noqa: B008
     threat = Linf(0.1, resolution=model.card.preprocess.size[0])
     path.parent.mkdir(parents=True, exist_ok=True)
     state = {"state_dict": model.state_dict(prefix="classifier.")}
-    write_checkpoint(path, Header(model.spec, threat, data, None, {}), state)
+    write_checkpoint(path, Header(model.spec, threat, data, {}), state)
     return path
 
 

@@ -26,7 +26,7 @@ def wrapped_net():
 
 
 def saved(classifier, path):
-    header = Header(classifier.spec, robustvit.Linf(0.1), DataSpec("given"), None, {})
+    header = Header(classifier.spec, robustvit.Linf(0.1), DataSpec("given"), {})
     write_checkpoint(path, header, {"state_dict": classifier.state_dict(prefix="classifier.")})
     return path
 

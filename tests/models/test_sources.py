@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import robustvit
+from robustvit.commands import main
 from robustvit.errors import InputError
 from robustvit.models import sources
 from robustvit.models.build import build, new_classifier
@@ -137,6 +139,16 @@ def test_published_weights_with_no_head_are_never_scored_under_a_random_one(hf_f
     save_file({key: each.clone() for key, each in load_file(file).items() if "classifier" not in key}, file)
     with pytest.raises(InputError, match=r"Missing or left over: classifier"):
         robustvit.load(f"hf:{tmp_path / 'vit'}")
+
+
+def test_a_prepared_folder_holds_the_whole_model(hf_folder, tmp_path, capsys):
+    main(["prepare", f"--model.name=hf:{hf_folder}", f"--out={tmp_path / 'for the node'}"])
+    (flag,) = shlex.split(capsys.readouterr().out.splitlines()[-1])[2:]
+    name = flag.removeprefix("--model.name=")
+    assert name.startswith(f"hf:{tmp_path / 'for the node'}")
+    copy, original = robustvit.load(name), robustvit.load(f"hf:{hf_folder}")
+    assert replace(copy.spec, name="") == replace(original.spec, name="")
+    torch.testing.assert_close(copy.state_dict(), original.state_dict())
 
 
 def test_a_mistyped_folder_and_a_missing_library_are_named(tmp_path, monkeypatch):

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 import robustvit
 from robustvit.errors import InputError
-from robustvit.models.build import ModelConfig, build
+from robustvit.models.build import new_classifier
+from robustvit.models.config import ModelConfig
 from robustvit.models.pretrained import load_pretrained
 from robustvit.strategies import APGD, MART, NFGSM, NFGSMGCE
 from tests import tiny
@@ -133,7 +134,7 @@ def test_eps_climbs_in_training_and_is_whole_in_validation(tmp_path, accelerator
 def test_a_conv_stem_gives_the_same_tokens_and_takes_pretrained_blocks(tmp_path):
     plain = tiny.classifier()
     torch.save(plain.backbone.state_dict(), tmp_path / "plain.pth")
-    model = build(ModelConfig(**tiny.MODELS["vit"], conv_stem=True).spec(plain.spec.class_names, 16))
+    model = new_classifier(ModelConfig(**tiny.MODELS["vit"], conv_stem=True), plain.spec.class_names, 16)
     load_pretrained(model, str(tmp_path / "plain.pth"))
 
     convolutions = [layer for layer in model.backbone.patch_embed.modules() if isinstance(layer, torch.nn.Conv2d)]

@@ -16,7 +16,7 @@ from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
-from robustvit.models.spec import FLOORED, Crop, ModelSpec
+from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights
 
 HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -98,7 +98,7 @@ class FolderSource(Source):
         """The folder's name on the hub, if that is where `name` points."""
 
     @abstractmethod
-    def save(self, classifier: Classifier, folder: Path, kept_share: float | None = None) -> None:
+    def save(self, classifier: Classifier, folder: Path) -> None:
         """With the classes and the preprocessing of its card."""
 
 
@@ -110,9 +110,7 @@ def make_spec(name: str, preprocess: Preprocess, classes: Sequence[str], outputs
     card = card.with_classes(classes, outputs, "file").with_outputs("logits", "file")
     channels, height, width = preprocess.shape
     shape = None if channels == 3 and height == width else preprocess.shape
-    mode = preprocess.crop_mode + (FLOORED if preprocess.floor_margin else "")
-    crop = Crop(math.floor(1e4 * preprocess.crop_fraction) / 1e4, preprocess.interpolation, mode, preprocess.mean)
-    return ModelSpec(name, card, max(height, width), shape=shape, crop=crop, **settings)
+    return ModelSpec(name, card, max(height, width), shape=shape, **settings)
 
 
 def hub_address(repository: str, files: Sequence[str] = HUB_WEIGHTS) -> str | None:

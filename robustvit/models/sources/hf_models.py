@@ -22,7 +22,7 @@ from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.sources.base import FolderSource, folder_in, hub_address, make_spec, reading
-from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
+from robustvit.models.spec import ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights, some_keys
 
 # The first three let their config choose other code to load, and the rest take more than a batch of pixels.
@@ -115,10 +115,8 @@ class Transformers(FolderSource):
         network.num_labels = spec.card.output_count
         network.config.update(_label_maps(_output_names(spec)))
 
-    def save(self, classifier: Classifier, folder: Path, kept_share: float | None = None) -> None:
+    def save(self, classifier: Classifier, folder: Path) -> None:
         spec, framing, imagenet = classifier.spec, classifier.card.preprocess, ImageNetInfo()
-        if kept_share:
-            framing = Preprocess.whole((1, 1)) if spec.crop == WHOLE else Preprocess(crop_fraction=kept_share)
         network: Any = classifier.backbone
         if list(spec.class_names) == imagenet.label_names():
             network.config.update(_label_maps(imagenet.label_descriptions()))

@@ -21,7 +21,7 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.normalisation import checked_normalisation
 from robustvit.models.sources.base import FolderSource, folder_in, hub_address, make_spec, reading
-from robustvit.models.spec import WHOLE, ModelSpec, unnamed_classes
+from robustvit.models.spec import ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights
 
 PATCH_KERNEL = "patch_embed.proj.weight"
@@ -120,15 +120,13 @@ class Timm(FolderSource):
             fitted[PATCH_KERNEL] = shrink_kernel(weights[PATCH_KERNEL], fitted[PATCH_KERNEL].shape[-1])
         return fitted
 
-    def save(self, classifier: Classifier, folder: Path, kept_share: float | None = None) -> None:
+    def save(self, classifier: Classifier, folder: Path) -> None:
         spec = classifier.spec
         if spec.channel_order != "rgb":
             raise InputError("timm's preprocessing cannot give BGR: use --format onnx or pt2")
         network: Any = classifier.backbone
         kept = {key: value for key, value in network.pretrained_cfg.items() if not key.startswith("test_")}
         framing, side = spec.card.preprocess, spec.image_size
-        if kept_share:
-            framing = Preprocess.whole((side, side)) if spec.crop == WHOLE else Preprocess(crop_fraction=kept_share)
         # Rounded down, as timm rounds the size down that it works out from this.
         share = math.floor(1e4 * side / round(side / framing.crop_fraction)) / 1e4
         crop = {"crop_pct": share, "crop_mode": framing.crop_mode, "interpolation": framing.interpolation}
