@@ -1,6 +1,7 @@
 """The test images that an export is checked on, and attacks on them that an image file can hold."""
 
 import copy
+import logging
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,11 +17,13 @@ from robustvit.attacks.pgd import ascend, pgd
 from robustvit.data.eval_sets import open_test_set
 from robustvit.data.images import ImageSet
 from robustvit.data.spec import DataSpec
-from robustvit.errors import InputError
+from robustvit.evaluation.classes import match_classes
+from robustvit.evaluation.image_sets import NamedSet
 from robustvit.models.checkpoint import Header
 from robustvit.models.classifier import Classifier
 from robustvit.threats import Threat
 
+log = logging.getLogger(__name__)
 BATCH_SIZE = 16
 # Draws of a random model behind each gradient (EOT).
 DRAWS = 8
@@ -38,15 +41,16 @@ class Sample:
     def of_runs(
         cls, runs: Sequence[Header], data: DataSpec, count: int | None, threat: Threat, device: torch.device
     ) -> Self:
-        """A seeded sample of the images that none of the runs has seen, with its classes matched by name."""
+        """A seeded sample of the images that none of the runs has seen."""
         card = runs[-1].card
         test = open_test_set(data, reduce(operator.or_, (run.card.seen for run in runs)), card.preprocess)
         images = test.images.sample(count or len(test.images), seed=0)
-        classes = card.classes or test.class_names[: len(runs[-1].spec.class_names)]
-        names = [test.class_names[label] for label in images.labels]
-        if unknown := set(names) - set(classes):
-            raise InputError(f"the images' class {min(unknown)} is not one of the model's, such as {classes[0]}")
-        return cls(replace(images, labels=np.array([classes.index(name) for name in names])), threat, device)
+        for assumption in (*test.assumptions, *card.assumptions("classes")):
+            log.warning(assumption)
+        named = NamedSet("clean", images, test.class_names)
+        classes = match_classes(named, card.classes, len(runs[-1].spec.class_names))
+        outputs = classes.positions if classes.keep is None else np.array(classes.keep)
+        return cls(replace(images, labels=outputs[images.labels]), threat, device)
 
     def batches(self, task: str) -> Iterator[ImageSet]:
         with tqdm(total=len(self.images), desc=task, unit=" images", leave=False, disable=None) as bar:

@@ -1,7 +1,11 @@
+import base64
 import copy
+import hashlib
 import json
 import os
+import shutil
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -127,6 +131,21 @@ def light_app(exported_app, tmp_path_factory):
         return folder
 
     return light_app
+
+
+@pytest.fixture(scope="session")
+def released_app(tmp_path_factory):
+    """As 0.2.0 exported it, but with the stand-in for the runtime, and a model that gives 7."""
+    frozen = Path(__file__).parents[1] / "releases/7a0e333/app"
+    folder = shutil.copytree(frozen, tmp_path_factory.mktemp("released") / "app")
+    listing = json.loads((folder / "app.json").read_bytes())
+    (folder / listing["code"] / "runtime").mkdir()
+    stand_ins = {name: STAND_IN_RUNTIME for name in listing["files"] if "/runtime/" in name} | {"model-1.onnx": b"[7]"}
+    for name, content in stand_ins.items():
+        (folder / name).write_bytes(content)
+        listing["files"][name] = base64.b64encode(hashlib.sha256(content).digest()).decode()
+    (folder / "app.json").write_text(json.dumps(listing))
+    return folder
 
 
 @pytest.fixture(scope="module")

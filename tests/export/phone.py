@@ -24,6 +24,8 @@ FORBIDDING = {
 
 class Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
+        if self.server.is_down:
+            return
         if self.path.partition("?")[0].endswith(self.server.silent):
             self.server.speaking.wait()
         with suppress(OSError):
@@ -40,6 +42,8 @@ class Handler(SimpleHTTPRequestHandler):
 class Host(ThreadingHTTPServer):
     """Serves an app from a subfolder. Requests for the files in `silent` wait for `speak`."""
 
+    is_down = False
+
     def __init__(self, site, tls=None):
         super().__init__(("127.0.0.1", 0), partial(Handler, directory=site))
         self.folder, self.cache_control, self.silent, self.speaking = site / "app", "no-cache", (), threading.Event()
@@ -51,6 +55,13 @@ class Host(ThreadingHTTPServer):
     def publish(self, app):
         shutil.rmtree(self.folder, ignore_errors=True)
         shutil.copytree(app, self.folder, copy_function=shutil.copy)
+
+    @contextmanager
+    def down(self):
+        """For a while, it drops every connection."""
+        self.is_down = True
+        yield
+        self.is_down = False
 
     def speak(self):
         """Answer the requests that wait. Later ones for the files in `silent` wait again."""

@@ -23,16 +23,9 @@ from tests.export.phone import NAMES, expect, top_three, visiting
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def phone(window, app, tmp_path):
-    with visiting(window, app, tmp_path) as phone:
-        yield phone
-    window.set_offline(False)
-
-
 @pytest.fixture(scope="module")
 def opened(window, app, tmp_path_factory):
-    """Shared by the tests that break nothing, as each start compiles the runtime."""
+    """Shared by the tests that leave it whole, as each start compiles the runtime."""
     with visiting(window, app, tmp_path_factory.mktemp("shared")) as phone:
         phone.open()
         yield phone
@@ -47,7 +40,10 @@ def agrees(digit_model):
     return agrees
 
 
-def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(phone, agrees):
+def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(opened, agrees):
+    phone, answers = opened, []
+    as_picture(torch.rand(3, 8, 8)).save(phone.folder / "unsure.png")
+
     def classify_both():
         example = phone.host.gallery()[1]["clean"][0]
         phone.choose(example)
@@ -68,18 +64,20 @@ def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(p
         phone.tap("#shutter")
         agrees(phone, Image.open(io.BytesIO(bytes(png))).convert("RGB"), within=0.02)
         assert phone.page.evaluate("document.querySelector('video').srcObject.active") is False
+        for _call in range(2):
+            phone.choose("unsure.png")
+            answers.append([str(phone.answer(panel)) for panel in (0, 1)])
 
     phone.context.grant_permissions(["camera"])
-    phone.open()
     classify_both()
-
-    phone.host.server_close()
-    phone.context.new_cdp_session(phone.page).send("Network.clearBrowserCache")
-    phone.context.set_offline(True)
-    phone.open()
-    classify_both()
-    phone.tap("#variants label:last-child")
-    expect(phone.page.locator("#fault")).to_be_hidden()
+    with phone.host.down():
+        phone.context.new_cdp_session(phone.page).send("Network.clearBrowserCache")
+        phone.open()
+        classify_both()
+        phone.tap("#variants label:last-child")
+        expect(phone.page.locator("#fault")).to_be_hidden()
+    plain, with_reit = zip(*answers, strict=True)
+    assert (len(set(plain)), len(set(with_reit))) == (1, 4), "ReiT draws fresh noise at each call and in each session"
 
 
 def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(opened, agrees):
@@ -101,17 +99,8 @@ def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(opened, 
     expect(phone.page.locator("dl").first).to_have_text(re.compile(r"Model, median of 20\s*\d+\.\d ms"))
 
 
-def test_reit_draws_fresh_normal_noise_at_each_call_and_in_each_session(opened):
-    phone, seen = opened, []
-    as_picture(torch.rand(3, 8, 8)).save(phone.folder / "unsure.png")
-    for session in range(2):
-        if session:
-            phone.open()
-        for _call in range(2):
-            phone.choose("unsure.png")
-            seen.append([str(phone.answer(panel)) for panel in (0, 1)])
-    assert [len(set(answers)) for answers in zip(*seen, strict=True)] == [1, 4]
-    noise = np.array(phone.in_module("model.js", "(model) => [...model.normalNoise(20000)]"))
+def test_reit_s_noise_is_normal(opened):
+    noise = np.array(opened.in_module("model.js", "(model) => [...model.normalNoise(20000)]"))
     assert [noise.mean(), noise.std(), (abs(noise) < 1).mean()] == pytest.approx([0, 1, 0.683], abs=0.04)
 
 
@@ -237,7 +226,10 @@ def test_a_double_tap_on_the_shutter_hits_nothing_behind_it(opened):
     open_camera(phone)
     box = phone.page.locator("#shutter").bounding_box()
     place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2, "button": "left", "clickCount": 1}
-    phone.page.evaluate("window.hits = [], document.onclick = ({ target }) => hits.push(target.closest('dialog')?.id)")
+    phone.page.evaluate("""() => {
+        window.hits = [];
+        document.onclick = ({ target }) => void hits.push(target.closest("dialog")?.id);
+    }""")
     devtools, now = phone.context.new_cdp_session(phone.page), time.time()
 
     def tap(seconds):
@@ -249,6 +241,7 @@ def test_a_double_tap_on_the_shutter_hits_nothing_behind_it(opened):
     assert (len(phone.verdicts()), phone.page.locator("#gallery :checked").count()) == (2, 0)
     tap(0.6)
     assert phone.page.evaluate("hits")[:2] == ["camera", None]
+    phone.reaches("Works offline")
 
 
 @pytest.mark.parametrize("is_announced", [True, False])

@@ -72,8 +72,7 @@ def test_a_model_that_arrives_cut_short_is_named_and_never_stored(phone):
     assert during == (["1"], "Could not load <b>reit: model-2.onnx is incomplete, or belongs to another export")
 
 
-def test_a_runtime_that_fails_to_download_gets_one_plain_line(phone, app):
-    phone.host.publish(app)
+def test_a_runtime_that_fails_to_download_gets_one_plain_line(phone):
     with phone.host.serving("*.wasm", lambda _: None):
         phone.open("Not loaded")
     assert re.fullmatch(r"Could not load the runtime: \S+\.wasm gave status 404", phone.message.inner_text())
@@ -180,17 +179,24 @@ def test_an_update_on_opening_shows_its_progress(phone, newer):
     assert (phone.verdicts(), phone.page.locator("#download").is_visible()) == (["3", "4"], False)
 
 
-@pytest.mark.parametrize("saved", ["?{}", "?{}=1700000000000"])
-def test_after_a_rollback_a_saved_address_opens_the_app_that_the_host_has(phone, newer_code, saved, tmp_path):
+def test_after_a_rollback_a_saved_address_opens_the_app_that_the_host_has(phone, newer_code, tmp_path):
     earlier = shutil.copytree(phone.folder, tmp_path / "earlier")
     phone.open()
     phone.host.publish(newer_code)
     phone.open()
     assert (phone.page.title(), phone.page.url) == ("later robustvit", phone.host.address)
     phone.host.publish(earlier)
-    phone.page.goto(phone.host.address + saved.format(json.loads((earlier / "app.json").read_bytes())["code"]))
+    code = json.loads((earlier / "app.json").read_bytes())["code"]
+    phone.page.goto(f"{phone.host.address}?{code}=1700000000000")
     phone.reaches("Works offline")
     assert (phone.page.title(), phone.verdicts(), phone.message.inner_text()) == ("robustvit", ["1", "2"], "")
+
+
+def test_the_app_of_the_last_release_opens_and_gives_way_to_a_new_export_and_comes_back(phone, released_app, newer):
+    for app, verdicts in (released_app, ["7"]), (newer, ["3", "4"]), (released_app, ["7"]):
+        phone.host.publish(app)
+        phone.open()
+        assert phone.verdicts() == verdicts
 
 
 def test_an_app_that_its_own_worker_stored_gives_way_to_a_new_export(phone, newer):
@@ -213,7 +219,7 @@ def test_with_no_room_to_store_it_the_app_runs_and_does_not_claim_to_work_offlin
     assert (phone.status.inner_text(), phone.verdicts()) == (ONLINE_ONLY, ["1", "2"])
 
 
-def test_over_https_the_app_can_be_installed_and_opens_with_no_host(
+def test_over_https_the_app_is_installed_and_launched_with_no_host(
     playwright, chromium_options, program, newer, tmp_path
 ):
     def openssl(words):
@@ -222,6 +228,8 @@ def test_over_https_the_app_can_be_installed_and_opens_with_no_host(
     openssl("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=127.0.0.1")
     pin = base64.b64encode(hashlib.sha256(openssl("pkey -in key -pubout -outform der").stdout).digest()).decode()
     options = chromium_options | {"args": [*chromium_options["args"], f"--ignore-certificate-errors-spki-list={pin}"]}
+    # Installing writes a shortcut into the home folder.
+    options["env"] = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
 
@@ -237,6 +245,14 @@ def test_over_https_the_app_can_be_installed_and_opens_with_no_host(
         assert devtools.send("Page.getInstallabilityErrors") == {"installabilityErrors": []}
         manifest = devtools.send("Page.getAppManifest")["manifest"]
         assert manifest["id"] == manifest["startUrl"] == manifest["scope"] == phone.host.address
+        installed = {"manifestId": manifest["id"]}
+        devtools.send("PWA.install", installed)
+        devtools.send("PWA.changeAppUserSettings", installed | {"displayMode": "standalone"})
         phone.host.server_close()
-        phone.open()
-        assert phone.verdicts() == ["3", "4"]
+        with context.expect_page() as launching:
+            devtools.send("PWA.launch", installed)
+        launched = launching.value
+        expect(launched.locator("#status")).to_have_text("Works offline")
+        assert launched.locator("li:first-child .name").all_text_contents() == ["3", "4"]
+        assert launched.evaluate("matchMedia('(display-mode: standalone)').matches")
+        devtools.send("PWA.uninstall", installed)

@@ -1,14 +1,16 @@
 """The app and the report page, in the engines of Firefox and Safari."""
 
+import io
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 from robustvit.commands import main
-from robustvit.imaging.decoding import open_image
+from robustvit.imaging.decoding import open_image, set_up_pillow
 from tests.export import engines
 from tests.export.phone import Host, top_three
 
@@ -25,6 +27,19 @@ CHOOSE = """async (bytes) => {
     picker.dispatchEvent(new Event("change"));
     while (document.querySelector("[aria-busy=true]")) await new Promise((resolve) => setTimeout(resolve, 20));
     return [...document.querySelector(".photo").getContext("2d").getImageData(0, 0, 8, 8).data];
+}"""
+# Gives those that do not bring their target into view, as one inside a closed <details> may not.
+FOLLOW_LINKS = """async () => {
+    const lost = [];
+    for (const link of document.links) {
+        link.click();
+        await new Promise((resolve) => setTimeout(resolve, 20));
+        const target = document.querySelector(":target");
+        const top = target?.getBoundingClientRect().top;
+        const isShown = `#${target?.id}` === link.hash && target.checkVisibility() && top > -2 && top < innerHeight;
+        if (!isShown) lost.push(link.hash);
+    }
+    return lost;
 }"""
 
 
@@ -75,6 +90,12 @@ def test_with_no_host_the_app_answers_as_python_does(engine, app, digit_model, a
         seen = np.reshape(engine.run(CHOOSE, list(path.read_bytes())), (8, 8, 4))
         assert np.abs(seen[..., :3] - look).max() <= 2, path.name
 
+    set_up_pillow()
+    Image.new("RGB", (64, 64), "grey").save(heic := io.BytesIO(), "HEIF")
+    seen = engine.run(CHOOSE, list(heic.getvalue()))
+    # WebKit reads HEIC where the system has a decoder.
+    assert "is a HEIC photo" in texts(engine, "#message")[0] or seen[:3] == pytest.approx([128] * 3, abs=2)
+
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
@@ -92,3 +113,4 @@ def test_the_report_page_shows_its_charts_and_leads_from_a_figure_to_its_command
     engine.run("() => document.querySelector('#accuracy td a').click()")
     engines.eventually(lambda: engine.run("() => document.querySelector(':target pre')?.checkVisibility()"), True, 10)
     assert "robustvit evaluate" in texts(engine, ":target pre")[0]
+    assert engine.run(FOLLOW_LINKS) == []

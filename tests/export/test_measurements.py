@@ -113,7 +113,7 @@ def test_two_classes_always_overlap():
 
 def test_classes_are_matched_by_name():
     assert digits(names="9876543210").images.labels.tolist() == (9 - digits().images.labels).tolist()
-    with pytest.raises(InputError, match="class 9 is not one of the model's"):
+    with pytest.raises(InputError, match="class 9 is not among the model's"):
         digits(names="012345678")
 
 
