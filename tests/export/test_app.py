@@ -270,12 +270,21 @@ def viewfinder(phone):
     return pytest.approx([kept[side] / video[side] for side in ("width", "height")], abs=0.01)
 
 
-def test_the_viewfinder_marks_the_square_that_the_models_see(opened):
-    assert viewfinder(opened) == [0.75, 1]
+def test_the_viewfinder_marks_the_square_that_the_models_see(opened, digit_model):
+    left, top, right, bottom = digit_model.card.preprocess.box(640, 480)
+    assert viewfinder(opened) == [(right - left) / 640, (bottom - top) / 480] != [1, 1]
 
 
-def test_the_first_screen_of_a_small_phone_explains_itself_and_hides_no_control(opened):
-    phone, page = opened, opened.page
+def test_the_first_screen_of_a_small_phone_explains_itself_and_hides_no_control_and_no_name(
+    light_phone, light_app, exported_app
+):
+    phone, page, names = light_phone, light_phone.page, ["mobilenetv3_small_natural", "mobilenetv3_small_robust"]
+    models = [AppModel(name, model.exported, "pgd") for model, name in zip(exported_app[1], names, strict=True)]
+    phone.host.publish(light_app([1, 2], models))
+    phone.open()
+    assert page.locator("h2").all_inner_texts() == names
+    overflows = "(parts) => parts.map((part) => part.scrollWidth > part.clientWidth)"
+    assert page.locator("h2").evaluate_all(overflows) == [False, False]
     phone.tap("#examples label:nth-child(2)")
     page.evaluate("scrollTo(0, 0)")
     footer = page.locator("footer").bounding_box()["y"]
@@ -298,16 +307,8 @@ def test_each_card_tells_how_its_model_was_trained_whatever_the_order(light_phon
     assert told == ["Trained to resist attacks", "Trained without attacks", "", ""]
 
 
-def test_long_names_are_shown_whole_and_an_app_may_have_one_model_and_no_gallery(light_phone, light_app, exported_app):
-    phone, names = light_phone, ["mobilenetv3_small_natural", "mobilenetv3_small_robust"]
-    models = [replace(model, name=name) for model, name in zip(exported_app[1], names, strict=True)]
-    phone.host.publish(light_app([1, 2], models))
-    phone.open()
-    assert phone.page.locator("h2").all_inner_texts() == names
-    overflows = "(parts) => parts.map((part) => part.scrollWidth > part.clientWidth)"
-    assert phone.page.locator("h2").evaluate_all(overflows) == [False, False]
-    assert phone.page.evaluate("document.documentElement.scrollWidth") == 360
-
+def test_an_app_may_have_one_model_and_no_gallery(light_phone):
+    phone = light_phone
     listing = json.loads((phone.folder / "app.json").read_bytes())
     photo = listing["gallery"]["examples"][0]["clean"][0]
     (phone.folder / "app.json").write_text(json.dumps(listing | {"models": listing["models"][1:], "gallery": None}))
