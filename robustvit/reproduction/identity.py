@@ -8,6 +8,7 @@ import ast
 import logging
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -51,20 +52,23 @@ class TrainingIndex:
         if (key := _key(config.resolved)) not in self._planned:
             if (code, ignored) not in self._stored:
                 self._stored[code, ignored] = self._read_stored(code, ignored)
-            others = self._stored[code, ignored].get(_key(config.resolved, ignored), [])
+            stored = self._stored[code, ignored]
+            others = [*stored[_key(config.resolved, ignored)], *stored[_spelling(job)]]
             self._planned[key] = in_matching_folder(job, others).folder
         return replace(job, folder=self._planned[key])
 
     def _read_stored(self, code: tuple[str, ...], ignored: tuple[str, ...]) -> dict[str, list[Path]]:
-        stored: dict[str, list[Path]] = {}
+        stored: dict[str, list[Path]] = defaultdict(list)
         for path in sorted(self._parent.glob(f"[!.]*/{CONFIG}")):
+            # A run of an earlier release is resumed with that release's defaults, which then stand in its config.
+            stored[_recorded(path.parent).get("settings", "")].append(path.parent)
             # A config does not say what a budget chose, so only the runs of earlier releases are matched without it.
             if ignored and path.with_name(RUN).exists():
                 continue
             with suppress(InputError, KeyError, TypeError, AttributeError):
                 # Reading a config imports the code that it names.
                 if _code_names(read_yaml(path)) == code:
-                    stored.setdefault(_key(read_config(Settings([path])).resolved, ignored), []).append(path.parent)
+                    stored[_key(read_config(Settings([path])).resolved, ignored)].append(path.parent)
         return stored
 
 
@@ -73,6 +77,10 @@ def _key(resolved: dict[str, Any], ignored: tuple[str, ...] = ()) -> str:
     for name, key in (dotted.split(".") for dotted in ignored):
         sections[name] = sections[name] | {key: None}
     return fingerprint(sections)
+
+
+def _spelling(job: Training) -> str:
+    return fingerprint(job.settings, job.after.folder.name if job.after else None)
 
 
 def in_matching_folder(job: J, others: Iterable[Path] = ()) -> J:
@@ -104,13 +112,18 @@ class Inputs:
     def record(self, job: Job) -> None:
         """Once. A job of an earlier release recorded nothing, and is taken to have read what is there now."""
         digests = job.file_digests | {str(each): self._images[each] for each in job.datasets if each in self._images}
-        if digests and not (job.folder / INPUTS).exists():
-            write_json(job.folder / INPUTS, FORMAT, {"digests": digests}, indent=2)
+        settings = _spelling(job) if isinstance(job, Training) else None
+        if not (job.folder / INPUTS).exists():
+            write_json(job.folder / INPUTS, FORMAT, {"digests": digests, "settings": settings}, indent=2)
+
+
+def _recorded(folder: Path) -> dict[str, Any]:
+    return read_json(folder / INPUTS, FORMAT) if (folder / INPUTS).exists() else {}
 
 
 def _changed(folder: Path, digests: dict[str, str]) -> list[str]:
     """What the folder has no record of counts as the same."""
-    recorded = read_json(folder / INPUTS, FORMAT).get("digests", {}) if (folder / INPUTS).exists() else {}
+    recorded = _recorded(folder).get("digests", {})
     return [name for name, digest in digests.items() if recorded.get(name, digest) != digest]
 
 

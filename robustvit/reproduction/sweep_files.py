@@ -82,7 +82,12 @@ class Parameter(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 class Metric(BaseModel, frozen=True):
     name: HeldOut
-    goal: Literal["minimize", "maximize"] = "minimize"
+    goal: Literal["minimize", "maximize"] | None = None
+
+    @property
+    def is_maximised(self) -> bool:
+        """W&B minimises by default, which would name the worst accuracy the best."""
+        return self.goal == "maximize" if self.goal else self.name.endswith("accuracy")
 
 
 class SweepFile(BaseModel, frozen=True):

@@ -97,7 +97,7 @@ def _cell(seeds: list[Trial], column: str) -> Cell:
 
 
 def _best(keys: list[str], group: Ranking, metric: Metric) -> str:
-    best, _ = (max if metric.goal == "maximize" else min)(group, key=lambda scored: scored[1].value)
+    best, _ = (max if metric.is_maximised else min)(group, key=lambda scored: scored[1].value)
     values = ", ".join(f"{key}={label}" for key, label in zip(keys, best.labels[1:], strict=True))
     sources = best.cells[metric.name].sources
     return f"{values}, in {sources[0]}" if len(sources) == 1 else f"{values}, by the mean of {len(sources)} seeds"

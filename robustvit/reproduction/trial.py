@@ -1,6 +1,6 @@
 """A sweep's trial. Sweeps look for the best validation score, which a model can also get by not being attackable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from robustvit.data.splits import open_dataset
 from robustvit.evaluation.api import evaluate
 from robustvit.evaluation.choices import OwnClass
+from robustvit.imaging.seen import SeenImages
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.reproduction.jobs import Figures, Training
 from robustvit.results.chance import FEWEST_IMAGES
@@ -28,9 +29,11 @@ class Trial(Training):
         if not claimed or self.gives_one_answer():
             return {}
         run = read_checkpoint(self.folder / LAST)
-        splits = open_dataset(run.data)
+        splits = open_dataset(run.data, earlier=run.card.seen, class_names=run.card.classes)
         sample = splits.validation.sample(CHECKED_IMAGES, seed=0)
         images, labels = sample.read(range(len(sample)), splits.size), torch.from_numpy(sample.labels)
+        # `evaluate` would leave out the validation images, as the card lists them among those seen.
+        run = replace(run, spec=replace(run.spec, card=replace(run.card, seen=SeenImages())))
         report = evaluate(OwnClass(self.config().model.factory).holding(run), images, labels, threat=run.threat)
         # PGD-10 is usually a few points above the suite, which is no reason to distrust a ranking.
         if report.robust_interval and report.robust_interval[1] < claimed / 2:

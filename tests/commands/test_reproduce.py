@@ -187,7 +187,7 @@ def test_each_cell_is_read_from_its_own_evaluation(out):
         report = json.loads(path.read_text())
         report["attacks"] = {name: number / 10 + at / 100 for at, name in enumerate(report["attacks"])}
         if "adaptive" in report["suite"]:
-            report["robust_accuracy"] = number / 100
+            report |= {"clean_accuracy": 1, "robust_accuracy": number / 100}
         path.write_text(json.dumps(report))
         method = "pgd" + "".join(f"+{part}" for part in ("ard_prm", "reit") if part in path.parent.parent.name)
         figures = {"adaptive": report["robust_accuracy"]} if "adaptive" in report["suite"] else report["attacks"]

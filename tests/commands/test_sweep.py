@@ -52,13 +52,11 @@ def test_wandb_accepts_the_shipped_file_and_its_agent_s_command_runs(name, tmp_p
     # The command as it is, and after it the flags that spare the downloads and the hours.
     short = ["--config=configs/smoke.yaml", "--data.size=8", "--model.image_size=32", "--trainer.logger=false"]
     assert commands[0][:5] == ["/usr/bin/env", "python", "-m", "robustvit", "fit"]
-    if section == "reit":
-        search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        environment = os.environ | {"PATH": search_path, "PYTHONPATH": str(BUNDLE)}
-        subprocess.run([*commands[0], *short, "--model.arguments.depth=1"], env=environment, check=True)
-    else:
-        # The same start, without importing torch again.
-        main([*commands[0][4:], *short])
+    search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": search_path, "PYTHONPATH": str(BUNDLE)}
+    # The process starts as the agent starts it, and the training runs here, where torch is already imported.
+    subprocess.run([*commands[0], "--help"], env=environment, check=True, capture_output=True)
+    main([*commands[0][4:], *short, *(["--model.arguments.depth=1"] if section == "reit" else [])])
     (run,) = tmp_path.glob("runs/*")
     assert tiny.metrics(run, config["metric"]["name"])
 
@@ -81,7 +79,14 @@ def files(tmp_path):
     return SimpleNamespace(write=write, out=out, sweep=lambda path: main(["sweep", str(path), f"--out={out}"]))
 
 
+@pytest.fixture
+def _unchecked_trials(monkeypatch):
+    """The check for masked gradients takes longer than these trials, and has a test of its own."""
+    monkeypatch.setattr("robustvit.reproduction.trial.Trial._further_results", lambda _: {})
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unchecked_trials")
 def test_a_grid_is_resumed_plotted_and_judged_on_held_out_images(files):
     files.sweep(files.write(run_cap=2))
     before = {path: path.stat().st_mtime_ns for path in files.out.rglob("*.ckpt")}
@@ -100,6 +105,7 @@ def test_a_grid_is_resumed_plotted_and_judged_on_held_out_images(files):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unchecked_trials")
 def test_trials_under_different_eps_do_not_compete(files):
     parameters = {"objective": {"parameters": {"eps": {"values": ["2/255", "8/255"]}}}}
     files.sweep(files.write(parameters=parameters, metric={"name": "val/robust_accuracy", "goal": "maximize"}))
@@ -107,6 +113,14 @@ def test_trials_under_different_eps_do_not_compete(files):
     with (files.out / "mine.csv").open() as file:
         filled = [bool(row["val/robust_accuracy (L-inf 2/255 at 8 px)"]) for row in csv.DictReader(file)]
     assert filled == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "goal", "expected"),
+    [("accuracy", {}, True), ("loss", {}, False), ("accuracy", {"goal": "minimize"}, False)],
+)
+def test_without_a_goal_the_best_accuracy_is_the_highest(files, name, goal, expected):
+    assert read_sweep_file(files.write(metric={"name": f"val/clean_{name}"} | goal)).metric.is_maximised == expected
 
 
 def test_a_random_search_follows_its_distributions_and_repeats_itself(files):
@@ -149,6 +163,7 @@ def test_a_bad_file_is_refused_before_any_trial(files, capsys, keys, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unchecked_trials")
 def test_seeds_are_one_row_and_none_is_the_best(files, monkeypatch):
     monkeypatch.setattr("robustvit.reporting.formats.chart_png", lambda *_: b"")
     seeds = {"seed_everything": {"values": [0, 1]}}
@@ -204,7 +219,7 @@ def test_neither_masked_gradients_nor_a_constant_answer_wins(files, tmp_path, mo
     fixed |= {"data.train_images": 1000, "data.validation_images": 20, "data.augment": False}
     (tmp_path / "base.yaml").write_text(yaml.safe_dump(tiny.settings(**fixed) | {"model": {}}))
     parameters = {"model.factory": {"values": [f"sweep_nets.{name}" for name in ("masked", "constant", "plain")]}}
-    files.sweep(files.write(parameters=parameters, metric={"name": "val/robust_accuracy", "goal": "maximize"}))
+    files.sweep(files.write(parameters=parameters, metric={"name": "val/robust_accuracy"}))
 
     table = read_table(files.out / "mine.table.json")
     masked, constant, plain = (row.cells["val/robust_accuracy"] for row in table.rows)

@@ -116,7 +116,7 @@ def test_kept_results_hold_no_weights_or_paths_and_show_beside_a_users_own(tmp_p
     monkeypatch.setattr("robustvit.reproduction.collect.SHIPPED", tmp_path / "kept")
     (report,) = (tmp_path / "ours").rglob("adaptive-*/report.json")
     measured = json.loads(report.read_text())
-    report.write_text(json.dumps(measured | {"robust_accuracy": 0.25}))
+    report.write_text(json.dumps(measured | {"clean_accuracy": 0.5, "robust_accuracy": 0.25}))
     main([*words, f"--out={tmp_path / 'ours'}"])
     table = read_table(tmp_path / "ours/smoke/tables/first-rows.table.json")
     found = [(row.labels[2], row.cells["adaptive"].ours.value) for row in table.rows[:2]]

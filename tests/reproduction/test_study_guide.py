@@ -19,8 +19,9 @@ PAGE = (BUNDLE / "docs" / "study.md").read_text(encoding="utf-8")
 # Added to the guide's files, to make its jobs short.
 CUT_DOWN = {
     "base.yaml": """
-model.arguments: {embed_dim: 8, depth: 1, num_heads: 2}
-data: {train_images: 32, validation_images: 8, batch_size: 16}
+model.arguments: {embed_dim: 16, depth: 1, num_heads: 2}
+data: {train_images: 384, validation_images: 8, batch_size: 32}
+optimizer.lr: 0.02
 trainer: {max_epochs: 1, enable_progress_bar: false}
 """,
     "table1.yaml": "scales: {paper: {samples: 20, most_steps: 2}}\n",
