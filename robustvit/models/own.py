@@ -96,6 +96,21 @@ def adopt(model: nn.Module, class_names: Sequence[str], shape: Shape) -> Classif
     return classifier
 
 
+def require_known_normalisation(model: nn.Module) -> None:
+    """Refuse to score a library's published classifier on raw pixels, which would quietly cost it accuracy."""
+    card = card_of(model)
+    if card.normalises or card.origin("normalisation") != "default":
+        return
+    net = model.backbone if isinstance(model, Classifier) else model
+    record = getattr(net, "pretrained_cfg", {})
+    has_published_head = any(record.get("mean", ())) and record.get("num_classes") == getattr(net, "num_classes", 0)
+    if has_published_head or getattr(net, "name_or_path", ""):
+        raise InputError(
+            f"this {type(net).__name__} is published for normalised images: get it with robustvit.load(NAME), or give "
+            "robustvit.wrap(net, mean=..., std=...). If it takes [0, 1] images, its mean is 0 and its std 1"
+        )
+
+
 def made_by(factory: str) -> nn.Module:
     """Call a function that the user has named in a flag or in a config that they trust."""
     try:

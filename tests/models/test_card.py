@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+import timm
 import torch
 import transformers
 from torch import nn
@@ -17,7 +18,7 @@ from robustvit.imaging.seen import Digests, SeenImages
 from robustvit.models.build import new_classifier
 from robustvit.models.card import ModelCard, card_of
 from robustvit.models.config import ModelConfig
-from robustvit.models.own import adopt
+from robustvit.models.own import adopt, require_known_normalisation
 from robustvit.models.pretrained import load_pretrained, starting_card
 from tests import tiny
 from tests.models.test_own import SHAPE, net, saved
@@ -121,6 +122,17 @@ def test_a_factorys_model_brings_its_seen_images():
 def test_a_model_of_transformers_names_its_own_classes(hf_folder):
     network = transformers.AutoModelForImageClassification.from_pretrained(hf_folder)
     assert robustvit.wrap(nn.Sequential(network), mean=0.5, std=0.5).card.classes == ("b", "a", "c")
+
+
+def test_a_librarys_published_classifier_is_not_scored_on_raw_pixels_unless_its_owner_says_so(hf_folder):
+    published = timm.create_model("test_resnet"), transformers.ViTForImageClassification.from_pretrained(hf_folder)
+    for network in published:
+        for model in (network, robustvit.wrap(network, outputs="logits")):
+            with pytest.raises(InputError, match="published for normalised images"):
+                require_known_normalisation(model)
+        require_known_normalisation(robustvit.wrap(network, mean=0, std=1))
+        require_known_normalisation(nn.Sequential(nn.BatchNorm2d(3), network))
+    require_known_normalisation(timm.create_model("test_resnet", num_classes=2))
 
 
 def test_a_loaded_model_can_be_given_other_names_and_keeps_its_head():
