@@ -56,9 +56,9 @@ class OwnClass:
     factory: str | None = None
 
     def holding(self, stored: "Checkpoint") -> "Classifier":
-        from robustvit.models.own import made_by  # It imports torch.
+        from robustvit.models.own import call_factory  # It imports torch.
 
-        return stored.classifier(made_by(self.factory) if self.factory else None)
+        return stored.classifier(call_factory(self.factory) if self.factory else None)
 
 
 @dataclass(frozen=True)

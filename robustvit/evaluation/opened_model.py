@@ -21,9 +21,9 @@ from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard, card_of
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
 from robustvit.models.loading import is_onnx, load
-from robustvit.models.own import made_by, wrap
+from robustvit.models.own import call_factory, wrap
 from robustvit.models.pretrained import named_classifier, run_at
-from robustvit.models.reit import graft, has_reit, set_reit_mode
+from robustvit.models.reit import apply_reit, has_reit, set_reit_mode
 from robustvit.models.spec import ReitSpec
 from robustvit.results.run import BEST, CONFIG, LAST
 from robustvit.seeding import seeded
@@ -109,7 +109,7 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
         set_reit_mode(model, "off")
     elif reit:
         settings = _changed(settings or ReitSpec(), reit)
-        graft(model, settings)
+        apply_reit(model, settings)
     if reit is None and has_reit(model):
         source["reit"] = "off"
     elif settings:
@@ -135,7 +135,7 @@ def _build(checkpoint: str | Path | None, choice: ModelChoice) -> tuple[nn.Modul
     if choice.weights_key is not None or choice.pretrained is not True:
         raise InputError("--model.pretrained and --model.weights_key go with --model.name")
     if checkpoint is None:
-        made = made_by(str(choice.factory))
+        made = call_factory(str(choice.factory))
         return wrap(made, mean=mean, std=std) if mean or std else made, None
     if is_onnx(checkpoint) and choice.factory is None:
         return load(checkpoint, mean=mean, std=std), None

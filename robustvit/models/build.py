@@ -13,8 +13,8 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.conv_stem import add_conv_stem
 from robustvit.models.normalisation import with_users_normalisation
-from robustvit.models.own import adopt, made_by, wrap
-from robustvit.models.reit import graft
+from robustvit.models.own import call_factory, prepare_for_training, wrap
+from robustvit.models.reit import apply_reit
 from robustvit.models.sources import source_of
 from robustvit.models.spec import OWN, ModelSpec, ReitSpec
 from robustvit.models.weight_files import Weights, load_exactly, some_keys
@@ -36,12 +36,12 @@ def new_classifier(
     if config.factory is None:
         return build(spec_for(config, class_names, loader_size, reit))
     config.refuse_changes("models that are given by name, not by model.factory")
-    model = made_by(config.factory)
+    model = call_factory(config.factory)
     if config.mean is not None or config.std is not None:
         model = wrap(model, mean=config.mean, std=config.std)
-    classifier = adopt(model, class_names, (3, loader_size, loader_size)).train()
+    classifier = prepare_for_training(model, class_names, (3, loader_size, loader_size)).train()
     if reit is not None:
-        graft(classifier, reit)
+        apply_reit(classifier, reit)
     return classifier
 
 
@@ -78,7 +78,7 @@ def build(spec: ModelSpec) -> Classifier:
         add_conv_stem(backbone)
     classifier = Classifier(backbone, spec, source.head_names(backbone))
     if spec.reit is not None:
-        graft(classifier, spec.reit)
+        apply_reit(classifier, spec.reit)
     return classifier
 
 

@@ -16,7 +16,7 @@ from robustvit.migrations.checkpoint import migrated
 from robustvit.models.build import build, load_weights
 from robustvit.models.card import ModelCard, attach_card
 from robustvit.models.classifier import Classifier
-from robustvit.models.reit import graft
+from robustvit.models.reit import apply_reit
 from robustvit.models.spec import OWN, ModelSpec
 from robustvit.models.weight_files import load_exactly
 from robustvit.results.run import BEST, LAST
@@ -84,7 +84,7 @@ class Checkpoint(Header):
         else:
             raise InputError(f"model= takes an instance of torch.nn.Module, not a {type(model).__name__}")
         if spec.reit is not None:
-            graft(classifier, spec.reit)
+            apply_reit(classifier, spec.reit)
         classifier.spec = spec
         classifier.set_card(self.card)
         attach_card(classifier.backbone, self.card)

@@ -63,7 +63,7 @@ def wrap(
     return type(net)(net.backbone, replace(net.spec, card=card), net.head_names)
 
 
-def adopt(model: nn.Module, class_names: Sequence[str], shape: Shape) -> Classifier:
+def prepare_for_training(model: nn.Module, class_names: Sequence[str], shape: Shape) -> Classifier:
     """A caller's model, ready to train on images of this shape and these classes, which may be unknown and so empty.
 
     A Classifier is changed in place. If its head is for other classes, it gets the one that `build` would draw now.
@@ -111,7 +111,7 @@ def require_known_normalisation(model: nn.Module) -> None:
         )
 
 
-def made_by(factory: str) -> nn.Module:
+def call_factory(factory: str) -> nn.Module:
     """Call a function that the user has named in a flag or in a config that they trust."""
     try:
         model = import_users(factory)()

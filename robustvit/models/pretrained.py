@@ -14,7 +14,7 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.exported import read_card, spec_in
 from robustvit.models.normalisation import PerChannel, with_users_normalisation
-from robustvit.models.own import made_by
+from robustvit.models.own import call_factory
 from robustvit.models.safe_load import safe_load
 from robustvit.models.sources import source_of
 from robustvit.models.sources.base import FolderSource, folder_in
@@ -93,7 +93,7 @@ def starting_card(config: ModelConfig) -> ModelCard:
         return exported.card if exported else ModelCard()
     if config.factory is not None:
         with torch.random.fork_rng(devices=[]):
-            return card_of(made_by(config.factory))
+            return card_of(call_factory(config.factory))
     return _exported_card(config.name, ModelCard()) if config.pretrained else ModelCard()
 
 
@@ -175,7 +175,10 @@ def _head_keys(classifier: Classifier) -> list[str]:
 
 
 def _published_weights(name: str) -> Weights:
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    # The hub's client warns of each retry, and asks for a token.
+    hub_log = logging.getLogger("huggingface_hub")
+    level = hub_log.level
+    hub_log.setLevel(logging.ERROR)
     try:
         return source_of(name).pretrained_weights(name)
     except Exception as error:  # The hub's client and its HTTP library share no base class.
@@ -183,3 +186,5 @@ def _published_weights(name: str) -> Weights:
             f"cannot get the pretrained weights of {name} ({first_line(error)[:100]}): "
             "give a file with --model.pretrained=FILE, or start at random with --model.pretrained=false"
         ) from error
+    finally:
+        hub_log.setLevel(level)

@@ -1,4 +1,4 @@
-"""ReiT, random entangled attention (Gong et al., CVPR 2024), grafted onto timm's models."""
+"""ReiT, random entangled attention (Gong et al., CVPR 2024), added to timm's models."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -95,7 +95,7 @@ def _end_shared_search(blocks: Any, _inputs: Any, _output: Any) -> None:
         block.attn.addend.shared_search = None
 
 
-def graft(model: nn.Module, spec: ReitSpec) -> None:
+def apply_reit(model: nn.Module, spec: ReitSpec) -> None:
     """Add ReiT to every attention layer, or change the settings of a model that has it."""
     layers = attention.attention_layers(model)
     network = getattr(model, "backbone", model)
@@ -126,7 +126,7 @@ def _is_uniform_stack(module: nn.Module, layers: list[nn.Module]) -> bool:
 
 
 def add_reit(model: AnyModel, intensity: float = 0.1, **settings: Any) -> AnyModel:
-    """Graft ReiT onto a timm ViT, DeiT, Swin or MobileViT in place, and return the model.
+    """Add ReiT to a timm ViT, DeiT, Swin or MobileViT in place, and return the model.
 
     It adds no parameters. In training mode the model uses plain random tokens, and in eval mode II-ReSA.
 
@@ -134,7 +134,7 @@ def add_reit(model: AnyModel, intensity: float = 0.1, **settings: Any) -> AnyMod
         intensity: The scale s of the random tokens.
         settings: Any other `reit.*` key of a config, such as `pair=False`.
     """
-    graft(model, ReitSpec(intensity, **settings))
+    apply_reit(model, ReitSpec(intensity, **settings))
     return model
 
 

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
-from robustvit.models.shortcuts import as_under_attack
+from robustvit.models.speedups import attack_mode
 from robustvit.strategies.modifier import Modifier
 from robustvit.strategies.objective import Objective
 
@@ -58,7 +58,7 @@ class HeadFirst(Modifier):
 
 def _features(classifier: Classifier, loader: Any, quietly: bool) -> tuple[Tensor, Tensor]:
     features, labels, count = [], [], 0
-    with as_under_attack(classifier):
+    with attack_mode(classifier):
         for images, batch_labels in tqdm(loader, "Fitting the head", delay=2, leave=False, disable=quietly):
             features.append(classifier.features(images))
             labels.append(batch_labels)

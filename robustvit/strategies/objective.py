@@ -15,7 +15,7 @@ from robustvit.attacks.pgd import Model, ascend
 from robustvit.data.checks import require_pixels
 from robustvit.errors import InputError, require_range
 from robustvit.models.outputs import as_logits, output_tensor
-from robustvit.models.shortcuts import as_under_attack
+from robustvit.models.speedups import attack_mode
 from robustvit.threats import Norm, Threat, named_threat
 
 
@@ -158,7 +158,7 @@ def _for_any_loop(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def logits(batch: Tensor) -> Tensor:
             return as_logits(output_tensor(model(batch), len(batch)))
 
-        modes = as_under_attack(model) if isinstance(model, nn.Module) and model.training else nullcontext()
+        modes = attack_mode(model) if isinstance(model, nn.Module) and model.training else nullcontext()
         with modes, self.attacking():
             return perturb(self, logits, images, *more, **named)
 

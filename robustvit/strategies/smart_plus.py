@@ -11,7 +11,7 @@ from robustvit.attacks.divergence import symmetric_kl
 from robustvit.attacks.pgd import Model
 from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
-from robustvit.models.shortcuts import frozen_twin
+from robustvit.models.speedups import frozen_twin
 from robustvit.strategies.modifier import has_stepped
 from robustvit.strategies.objective import Objective
 from robustvit.threats import Linf

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robustvit.errors import first_line
 from robustvit.models.classifier import Classifier
-from robustvit.models.shortcuts import frozen_twin
+from robustvit.models.speedups import frozen_twin
 from robustvit.models.timing import pass_operations
 from robustvit.strategies import Objective
 from robustvit.training.compiling import Compiler

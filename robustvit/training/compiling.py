@@ -11,7 +11,7 @@ from torch._dynamo import config as dynamo_config
 from torch._functorch import config as autograd_config
 
 from robustvit.errors import first_line
-from robustvit.models import cpu_forms
+from robustvit.models import cpu_kernels
 
 log = logging.getLogger(__name__)
 # Of what a block would save for its backward pass. Much less, and matrix products would be computed twice.
@@ -31,8 +31,8 @@ class Compiler:
         self._used = True
         for part in parts:
             if self.cpu_float32:
-                cpu_forms.use_cpu_forms(part)
-            part.compile(dynamic=False, options=cpu_forms.OPTIONS if self.cpu_float32 else None)
+                cpu_kernels.use_cpu_kernels(part)
+            part.compile(dynamic=False, options=cpu_kernels.OPTIONS if self.cpu_float32 else None)
 
     def try_out(self, run: Callable[[], object], images: Tensor) -> None:
         """Compile `run`, which calls the parts on these images. If that fails, `shape` stays None."""

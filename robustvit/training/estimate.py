@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from robustvit.data.splits import Splits
 from robustvit.data.threads import default_workers
 from robustvit.models.classifier import Classifier
-from robustvit.models.shortcuts import frozen_twin
+from robustvit.models.speedups import frozen_twin
 from robustvit.models.timing import call_seconds, pass_operations, pass_seconds
 from robustvit.seeding import seeded
 from robustvit.strategies import Awp

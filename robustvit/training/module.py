@@ -12,7 +12,7 @@ from timm.models import ByobNet, MobileNetV3, SwinTransformer, VisionTransformer
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
-from robustvit.models import shortcuts
+from robustvit.models import speedups
 from robustvit.models.classifier import Classifier
 from robustvit.models.families import family
 from robustvit.strategies.objective import hooks
@@ -42,7 +42,7 @@ class RobustModule(LightningModule):
     def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
         """Faster forms of the family's layers, which give the same logits."""
         if device.type == "cpu" and bf16:
-            shortcuts.keep_depthwise_in_float32(network)
+            speedups.keep_depthwise_in_float32(network)
 
     def parts_to_compile(self, network: Classifier) -> list[nn.Module]:
         return [network]
@@ -144,8 +144,8 @@ class ViTModule(RobustModule):
 
     @classmethod
     def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
-        shortcuts.skip_unread_tokens(network.backbone)
-        shortcuts.multiply_patches(network.backbone)
+        speedups.skip_unread_tokens(network.backbone)
+        speedups.multiply_patches(network.backbone)
         super().apply_shortcuts(network, device, bf16)
 
     def parts_to_compile(self, network: Any) -> list[nn.Module]:
@@ -159,8 +159,8 @@ class ViTModule(RobustModule):
 class SwinModule(RobustModule):
     @classmethod
     def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
-        shortcuts.fuse_attention(network)
-        shortcuts.multiply_patches(network.backbone)
+        speedups.fuse_attention(network)
+        speedups.multiply_patches(network.backbone)
         super().apply_shortcuts(network, device, bf16)
 
 

@@ -17,12 +17,12 @@ from robustvit.models.build import new_classifier
 from robustvit.models.card import card_of
 from robustvit.models.checkpoint import Checkpoint, Header
 from robustvit.models.classifier import Classifier
-from robustvit.models.own import adopt
+from robustvit.models.own import prepare_for_training
 from robustvit.models.prepared import prepared_weights
 from robustvit.models.pretrained import load_pretrained, starting_card
-from robustvit.models.reit import graft
-from robustvit.models.shortcuts import frozen_twin
+from robustvit.models.reit import apply_reit
 from robustvit.models.spec import unnamed_classes
+from robustvit.models.speedups import frozen_twin
 from robustvit.strategies import Unfreeze
 from robustvit.strategies.modifier import frozen_layers
 from robustvit.strategies.objective import hooks
@@ -151,9 +151,9 @@ def _open_data(
 def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices: int) -> Classifier:
     seed_everything(config.seed_everything, verbose=False)
     if model is not None:
-        classifier = adopt(model, splits.class_names, splits.shape)
+        classifier = prepare_for_training(model, splits.class_names, splits.shape)
         if config.reit:
-            graft(classifier, config.reit)
+            apply_reit(classifier, config.reit)
     elif splits.class_names or config.model.factory:
         classifier = new_classifier(config.model, splits.class_names, splits.size, config.reit)
     else:

@@ -13,7 +13,7 @@ from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
 from robustvit.export.display import as_picture
 from robustvit.imaging.decoding import set_up_pillow
-from robustvit.models.own import adopt
+from robustvit.models.own import prepare_for_training
 from tests.export.runs import command, model_of, refusal, save, save_photos
 
 
@@ -125,7 +125,10 @@ def sigmoid_net():
 @pytest.mark.slow
 def test_a_grey_oblong_model_that_ends_in_a_sigmoid_gives_its_own_probability_in_every_form(tmp_path, capsys):
     net, own = sigmoid_net().requires_grad_(False), f"--model.factory={__name__}.sigmoid_net"
-    model, pixels = adopt(net, ("benign", "tumour"), (1, 4, 6)), torch.randint(256, (4, 6), dtype=torch.uint8)
+    model, pixels = (
+        prepare_for_training(net, ("benign", "tumour"), (1, 4, 6)),
+        torch.randint(256, (4, 6), dtype=torch.uint8),
+    )
     model.record_training(model.card.preprocess, model.card.seen)
     checkpoint = save(tmp_path / "own.ckpt", model, DataSpec("given"))
     Image.fromarray(pixels.numpy()).save(scan := tmp_path / "scan.png")

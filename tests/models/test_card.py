@@ -18,7 +18,7 @@ from robustvit.imaging.seen import Digests, SeenImages
 from robustvit.models.build import new_classifier
 from robustvit.models.card import ModelCard, card_of
 from robustvit.models.config import ModelConfig
-from robustvit.models.own import adopt, require_known_normalisation
+from robustvit.models.own import prepare_for_training, require_known_normalisation
 from robustvit.models.pretrained import load_pretrained, starting_card
 from tests import tiny
 from tests.models.test_own import SHAPE, net, saved
@@ -33,7 +33,7 @@ def images(*hashes):
 def trained(model=None, classes=("a", "b", "c"), seen=(1, 2)):
     """The caller's model, as `fit` leaves it."""
     model = net() if model is None else model
-    adopt(model, classes, SHAPE).record_training(FRAMING, images(*seen))
+    prepare_for_training(model, classes, SHAPE).record_training(FRAMING, images(*seen))
     return model
 
 
@@ -69,7 +69,7 @@ def test_a_wrapper_has_the_seen_images_inside_it_and_the_classes_that_fit():
     assert (card.for_outputs(3).classes, card.for_outputs(13).classes) == (("a", "b", "c"), ())
     # The normalisation inside must not be applied again.
     batch = torch.rand(2, *SHAPE)
-    assert torch.equal(adopt(nn.Sequential(inner.eval()), (), SHAPE)(batch), inner(batch))
+    assert torch.equal(prepare_for_training(nn.Sequential(inner.eval()), (), SHAPE)(batch), inner(batch))
     assert not card_of(torch.compile(inner)).normalises
 
 
@@ -99,7 +99,7 @@ def test_a_network_that_was_trained_inside_wrap_is_never_run_without_its_normali
 
 def test_a_checkpoint_gives_its_card_to_the_owners_instance(tmp_path):
     model = trained()
-    path = saved(adopt(model, (), SHAPE), tmp_path / "x.ckpt")
+    path = saved(prepare_for_training(model, (), SHAPE), tmp_path / "x.ckpt")
     card = card_of(robustvit.load(path, model=net()))
     assert (card.classes, card.seen, card.outputs) == (("a", "b", "c"), images(1, 2), "logits")
 

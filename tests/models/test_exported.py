@@ -9,7 +9,7 @@ from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.build import new_classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.exported import state_dict_with_spec, write_card
-from robustvit.models.own import adopt
+from robustvit.models.own import prepare_for_training
 from robustvit.models.pretrained import load_pretrained, starting_card
 from robustvit.models.sources import source_of
 from tests import tiny
@@ -49,7 +49,7 @@ def test_a_folder_keeps_the_card(tmp_path, hf_folder, library):
 def test_a_state_dict_keeps_the_card_and_the_input_size_and_still_loads_in_torchvision(tmp_path, is_own):
     theirs = torchvision.models.shufflenet_v2_x0_5(num_classes=2)
     if is_own:
-        model = adopt(theirs, ("b", "a"), (3, 12, 12))
+        model = prepare_for_training(theirs, ("b", "a"), (3, 12, 12))
         model.record_training(FRAMING, images(1, 2))
     else:
         model = trained(ModelConfig(SHUFFLENET, image_size=40, mean=0.25, std=0.5))

@@ -10,7 +10,7 @@ from robustvit.errors import InputError
 from robustvit.models.card import card_of
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.outputs import as_logits
-from robustvit.models.own import adopt
+from robustvit.models.own import prepare_for_training
 from tests.models.test_own import saved
 
 SHAPE = (1, 2, 2)
@@ -50,7 +50,7 @@ ENDINGS = [
 @pytest.mark.parametrize(("outputs", "ending", "kind"), ENDINGS)
 def test_the_loss_and_its_gradient_are_those_of_the_logits_however_sure_the_model_is(outputs, ending, kind):
     net, images = Net(outputs, ending, scale=1000), torch.rand(8, *SHAPE)
-    classifier = adopt(net, ("a", "b"), SHAPE)
+    classifier = prepare_for_training(net, ("a", "b"), SHAPE)
     ours = loss_and_gradient(classifier.as_logits(), net.linear.weight, images)
     torch.testing.assert_close(ours, loss_and_gradient(net.logits, net.linear.weight, images))
     assert (classifier.card.outputs, card_of(classifier.as_logits()).outputs) == (kind, "logits")
@@ -68,7 +68,7 @@ def test_a_single_logit_keeps_its_gradient_where_the_model_is_sure():
 )
 def test_probabilities_that_are_worked_out_by_hand_train_by_their_logarithms(outputs, ending, said):
     net, images = Net(outputs, ending), torch.rand(8, *SHAPE)
-    classifier = adopt(robustvit.wrap(net, outputs=said), ("a", "b"), SHAPE)
+    classifier = prepare_for_training(robustvit.wrap(net, outputs=said), ("a", "b"), SHAPE)
     ours = loss_and_gradient(classifier.as_logits(), net.linear.weight, images)
     torch.testing.assert_close(ours, loss_and_gradient(net.logits, net.linear.weight, images))
 
@@ -84,12 +84,14 @@ def test_probabilities_that_are_worked_out_by_hand_train_by_their_logarithms(out
 )
 def test_a_single_output_that_cannot_be_read_is_refused(ending, reason):
     with pytest.raises(InputError, match=reason):
-        adopt(Net(1, ending), ("a", "b"), SHAPE)
+        prepare_for_training(Net(1, ending), ("a", "b"), SHAPE)
 
 
 def test_the_owner_keeps_a_single_output_and_a_run_exports_two_logits(tmp_path):
     net, images = Net(1, nn.Sigmoid()), torch.rand(3, *SHAPE)
-    path = saved(adopt(robustvit.wrap(net, mean=0.5, std=0.5), ("no", "yes"), SHAPE), tmp_path / "x.ckpt")
+    path = saved(
+        prepare_for_training(robustvit.wrap(net, mean=0.5, std=0.5), ("no", "yes"), SHAPE), tmp_path / "x.ckpt"
+    )
     again = robustvit.load(path, model=Net(1, nn.Sigmoid()))
     torch.testing.assert_close(again(images), net(2 * images - 1))
     assert (again.card.classes, again.card.outputs) == (("no", "yes"), "probabilities")
@@ -102,5 +104,5 @@ def test_the_owner_keeps_a_single_output_and_a_run_exports_two_logits(tmp_path):
 @pytest.mark.slow
 def test_the_compiler_follows_the_way_round_a_softmax():
     net, images = Net(3, nn.Softmax(1), scale=1000), torch.rand(3, *SHAPE)
-    compiled = torch.compile(adopt(net, (), SHAPE).as_logits(), backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(prepare_for_training(net, (), SHAPE).as_logits(), backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(compiled(images), net.logits(images))

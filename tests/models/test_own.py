@@ -10,7 +10,7 @@ from robustvit.errors import InputError
 from robustvit.models.build import new_classifier, spec_for
 from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
 from robustvit.models.config import ModelConfig
-from robustvit.models.own import adopt
+from robustvit.models.own import prepare_for_training
 from tests import tiny
 
 SHAPE = (1, 6, 9)
@@ -35,7 +35,7 @@ def test_adopting_shares_the_weights_and_leaves_no_trace():
     model = net()
     model[1].eval()
     before = torch.get_rng_state(), {key: value.clone() for key, value in model.state_dict().items()}
-    classifier = adopt(model, ("a", "b"), SHAPE)
+    classifier = prepare_for_training(model, ("a", "b"), SHAPE)
     torch.testing.assert_close((torch.get_rng_state(), model.state_dict()), before, rtol=0, atol=0)
     assert (model.training, model[1].training, classifier.backbone) == (True, False, model)
     assert (classifier.card.classes, classifier.card.output_count, classifier.spec.shape) == (("a", "b"), 3, SHAPE)
@@ -58,14 +58,14 @@ def test_adopting_shares_the_weights_and_leaves_no_trace():
 )
 def test_a_model_that_cannot_train_on_the_data_is_refused(model, reason):
     with pytest.raises(InputError, match=reason):
-        adopt(model, ("a", "b", "c"), SHAPE)
+        prepare_for_training(model, ("a", "b", "c"), SHAPE)
 
 
 def test_other_classes_get_the_head_that_the_command_line_draws():
     classifier, names = tiny.classifier("vit"), ("a", "b", "c")
     body = classifier.backbone.pos_embed.clone()
     torch.manual_seed(3)
-    assert adopt(classifier, names, (3, 16, 16)) is classifier
+    assert prepare_for_training(classifier, names, (3, 16, 16)) is classifier
     drawn = new_classifier(ModelConfig(**tiny.MODELS["vit"]), names, 16)
     torch.testing.assert_close(classifier.head_parameters(), drawn.head_parameters(), rtol=0, atol=0)
     assert (classifier.spec, classifier.backbone.num_classes) == (drawn.spec, 3)
@@ -88,7 +88,7 @@ def test_statistics_that_cannot_be_meant_are_refused(mean, std, reason):
 
 
 def test_a_run_loads_into_the_owners_instance(tmp_path):
-    trained, fresh, images = adopt(net(), (), SHAPE).eval(), net(), torch.rand(2, *SHAPE)
+    trained, fresh, images = prepare_for_training(net(), (), SHAPE).eval(), net(), torch.rand(2, *SHAPE)
     path = saved(trained, tmp_path / "own.ckpt")
     assert robustvit.load(path, model=fresh) is fresh
     assert torch.equal(fresh(images), trained(images))

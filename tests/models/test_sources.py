@@ -22,7 +22,7 @@ from robustvit.models import sources
 from robustvit.models.build import build, new_classifier
 from robustvit.models.card import ModelCard
 from robustvit.models.config import ModelConfig
-from robustvit.models.own import adopt
+from robustvit.models.own import prepare_for_training
 from robustvit.models.pretrained import load_pretrained, named_classifier
 from robustvit.models.sources import hf_models, source_of
 from robustvit.models.spec import ModelSpec
@@ -91,7 +91,7 @@ def test_each_processors_way_is_read_from_what_it_does(kind, settings, expected)
 def test_python_and_a_config_start_from_the_same_weights_and_the_run_needs_no_folder(hf_folder, tmp_path):
     name, classes = f"hf:{shutil.copytree(hf_folder, tmp_path / 'vit')}", ("x", "y", "z")
     torch.manual_seed(0)
-    adopted = adopt(robustvit.load(name), classes, (3, 16, 16))
+    adopted = prepare_for_training(robustvit.load(name), classes, (3, 16, 16))
     configured = new_classifier(ModelConfig(name), classes, 16)
     load_pretrained(configured, True)
     torch.testing.assert_close(adopted.state_dict(), configured.state_dict(), rtol=0, atol=0)
@@ -167,7 +167,7 @@ def test_torchvision_takes_its_head_from_the_file(tmp_path):
     image = torch.rand(1, 3, 224, 224)
     expected = theirs(torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])(image))
     torch.testing.assert_close(model(image), expected)
-    assert adopt(model, tuple("abcd"), (3, 32, 32)).head_parameters()[0].equal(theirs.fc.weight)
+    assert prepare_for_training(model, tuple("abcd"), (3, 32, 32)).head_parameters()[0].equal(theirs.fc.weight)
     torch.testing.assert_close(robustvit.load(saved(model, tmp_path / "x.ckpt"))(image), expected)
 
 
@@ -282,5 +282,5 @@ def test_a_new_source_takes_one_file(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "sources", sources.sources.__wrapped__)
     model = named_classifier("linear:any")
     assert model(torch.ones(1, 3, 8, 8)).tolist() == [[49, 49]]
-    adopt(model, ("x", "y", "z"), (3, 8, 8))
+    prepare_for_training(model, ("x", "y", "z"), (3, 8, 8))
     assert torch.equal(robustvit.load(saved(model, tmp_path / "x.ckpt"))(IMAGE), model(IMAGE))

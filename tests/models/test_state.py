@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from robustvit.models import shortcuts
+from robustvit.models import speedups
 from robustvit.models.state import eval_mode, preserved
 from tests import tiny
 
@@ -32,7 +32,7 @@ def test_training_keeps_its_new_weights_and_nothing_else():
     model = tiny.classifier("vit")
     kinds, weight = [type(layer) for layer in model.modules()], model.backbone.patch_embed.proj.weight
     with preserved(model, keep_weights=True), torch.no_grad():
-        shortcuts.skip_unread_tokens(model.backbone)
+        speedups.skip_unread_tokens(model.backbone)
         model.to(memory_format=torch.channels_last).requires_grad_(False)
         weight.fill_(1)
     assert [type(layer) for layer in model.modules()] == kinds

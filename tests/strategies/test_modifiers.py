@@ -11,7 +11,7 @@ from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.errors import InputError
 from robustvit.models.attention import attention_layers
 from robustvit.models.reit import RandomTerm
-from robustvit.models.shortcuts import frozen_twin
+from robustvit.models.speedups import frozen_twin
 from robustvit.strategies import PGD, BatchStatistics
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.strategies.head_first import logistic_regression

@@ -4,7 +4,7 @@ import pytest
 import timm
 import torch
 
-from robustvit.models import shortcuts
+from robustvit.models import speedups
 from robustvit.models.spec import ReitSpec
 from tests import tiny
 
@@ -19,10 +19,10 @@ def logits_and_gradients(model, images):
 @pytest.mark.parametrize(
     ("family", "shortcut"),
     [
-        ("vit", shortcuts.skip_unread_tokens),
-        ("vit", shortcuts.multiply_patches),
-        ("swin", shortcuts.fuse_attention),
-        ("swin", shortcuts.multiply_patches),
+        ("vit", speedups.skip_unread_tokens),
+        ("vit", speedups.multiply_patches),
+        ("swin", speedups.fuse_attention),
+        ("swin", speedups.multiply_patches),
     ],
 )
 def test_a_shortcut_changes_no_logit_and_no_gradient(family, shortcut, reit):
@@ -44,7 +44,7 @@ def test_a_shortcut_changes_no_logit_and_no_gradient(family, shortcut, reit):
 def test_only_tokens_that_the_head_ignores_are_skipped(name, arguments, tokens_left):
     model, images = timm.create_model(name, img_size=32, depth=1, **arguments).eval(), tiny.batch(size=32)[0]
     expected = model(images)
-    shortcuts.skip_unread_tokens(model)
+    speedups.skip_unread_tokens(model)
     assert model.forward_features(images).shape[1] == tokens_left
     torch.testing.assert_close(model(images), expected)
 
@@ -54,7 +54,7 @@ def test_under_bf16_a_depthwise_convolution_alone_works_in_float32(dtype):
     depthwise, dense = torch.nn.Conv2d(3, 6, 5, stride=2, groups=3), torch.nn.Conv2d(3, 6, 5)
     images = tiny.batch()[0].to(dtype)
     expected = depthwise(images.float()).to(dtype)
-    shortcuts.keep_depthwise_in_float32(torch.nn.ModuleList([depthwise, dense]))
+    speedups.keep_depthwise_in_float32(torch.nn.ModuleList([depthwise, dense]))
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(depthwise(images), expected, rtol=0, atol=0)
         assert dense(images).dtype == torch.bfloat16
@@ -62,7 +62,7 @@ def test_under_bf16_a_depthwise_convolution_alone_works_in_float32(dtype):
 
 def test_a_frozen_twin_follows_the_weights_and_disturbs_nothing():
     model, images = tiny.classifier("mobilevit").train(), tiny.batch()[0].requires_grad_()
-    twin = shortcuts.frozen_twin(model)
+    twin = speedups.frozen_twin(model)
     model(images).sum().backward()
     torch.optim.SGD(model.parameters(), lr=0.001).step()
     model.zero_grad()
@@ -95,7 +95,7 @@ class Lora(torch.nn.Module):
 def test_an_adapter_on_qkv_acts_and_learns_as_its_merged_weight_would(reit):
     adapted, images = tiny.classifier("vit", reit).double(), tiny.batch()[0].double()
     merged = copy.deepcopy(adapted)
-    shortcuts.skip_unread_tokens(adapted.backbone)
+    speedups.skip_unread_tokens(adapted.backbone)
     layer, whole = adapted.backbone.blocks[-1].attn, merged.backbone.blocks[-1].attn.qkv.weight
     layer.qkv = lora = Lora(layer.qkv)
     whole.data += lora.up.weight @ lora.down.weight
@@ -107,7 +107,7 @@ def test_an_adapter_on_qkv_acts_and_learns_as_its_merged_weight_would(reit):
 
 def test_a_frozen_twin_keeps_no_table_of_old_weights():
     model = timm.create_model("tiny_vit_5m_224", embed_dims=[8] * 4, depths=[1] * 4, num_heads=[1] * 4).eval()
-    twin, images = shortcuts.frozen_twin(model), tiny.batch(size=64)[0]
+    twin, images = speedups.frozen_twin(model), tiny.batch(size=64)[0]
     with torch.no_grad():
         twin(images)
         for name, weight in model.named_parameters():

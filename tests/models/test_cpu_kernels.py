@@ -2,13 +2,13 @@ import copy
 
 import pytest
 import torch
+from tests.models.test_shortcuts import logits_and_gradients
 from torch.nn import functional as F
 
-from robustvit.models import shortcuts
-from robustvit.models.cpu_forms import RationalGelu, use_cpu_forms
+from robustvit.models import speedups
+from robustvit.models.cpu_kernels import RationalGelu, use_cpu_kernels
 from robustvit.models.spec import ReitSpec
 from tests import tiny
-from tests.models.test_shortcuts import logits_and_gradients
 
 
 def test_the_rational_gelu_and_its_slope_are_within_float32s_rounding():
@@ -22,12 +22,12 @@ def test_the_rational_gelu_and_its_slope_are_within_float32s_rounding():
 def test_the_forms_change_nothing_uncompiled_and_next_to_nothing_compiled(family, monkeypatch):
     plain, images = tiny.classifier(family, ReitSpec()).double(), tiny.batch()[0].double()
     fast = copy.deepcopy(plain)
-    use_cpu_forms(fast)
+    use_cpu_kernels(fast)
     expected = logits_and_gradients(plain, images)
     torch.testing.assert_close(logits_and_gradients(fast, images), expected, rtol=0, atol=0)
 
     if family == "vit":
-        shortcuts.skip_unread_tokens(fast.backbone)
+        speedups.skip_unread_tokens(fast.backbone)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
     monkeypatch.setattr(F, "scaled_dot_product_attention", None)
     torch.testing.assert_close(logits_and_gradients(fast, images), expected, rtol=1e-5, atol=1e-5)

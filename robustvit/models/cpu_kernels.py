@@ -1,4 +1,4 @@
-"""Forms of a transformer's layers that compile to faster CPU code. Run uncompiled, each layer is what it was."""
+"""Versions of a transformer's layers that compile to faster CPU code. Run uncompiled, each layer is what it was."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.models.attention import LateBiasLinear, attention_layers
-from robustvit.models.shortcuts import fuse_attention
+from robustvit.models.speedups import fuse_attention
 
 # GELU is x Phi(x). Phi and GELU's slope are each 1/2 + x P(x^2) / Q(x^2), to within float32's rounding, up to _CUTOFF,
 # and constant past it. The coefficients are minimax fits, from the lowest power up.
@@ -50,7 +50,7 @@ class _Gelu(nn.GELU):
         return RationalGelu.apply(x) if torch.compiler.is_compiling() else super().forward(x)
 
 
-def use_cpu_forms(model: nn.Module) -> None:
+def use_cpu_kernels(model: nn.Module) -> None:
     """For float32. Compile with `OPTIONS`."""
     for layer in model.modules():
         if type(layer) is nn.GELU and layer.approximate == "none":

@@ -112,7 +112,7 @@ def _clear_bias_cache(layer: Any, _inputs: Any) -> None:
 
 
 @contextmanager
-def as_under_attack(network: nn.Module) -> Iterator[None]:
+def attack_mode(network: nn.Module) -> Iterator[None]:
     """Give the network itself a twin's modes for a while. Frozen layers stay frozen afterwards."""
     with eval_mode(network), reit_mode(network, "plain"):
         yield
