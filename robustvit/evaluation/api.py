@@ -94,7 +94,7 @@ def evaluate(
     folder, pngs = None if out is None else Path(out).expanduser(), png_folder(save_adversarial)
     opened, earlier = identify(model, folder), Store.begun_with(folder)
     sets = _open_images(opened, images, labels, threat.resolution, seed)
-    sets.continue_from(earlier)
+    sets.continue_from(earlier, opened.card.classes)
     protocol = Protocol(attacks, replace(threat, resolution=sets.side), seed, batch_size=batch_size)
     shape = len(sets.clean.images), *sets.shape
     with examined(model, sets, place, batch_size) as victim:
@@ -148,7 +148,7 @@ def certify(
     folder = None if out is None else Path(out).expanduser()
     opened = identify(model, folder)
     sets = _open_images(opened, images, labels, None, seed)
-    sets.continue_from(CertificateStore.begun_with(folder))
+    sets.continue_from(CertificateStore.begun_with(folder), opened.card.classes)
     with examined(model, sets, place, batch_size) as victim:
         certificate = Certification(victim, opened, sets, call, smoothing).run(folder)
     _tell(certificate)

@@ -30,7 +30,7 @@ class ModelChoice:
         weights_key: Which set to take from a file that holds several, such as state_dict_ema.
         mean: What to subtract from [0, 1] pixels, such as [0.485,0.456,0.406], in place of what is recorded.
         std: What to divide by then.
-        classes: Their names in the order of the model's outputs, such as [hat,shoes].
+        classes: Their names in the order of the model's outputs, such as [hat,shoes], or a file with one a line.
         outputs: What the model returns. Default: what it records, or else what its answers show.
     """
 

@@ -1,5 +1,6 @@
 """Which of a model's outputs stands for each class of a set: by name where both have names, and else by order."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -110,6 +111,8 @@ def _by_name(found: NamedSet, model_names: Sequence[str]) -> Classes:
     needed = names if is_restricted else [names[label] for label in np.unique(found.images.labels)]
     if strangers := [name for name in needed if name not in position]:
         raise _stranger(strangers[0], model_names)
+    if shared := [name for name, count in Counter(model_names).items() if count > 1 and name in needed]:
+        raise InputError(f"several of the model's outputs are called {shared[0]}: {CURE}")
     outputs = [position.get(name, -1) for name in names]
     if is_restricted:
         return Classes(names, np.arange(len(names)), "name", keep=outputs)

@@ -87,9 +87,14 @@ class ImageSets:
             if unknown := corruptions.unknown_classes(path, self.clean.class_names):
                 self.warnings.append(f"{len(unknown)} folders under {name} are no class of the set, and were skipped.")
 
-    def continue_from(self, earlier: dict[str, Any]) -> None:
+    def continue_from(self, earlier: dict[str, Any], model_names: Sequence[str]) -> None:
         """Keep a folder's sample and crop, as chunks of two kinds add up to the figure of neither."""
         self.sampling = self.sampling or earlier.get("sampling")
+        # With a model that names no classes, numbers sorted as text gave a wrong figure. That folder is refused.
+        names = self.clean.class_names
+        is_numbered = not self.clean.images.from_python and all(map(str.isdecimal, names))
+        if earlier.get("format") == 1 and is_numbered and set(names) <= set(model_names):
+            self.clean = _sorted_as_text(self.clean)
         if self.crop and earlier and earlier["crop"] is None:
             self.framing = Preprocess(self.framing.size)
             self.warnings.append(KEPT_CROP)
@@ -176,6 +181,13 @@ def _corruption_summary(errors: dict[str, float], normalise: bool) -> Corruption
         mce = fmean(error / corruptions.ALEXNET_ERRORS[name] for name, error in counted.items()) if normalise else mean
         difference = mean - clean
     return {"clean_error": clean, "mean_error": mean, "difference": difference, "mce": mce, "corruptions": means}
+
+
+def _sorted_as_text(test: TestSet) -> TestSet:
+    """As a request of format 1 has classes that are named by numbers."""
+    names = tuple(sorted(test.class_names))
+    labels = np.array([names.index(name) for name in test.class_names])[test.images.labels]
+    return replace(test, images=replace(test.images, labels=labels), class_names=names)
 
 
 def _crop_of(framing: Preprocess) -> dict[str, Any]:

@@ -101,7 +101,9 @@ def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[st
     with seeded(0):
         model, stored = _build(checkpoint, choice)
     if choice.classes or choice.outputs:
-        model = wrap(model, classes=choice.classes, outputs=choice.outputs)
+        # No model has one class, so a single word is a file.
+        classes = Path(choice.classes[0]) if choice.classes and len(choice.classes) == 1 else choice.classes
+        model = wrap(model, classes=classes, outputs=choice.outputs)
     source = _source(model, stored, choice.name or choice.factory or Path(str(checkpoint)).name)
 
     settings = stored.spec.reit if stored else None

@@ -47,7 +47,7 @@ def evaluation_for(request: EvaluationRequest) -> Iterator[Evaluation]:
     suite, device, pngs = read_suite(request.suite), choose_device(request.device), png_folder(request.save_adversarial)
     opened, earlier = open_model(request.checkpoint, request.model, request.reit), Store.begun_with(request.folder)
     sets = _image_sets(request, opened, suite.images, request.shifted_root)
-    sets.continue_from(earlier)
+    sets.continue_from(earlier, opened.card.classes)
     if eps is None and not (opened.checkpoint and opened.checkpoint.threat.norm == norm):
         eps = suite.default_eps(norm)
     threat = opened.threat(
@@ -66,7 +66,7 @@ def certification_for(request: CertificationRequest) -> Iterator[Certification]:
     device, opened = choose_device(request.device), open_model(request.checkpoint, request.model, request.reit)
     sigma = _trained_sigma(opened) if request.sigma is None else float(request.sigma)
     smoothing, sets = Smoothing(sigma, request.draws, request.attack), _image_sets(request, opened)
-    sets.continue_from(CertificateStore.begun_with(request.folder))
+    sets.continue_from(CertificateStore.begun_with(request.folder), opened.card.classes)
     with examined(opened.model, sets, device, request.batch_size) as victim:
         yield Certification(victim, opened, sets, request.command, smoothing)
 

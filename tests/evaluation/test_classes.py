@@ -1,5 +1,6 @@
 """Classes meet a model's outputs by name, and an order that the answers speak against is refused."""
 
+import json
 import shutil
 
 import numpy as np
@@ -108,3 +109,33 @@ def test_a_model_in_the_right_order_is_not_refused_however_weak(classes, each, a
     answers = np.where(generator.random(len(labels)) < accuracy, labels, guesses)
     names = [f"class {index}" for index in range(classes)]
     assert require_order(names, np.arange(classes), labels, answers, classes) is None
+
+
+def test_a_folder_from_when_numbers_were_sorted_as_text_goes_on(tmp_path, monkeypatch):
+    names = sorted(map(str, range(12)))
+    named, photos = robustvit.wrap(GreyReader(12), classes=names), write(tmp_path / "photos", names, each=2)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("robustvit.data.sources.folders.in_label_order", lambda names: tuple(sorted(names)))
+        first = robustvit.evaluate(named, photos, suite="quick", out=tmp_path)
+    request = json.loads((tmp_path / "request.json").read_text())
+    (tmp_path / "request.json").write_text(json.dumps(request | {"format": 1, "outputs": None}))
+    assert robustvit.evaluate(named, photos, suite="quick", out=tmp_path) == first
+    (tmp_path / "request.json").write_text(json.dumps(request))
+    with pytest.raises(InputError, match="differs in images"):
+        robustvit.evaluate(named, photos, suite="quick", out=tmp_path)
+
+
+def test_classes_come_from_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(nn, "grey_reader", lambda: GreyReader(4), raising=False)
+    (tmp_path / "names.txt").write_text("\n".join(ANIMALS[::-1]))
+    flags = ["--model.factory=torch.nn.grey_reader", f"--model.classes={tmp_path / 'names.txt'}", "--suite=quick"]
+    main(
+        [
+            "evaluate",
+            *flags,
+            "--data.name=folder",
+            f"--data.root={write(tmp_path / 'a', ANIMALS[::-1])}",
+            f"--out={tmp_path}",
+        ]
+    )
+    assert read_report(tmp_path).clean_accuracy == 1
