@@ -77,6 +77,7 @@ def collector_turned_off():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems start their workers afresh")
 @pytest.mark.parametrize("case", [dali_pipeline, onnx_session, given_workers, collector_turned_off])
+@pytest.mark.slow
 def test_a_fork_leaves_its_parents_garbage_and_collector_alone(case):
     if case is dali_pipeline:
         pytest.importorskip("nvidia.dali")
