@@ -14,6 +14,8 @@ from robustvit.imaging.neighbours import nearest
 
 # Distances between sketches. Nearly all copies lie within the first, and those of large photos within the second.
 WIDEST_RADIUS, NARROWEST_RADIUS = 44, 6
+# Noise moves the sketch of a small, faint image farther. Pixels are compared up to here.
+COMPARED_RADIUS = 80
 COMPARED_SIDE = 1024
 # How PNG, BMP, TIFF and PPM files start.
 _LOSSLESS = (b"\x89P", b"BM", b"II", b"MM", b"P5", b"P6")
@@ -67,7 +69,7 @@ def find_copies(digests: np.ndarray, picture: Callable[[int], Picture]) -> tuple
     while len(asking):
         roots = _roots(clusters)
         distances, found = nearest(sketches[known], sketches[asking], (roots[known], roots[asking]))
-        near = distances <= WIDEST_RADIUS
+        near = distances <= COMPARED_RADIUS
         pairs = zip(asking[near].tolist(), known[found[near]].tolist(), distances[near], strict=True)
         for row, other, distance in progress(pairs, "Comparing", int(near.sum())):
             if clusters.connected(row, other) or are_near_copies(picture(row), picture(other)):
@@ -83,6 +85,7 @@ def _roots(clusters: Any) -> np.ndarray:
 
 
 def _radii(to_distinct: np.ndarray) -> np.ndarray:
+    to_distinct = np.where(to_distinct <= WIDEST_RADIUS, to_distinct, np.inf)
     of_set = np.quantile(to_distinct, CONFUSED_SHARE, method="lower")
     radii = np.minimum(to_distinct, max(of_set, 2 * NARROWEST_RADIUS)) / 2
     return np.where(radii < NARROWEST_RADIUS, 0, radii.clip(max=WIDEST_RADIUS)).astype(np.uint8)

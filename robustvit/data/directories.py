@@ -8,7 +8,7 @@ from pathlib import Path
 from robustvit.errors import InputError
 
 IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[pg]m|avif|hei[cf])$", re.IGNORECASE)
-HIDDEN = (".", "__MACOSX", "@eaDir")
+HIDDEN = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "$Recycle.Bin", "System Volume Information", "lost+found")
 # A file that marks its folder as a run, an evaluation, tables, an app or a virtual environment. These gather among a
 # user's classes when the root is the working folder, and their charts and icons are no images of a set.
 _WORK_FILE = re.compile(r"\.(run|evaluation)\.lock|examples\.npz|.*\.table\.json|offline\.js|pyvenv\.cfg")

@@ -74,6 +74,14 @@ def test_one_small_mark_makes_an_image_distinct(picture, lossy):
     assert compared > 0
 
 
+def test_noisy_shots_of_faint_textures_are_joined():
+    generator = np.random.default_rng(0)
+    pixels = generator.uniform(64, 192, (40, 1, 32, 32, 3)) + generator.normal(0, 3, (40, 6, 32, 32, 3))
+    found = clusters(pixels.round().astype(np.uint8).reshape(-1, 32, 32, 3))[0].reshape(40, 6)
+    assert (found == found[:, :1]).all()
+    assert len(set(found[:, 0])) == 40
+
+
 def test_two_long_bursts_of_one_scene_are_one_cluster(picture):
     scene = picture((64, 64))
     assert len(set(clusters(shots(scene, 40) + shots(scene, 40, brighter=3))[0])) == 1

@@ -121,6 +121,10 @@ def test_a_model_with_no_record_is_not_scored_on_each_classes_training_folder(fo
     assert ({file.split("/")[1] for file in test.images.ids}, test.left_out) == ({"test"}, 10)
 
 
+def test_a_drives_recycle_bin_is_no_class(folder):
+    assert open_test_set(folder("*", "$RECYCLE.BIN/S-1")).class_names == ("cat", "dog")
+
+
 def test_parts_without_classes_are_refused_under_any_usual_name(folder):
     with pytest.raises(InputError, match="loose images"):
         open_dataset(folder("training_set", "test_set"))
