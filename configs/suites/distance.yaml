@@ -1,4 +1,4 @@
-# Each image's least change, and from it accuracy at every eps. docs/suites.md explains the search.
+# Each image's minimum distance, and from it accuracy at every eps. docs/suites.md explains the search.
 format: 1
 name: distance
 version: 2
@@ -8,7 +8,7 @@ attacks:
     rivals: 100
     queries: 5000
     rounds:
-      - {name: rivals, steps: 5, rivals: 3, within: 1.5}
+      - {name: targets, steps: 5, rivals: 3, within: 1.5}
       - {name: from afar, steps: 18, rivals: 3, within: 1.3, start: random, first_radius: 6, first_step: 2}
       - {name: from afar, steps: 22, start: random, first_radius: 4, first_step: 2}
       - {name: polish, steps: 14, start: nearest, first_step: 0.3, first_shrink: 0.03}

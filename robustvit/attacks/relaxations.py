@@ -32,6 +32,8 @@ class Choice(NamedTuple):
 
 def choice(name: str, args: tuple[Any, ...], indices: Tensor) -> Choice | None:
     """For the operators that return the indices of their highest or lowest inputs."""
+    if not (isinstance(args[0], Tensor) and args[0].requires_grad):
+        return None
     if name in ("argmax", "argmin", "max", "min") and len(args) > 1 and isinstance(args[1], int):
         scores, dim = args[0] if name.endswith("max") else -args[0], args[1]
         return Choice(indices, _soft_argmax(scores, dim), dim)

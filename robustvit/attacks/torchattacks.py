@@ -12,7 +12,7 @@ from robustvit.errors import InputError
 from robustvit.seeding import new_seed
 from robustvit.threats import Threat
 
-PaperAttack = Literal["fgsm", "mifgsm", "pgd", "deepfool", "cw", "autoattack"]
+AttackName = Literal["fgsm", "mifgsm", "pgd", "deepfool", "cw", "autoattack"]
 UNBOUNDED = ("deepfool", "cw")
 # The ReiT authors' figure. torchattacks.AutoAttack fixes 5,000, so its parts are assembled here.
 SQUARE_QUERIES = 100
@@ -24,8 +24,8 @@ def require_torchattacks(purpose: str) -> None:
         raise InputError(f"{purpose} needs torchattacks: run pip install 'robustvit[papers]'")
 
 
-def paper_attack(
-    model: Model, images: Tensor, labels: Tensor, threat: Threat, name: PaperAttack, steps: int, classes: int
+def run_torchattacks(
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, name: AttackName, steps: int, classes: int
 ) -> Tensor:
     """One L-inf attack with steps of eps / 4, or an unbounded one. It may reseed the global generator."""
     import torchattacks

@@ -136,10 +136,7 @@ class Trace(TorchDispatchMode):
             self._note_gap()
         for indices in outputs:
             if not indices.is_floating_point() and indices.numel():
-                self._indices[indices.data_ptr()] = (
-                    indices,
-                    choice(name, twins, indices) if twins[0].requires_grad else None,
-                )
+                self._indices[indices.data_ptr()] = indices, choice(name, twins, indices)
 
     def _register(self, twin: Tensor) -> Tensor:
         if not twin.is_floating_point():

@@ -1,4 +1,4 @@
-"""Suite distance against FAB and FMN: the median least change that each finds, and the passes that it spends."""
+"""Suite distance against FAB and FMN: the median minimum distance that each finds, and the passes that it spends."""
 
 from collections.abc import Callable
 from functools import partial
@@ -106,7 +106,7 @@ def references(norm: str) -> dict[str, Reference]:
 
 
 def _distances(victim: Victim, examples: Tensor, images: Tensor, labels: Tensor, ball: Threat) -> Tensor:
-    """Of the nearest misclassified one, if there are several examples for each image. Any lead will do."""
+    """Of the nearest misclassified one, if there are several examples for each image. Any margin will do."""
     tries = examples.detach().clamp(0, 1).view(-1, *images.shape)
     sizes = [
         ball.measure(each - images).flatten().where(victim.draw(each)[0].argmax(1) != labels, inf) for each in tries
@@ -115,7 +115,7 @@ def _distances(victim: Victim, examples: Tensor, images: Tensor, labels: Tensor,
 
 
 def _fab(victim: Victim, images: Tensor, labels: Tensor, ball: Threat) -> Tensor:
-    """As in AutoAttack: 100 steps for each of nine rivals. Its own loop would stop at the first example within eps."""
+    """As in AutoAttack: 100 steps for each of nine targets. Its own loop stops at the first example within eps."""
     from pyautoattack.fab_pt import FABAttack_PT
 
     attack = FABAttack_PT(victim, ball.norm.capitalize(), targeted=True, device=images.device)
@@ -132,7 +132,7 @@ def _fmn(victim: Victim, images: Tensor, labels: Tensor, ball: Threat, steps: in
     kinds = {"linf": "LInfFMNAttack", "l2": "L2FMNAttack", "l1": "L1FMNAttack"}
     attack = getattr(foolbox.attacks, kinds[ball.norm])(steps=steps)
     if mended and ball.norm == "l2":
-        # foolbox 3.3.4 never projects onto the L2 ball, and so ends far from even a linear model's least change.
+        # foolbox 3.3.4 never projects onto the L2 ball, and so ends far from even a linear model's minimum.
         attack.project = _onto_l2_ball
     model = foolbox.PyTorchModel(AsModule(victim, images.device).eval(), (0, 1), images.device)
     found: Tensor = attack.run(model, images, labels)

@@ -65,8 +65,9 @@ class BatchedModel:
             self.adapts = self.repeatable = _agree(self._trial(images), outputs, REPEAT_SLACK)
         self.batch_dependent = self.repeatable and self._depends_on_batch(images, outputs)
 
-    def __call__(self, call: Call, images: Tensor) -> Tensor:
-        return torch.cat([self._run(call, batch) for batch in images.split(self._format.most)])
+    def __call__(self, call: Call, images: Tensor, batch_size: int | None = None) -> Tensor:
+        most = min(max(batch_size or self._format.most, self._format.fewest), self._format.most)
+        return torch.cat([self._run(call, batch) for batch in images.split(most)])
 
     def count(self, batch: Tensor) -> None:
         self.passes += len(batch)

@@ -1,6 +1,6 @@
 """The adaptive attack: cheap rounds first, and longer ones only where they have a chance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +12,7 @@ from robustvit.attacks.momentum_pgd import momentum_pgd, screened_start, widened
 from robustvit.attacks.pgd import Model, cross_entropy
 from robustvit.attacks.randomness import with_fixed_noise
 from robustvit.attacks.square import square_search
+from robustvit.evaluation.checks import diagnose
 from robustvit.evaluation.escalation import BLACK_BOX, escalate
 from robustvit.evaluation.judge import NOISE_DEVIATIONS, Judge
 from robustvit.evaluation.outputs import LOWEST_LOGIT
@@ -38,7 +39,7 @@ def run_cascade(judge: Judge, plan: Cascade) -> Iterator[str]:
     cascade = _Cascade(
         judge, [*(plan.random_rounds if judge.victim.random else plan.rounds), *own_rounds(judge.threat)]
     )
-    yield from cascade.stages(judge)
+    yield from cascade.stages(judge, lambda: judge.victim in diagnose(judge).sound)
     yield from escalate(judge, cascade, plan.queries)
 
 
@@ -48,8 +49,8 @@ class _Cascade:
     def __init__(self, judge: Judge, rounds: list[Round]) -> None:
         self.judge, self.rounds, self.converged = judge, rounds, True
 
-    def stages(self, judge: Judge, title: str | None = None, may_restart: bool = True) -> Iterator[str]:
-        """`title` takes the place of the stages' names in the line of progress."""
+    def stages(self, judge: Judge, may_restart: Callable[[], bool], title: str | None = None) -> Iterator[str]:
+        """Restarts are dear, so only the soundest gradient gets them. `title` is shown in place of the stages."""
         attack, broken = RoundAttack(judge), 0
         for name, stage in groupby(self.rounds, lambda each: each.name):
             judge.victim.meter.stage(title or name, judge.open)
@@ -58,19 +59,15 @@ class _Cascade:
                 attack.run(each)
             broken = open_before - int(judge.open.sum())
             yield name
-        if not may_restart or judge.victim.random:
-            return
-        self.converged = True
         is_rough = broken > max(1, LATE_SHARE * len(judge.images)) or attack.widening >= RESTART_WIDENING
-        if is_rough and judge.open.any():
+        if is_rough and not judge.victim.random and judge.standing.any() and may_restart():
             judge.victim.meter.stage(title or "hops", judge.open)
             self.converged = restart_near_best(judge, attack.best, "hops")
             yield "hops"
 
-    def attack(self, surrogate: Victim, stage: str, is_sound: bool) -> None:
+    def attack(self, surrogate: Victim, stage: str, may_restart: bool) -> None:
         inner, index = self.judge.for_surrogate(surrogate), self.judge.open.nonzero().squeeze(1)
-        # Restarts are dear, so only a sound gradient gets them.
-        for _ in self.stages(inner, stage, may_restart=is_sound):
+        for _ in self.stages(inner, lambda: may_restart, stage):
             pass
         self.judge.offer(stage, inner.worst[index], index)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robustvit.attacks.margin import margin
 from robustvit.attacks.momentum_pgd import momentum_pgd
-from robustvit.attacks.pgd import Model, ascend
+from robustvit.attacks.pgd import ascend
 from robustvit.attacks.square import square_search
 from robustvit.evaluation.judge import Judge
 from robustvit.evaluation.probes import IMAGES, STEPS, Probes, Slope, spread_over
@@ -53,15 +53,16 @@ def diagnose(judge: Judge, challenge: bool = False) -> Diagnosis:
     own, surrogates = Slope(probes, victim), find_surrogates(probes)
     # If every operator was seen and none hides a gradient, the model's own is exact, whatever rounding makes of it.
     is_plain = any(each.traced.saw_all and each.slope.is_like(own) for each in surrogates)
+    is_traced = any(each.traced.saw_all for each in surrogates)
     surrogates = _distinct(surrogates, own)
     if not surrogates and _is_constant(judge, probes, is_plain):
         return Diagnosis([victim])
 
-    exact_at, jumps = None if own.is_missing else own.exact_at(), probes.jumps_at_boundary(victim)
+    exact_at, jumps = None if own.is_missing else own.exact_at(is_traced), probes.jumps_at_boundary(victim)
     found = Diagnosis([])
     if own.is_missing:
         found.signs.add("no gradient")
-    elif exact_at is None and not (is_plain and own.leads_uphill(OWN_GAIN)):
+    elif exact_at is None and not (is_plain and own.points_uphill(OWN_GAIN)):
         found.signs.add("wrong gradient")
     elif jumps:
         found.signs.add("jumps")
@@ -69,7 +70,7 @@ def diagnose(judge: Judge, challenge: bool = False) -> Diagnosis:
         found.sound.append(victim)
         if challenge or exact_at != STEPS[0]:
             found.signs |= _challenge(judge, probes)
-        if any(_beats_own_gradient(judge, probes, each) for each in surrogates):
+        if any(_beats_own_gradient(judge, probes, each, challenge) for each in surrogates):
             found.signs.add("transfer")
 
     # Skipping an ordinary preprocessing, such as a crop, changes the gradient too, and is no reason to escalate.
@@ -98,7 +99,7 @@ def _is_sound(surrogate: Surrogate, output_jumps: bool) -> bool:
     slope, traced = surrogate.slope, surrogate.traced
     if slope.is_missing or (output_jumps and not traced.heads):
         return False
-    return slope.exact_at() is not None or (traced.saw_all and slope.leads_uphill(RELAXED_GAIN))
+    return slope.exact_at(traced.saw_all) is not None or (traced.saw_all and slope.points_uphill(RELAXED_GAIN))
 
 
 def _is_constant(judge: Judge, probes: Probes, is_plain: bool) -> bool:
@@ -115,7 +116,7 @@ class _Contest:
     """Short attacks on a few standing images, which all meet the same noise of a random model."""
 
     def __init__(self, judge: Judge, probes: Probes, count: int) -> None:
-        self.judge, self.index = judge, spread_over(judge, count)
+        self.judge, self.probes, self.index = judge, probes, spread_over(judge, count)
         self.images, self.labels = judge.images[self.index], judge.labels[self.index]
         self.threat, self.model = judge.threat.of(self.index), probes.fixed(judge.victim)
         self.clean = self.reached(self.images)
@@ -125,11 +126,10 @@ class _Contest:
             self.judge.offer(offer_as, examples, self.index)
         return margin(self.model(examples), self.labels)
 
-    def gradient_attack(self, source: Model, threat: Threat | None = None, first_step: float = 2) -> Tensor:
-        options = {"start": self.images, "steps": ATTACK_STEPS, "batch_size": self.judge.victim.batch_size}
-        return momentum_pgd(source, self.images, self.labels, threat or self.threat, first_step=first_step, **options)[
-            0
-        ]
+    def gradient_attack(self, source: Victim, threat: Threat | None = None, first_step: float = 2) -> Tensor:
+        model, threat = self.probes.fixed(source), threat or self.threat
+        options = {"start": self.images, "steps": ATTACK_STEPS, "batch_size": source.batch_size}
+        return momentum_pgd(model, self.images, self.labels, threat, first_step=first_step, **options)[0]
 
     def plain_steps(self, steps: int, size: float) -> Tensor:
         def attack(batch: Tensor) -> Tensor:
@@ -149,14 +149,14 @@ def _challenge(judge: Judge, probes: Probes) -> set[str]:
     model, images, labels, threat = contest.model, contest.images, contest.labels, contest.threat
     one_step = contest.reached(contest.plain_steps(1, threat.eps), "margin")
     ten_steps = contest.reached(contest.plain_steps(ATTACK_STEPS, threat.eps / 4), "margin")
-    direct = contest.reached(contest.gradient_attack(model), "margin").maximum(
+    direct = contest.reached(contest.gradient_attack(judge.victim), "margin").maximum(
         contest.reached(judge.worst[contest.index])
     )
 
     # Within this threat lies a grey image, so wherever that is misclassified there is an example to be found.
     widest = threat.widest(images)
     has_example = contest.reached(widest.project(torch.full_like(images, 0.5), images)) > 0
-    missed = has_example & (contest.reached(contest.gradient_attack(model, widest, first_step=0.5)) <= 0)
+    missed = has_example & (contest.reached(contest.gradient_attack(judge.victim, widest, first_step=0.5)) <= 0)
 
     were_open = judge.open[contest.index]
     searched = contest.reached(square_search(model, images, labels, threat, SEARCH_QUERIES, False), "black-box")
@@ -170,11 +170,12 @@ def _challenge(judge: Judge, probes: Probes) -> set[str]:
     return {name for name, seen in signs.items() if seen}
 
 
-def _beats_own_gradient(judge: Judge, probes: Probes, surrogate: Surrogate) -> bool:
+def _beats_own_gradient(judge: Judge, probes: Probes, surrogate: Surrogate, sample: bool) -> bool:
     """Whether a short attack through it gains more on most images, or breaks two that the model's gradient cannot."""
     if not judge.standing.any():
         return False
-    contest = _Contest(judge, probes, IMAGES)
-    own = contest.reached(contest.gradient_attack(contest.model), "margin")
-    theirs = contest.reached(contest.gradient_attack(probes.fixed(surrogate.model)), surrogate.stage)
+    # With no escalation to follow, this is the only attack through a cut graph, so it takes every image.
+    contest = _Contest(judge, probes, IMAGES if sample or surrogate.traced.skip_preprocessing else len(judge.images))
+    own = contest.reached(contest.gradient_attack(judge.victim), "margin")
+    theirs = contest.reached(contest.gradient_attack(surrogate.model), surrogate.stage)
     return contest.wins(theirs, own) > max(1, len(own) / 2) or int(((theirs > 0) & (own <= 0)).sum()) >= 2

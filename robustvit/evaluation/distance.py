@@ -12,7 +12,7 @@ from robustvit.attacks.min_norm import bisected, least_margin, linearised, shrin
 from robustvit.attacks.square import square_search
 from robustvit.evaluation.escalation import BLACK_BOX, escalate
 from robustvit.evaluation.judge import Judge
-from robustvit.evaluation.suites import Distance, Shrinking
+from robustvit.evaluation.suites import Distance, DistanceRound
 from robustvit.evaluation.targets import Targets, at
 from robustvit.evaluation.victim import Victim
 from robustvit.seeding import new_seed, seeded
@@ -72,7 +72,7 @@ def find_distances(judge: Judge, plan: Distance) -> DistanceJudge:
     found = search.found
     if not found.distances.any():
         return found
-    search.run(judge)
+    search.run()
 
     # The checks need an eps. Just below the median, half of the images are held to be robust, some only just.
     eps = CHECKED_SHARE * found.eps_at(0.5)
@@ -97,9 +97,9 @@ class _DistanceSearch:
         self.judge, self.plan, self.found = judge, plan, DistanceJudge(judge)
         self.wanted = least_margin(judge.clean_logits, judge.labels)
 
-    def run(self, judge: Judge, name: str | None = None) -> None:
-        """Attack that judge's model. `name` takes the place of the rounds' own."""
-        attack, meter = _MinimumNorm(self.found, judge), judge.victim.meter
+    def run(self, name: str | None = None) -> None:
+        """`name` takes the place of the rounds' own."""
+        attack, meter = _MinimumNorm(self.found, self.judge), self.judge.victim.meter
         meter.stage(name or "linear")
         attack.linearise(self.plan.rivals, name or "linear")
         for number, each in enumerate(self.plan.rounds):
@@ -108,8 +108,12 @@ class _DistanceSearch:
             if number == 0:
                 self._try_other_images()
 
-    def attack(self, surrogate: Victim, stage: str, is_sound: bool) -> None:
-        self.run(self.judge.for_surrogate(surrogate), stage)
+    def attack(self, surrogate: Victim, stage: str, may_restart: bool) -> None:
+        # It starts afresh, as the far examples that a masked gradient found would mislead its first rounds.
+        inner = _DistanceSearch(self.judge.for_surrogate(surrogate), self.plan)
+        inner.run(stage)
+        for index in self.found.batches(inner.found.distances.isfinite()):
+            self.found.offer(stage, inner.found.examples[index], index)
 
     def random_search(self, scores: Victim, queries: int) -> int:
         found, before = self.found, self.found.distances.clone()
@@ -173,7 +177,7 @@ class _MinimumNorm:
                 self.estimates[index, targets[index]] = distances
             found.offer(name, best, index)
 
-    def shrink(self, plan: Shrinking, name: str) -> None:
+    def shrink(self, plan: DistanceRound, name: str) -> None:
         found, widest = self.found, self.found.ball.widest(self.found.images).eps
         # Classes that seem out of reach are taken in the order of their logits, and the label comes last.
         by_logit = self.clean.argsort(dim=1, descending=True)

@@ -14,7 +14,7 @@ from robustvit.evaluation.cascade import run_cascade
 from robustvit.evaluation.distance import find_distances
 from robustvit.evaluation.judge import Judge
 from robustvit.evaluation.scoring import Scores, attack_alone, check_single_attacks
-from robustvit.evaluation.single_attacks import Single
+from robustvit.evaluation.single_attacks import SingleAttack
 from robustvit.evaluation.suites import Cascade, Distance, Suite
 from robustvit.evaluation.verdict import INCONCLUSIVE, WARNINGS, model_signs, told
 from robustvit.evaluation.victim import Victim
@@ -146,7 +146,7 @@ def _run_attacks(judge: Judge, protocol: Protocol) -> Scores:
                 if isinstance(attack, Cascade):
                     for stage in run_cascade(judge, attack):
                         scores.add(stage, judge.robust())
-                elif isinstance(attack, Single):
+                elif isinstance(attack, SingleAttack):
                     attack_alone(judge, attack, scores)
             if not any(isinstance(attack, Cascade) for attack in suite.attacks):
                 with seeded(checks_seed):

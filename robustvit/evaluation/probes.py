@@ -20,8 +20,9 @@ DRAWS = 16
 STEPS = (1 / 255, 8 / 255, 32 / 255, 1 / 2040)
 # This one carries every pixel over any threshold.
 WIDEST_STEP = 0.6
-# The cosine between the changes that a gradient predicts and those that are measured. An exact one is near 1.
-LEAST_AGREEMENT = 0.8
+# The least cosine between the changes that a gradient predicts and those that are measured: if all of the model's
+# operators were traced, and if this is the only evidence. The gradient of a similar network can reach the first.
+TRACED_AGREEMENT, BLIND_AGREEMENT = 0.8, 0.97
 # Scores jump at the decision boundary if the top two stay apart there by this share of their usual gap.
 JUMP = 0.5
 
@@ -49,6 +50,9 @@ class Probes:
         self.victim, self._seed = judge.victim, new_seed()
         index = spread_over(judge, IMAGES)
         index = index[torch.arange(IMAGES) % len(index)]
+        # A defence may mask its gradient round a few images alone. Attacks then gain least on one of those.
+        gains = judge.margins - margin(judge.clean_logits, judge.labels)
+        index[IMAGES // 2] = gains.masked_fill(~judge.standing, torch.inf).argmin()
         self.images = judge.images[index]
         self.points, self.labels = torch.cat([self.images, judge.worst[index]]), judge.labels[index].repeat(2)
         some = judge.images[:: max(1, len(judge.images) // IMAGES)]
@@ -100,18 +104,16 @@ class Slope:
         gaps = (ours - theirs).norm(dim=1).max(), (_unit(self.margins[None]) - _unit(other.margins[None])).norm()
         return bool(gaps[0] < 0.15 and gaps[1] < 0.02)
 
-    def exact_at(self) -> float | None:
-        """The first step over which the gradient predicts the margin's change in random directions, if there is one.
-
-        The gradient of a similar model fails this, though it points uphill.
-        """
+    def exact_at(self, is_traced: bool) -> float | None:
+        """The first step over which the gradient predicts the margin's change in random directions, if there is one."""
+        least = TRACED_AGREEMENT if is_traced else BLIND_AGREEMENT
         for step in STEPS:
             measured, predicted = self._changes(step * torch.randn_like(self.points).sign())
-            if (_unit(measured[None]) * _unit(predicted[None])).sum() >= LEAST_AGREEMENT:
+            if (_unit(measured[None]) * _unit(predicted[None])).sum() >= least:
                 return step
         return None
 
-    def leads_uphill(self, share: float) -> bool:
+    def points_uphill(self, share: float) -> bool:
         """Whether a step of some size along it gains this share of what it predicts, at three points in four."""
         for step in (*STEPS, WIDEST_STEP):
             measured, predicted = self._changes(step * self.gradient.nan_to_num(0, 0, 0).sign())

@@ -9,7 +9,7 @@ from torch import Tensor
 from robustvit.attacks.momentum_pgd import momentum_pgd
 from robustvit.evaluation.checks import ATTACK_STEPS, diagnose
 from robustvit.evaluation.judge import Judge
-from robustvit.evaluation.single_attacks import Own, Single
+from robustvit.evaluation.single_attacks import SingleAttack, UserFunction
 from robustvit.evaluation.suites import Suite
 from robustvit.results.rows import Row
 from robustvit.seeding import new_seed, seeded
@@ -56,7 +56,7 @@ class Scores:
         ]
 
 
-def attack_alone(judge: Judge, attack: Single, scores: Scores) -> None:
+def attack_alone(judge: Judge, attack: SingleAttack, scores: Scores) -> None:
     """Score an attack by itself, and then let its examples compete for the worst case."""
     victim, threat, name = judge.victim, judge.threat, attack.title(judge.victim)
     victim.meter.stage(name, judge.open)
@@ -72,7 +72,7 @@ def attack_alone(judge: Judge, attack: Single, scores: Scores) -> None:
         made, admitted = made.where(~made.isnan(), images).clamp(0, 1), judge.admit(made, index)
         distance[index] = threat.measure(made - images).flatten().double()
         # A rotation or a blur is no longer one when it is shrunk to eps.
-        has_strayed = isinstance(attack, Own) and bool((made - admitted).abs().max() > STRAY)
+        has_strayed = isinstance(attack, UserFunction) and bool((made - admitted).abs().max() > STRAY)
         if has_strayed:
             scores.strayed[name] = bool(distance[index].median() > FAR_OUTSIDE * threat.eps)
         scored = made if attack.unbounded or has_strayed else admitted
@@ -94,7 +94,8 @@ def check_single_attacks(judge: Judge, suite: Suite, scores: Scores) -> None:
         _attack_margins(judge)
     if sum(scores.strayed.values()) == len(suite.attacks):
         judge.signs.add("outside")
-    if judge.victim.random and not any(isinstance(each, Single) and each.averages_draws for each in suite.attacks):
+    has_eot = any(isinstance(each, SingleAttack) and each.averages_draws for each in suite.attacks)
+    if judge.victim.random and not has_eot:
         judge.signs.add("no eot")
     elif judge.standing.any() and not judge.victim.batch_dependent:
         judge.victim.meter.stage("checks", judge.open)

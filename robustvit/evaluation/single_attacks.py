@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 from torch import Tensor
 
 from robustvit.attacks.autoattack import autoattack, qualifier
 from robustvit.attacks.pgd import Model, pgd
 from robustvit.attacks.randomness import with_own_noise
-from robustvit.attacks.torchattacks import SQUARE_QUERIES, UNBOUNDED, PaperAttack, paper_attack
+from robustvit.attacks.torchattacks import SQUARE_QUERIES, UNBOUNDED, AttackName, run_torchattacks
 from robustvit.config.user_code import require_users
 from robustvit.errors import InputError
 from robustvit.evaluation.victim import Victim
@@ -35,7 +37,7 @@ class Attack(BaseModel, frozen=True, extra="forbid"):
         return str(dict(self)["method"])
 
 
-class Single(Attack, ABC, frozen=True):
+class SingleAttack(Attack, ABC, frozen=True):
     """An attack with a figure of its own.
 
     Attributes:
@@ -58,7 +60,7 @@ class Single(Attack, ABC, frozen=True):
         return str(dict(self)["name"])
 
     def examples(self, victim: Victim, images: Tensor, labels: Tensor, threat: Threat) -> Tensor:
-        model = with_own_noise(victim) if victim.random and not self.averages_draws else victim
+        model = with_own_noise(victim) if victim.random else victim
         batches = (slice(first, first + victim.batch_size) for first in range(0, len(images), victim.batch_size))
         return torch.cat([self.attack_batch(model, images[at], labels[at], threat.of(at), victim) for at in batches])
 
@@ -71,7 +73,7 @@ class Single(Attack, ABC, frozen=True):
         """Expected for one image, if the share `standing` of them withstand attack."""
 
 
-class Pgd(Single, frozen=True):
+class Pgd(SingleAttack, frozen=True):
     """The usual PGD, with `draws` behind each gradient if the model is random."""
 
     method: Literal["pgd"]
@@ -90,12 +92,12 @@ class Pgd(Single, frozen=True):
         return 2 * self.steps * (self.draws if random else 1)
 
 
-class Paper(Single, frozen=True):
+class Torchattacks(SingleAttack, frozen=True):
     """An attack of torchattacks, or `none` for the clean images."""
 
     method: Literal["torchattacks"]
     name: str
-    attack: PaperAttack | Literal["none"]
+    attack: AttackName | Literal["none"]
     steps: Count = 1
 
     threats = (Linf,)
@@ -112,7 +114,7 @@ class Paper(Single, frozen=True):
     def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
         if self.attack == "none":
             return images
-        return paper_attack(model, images, labels, threat, self.attack, self.steps, victim.classes)
+        return run_torchattacks(model, images, labels, threat, self.attack, self.steps, victim.classes)
 
     def passes(self, classes: int, random: bool, standing: float) -> float:
         if self.attack == "autoattack":
@@ -122,7 +124,7 @@ class Paper(Single, frozen=True):
         return 0 if self.attack == "none" else 2 * self.steps
 
 
-class Reference(Single, frozen=True):
+class AutoAttack(SingleAttack, frozen=True):
     """AutoAttack, as its authors' package runs it."""
 
     method: Literal["autoattack"]
@@ -145,15 +147,33 @@ class Reference(Single, frozen=True):
         return standing * (2 * 100 * 2 * 20 if random else _autoattack_passes(100, classes, 5000))
 
 
-class Own(Single, frozen=True):
-    """A user's `function`, named as module.name. It maps a model, images, labels and a threat to images."""
+class UserFunction(SingleAttack, frozen=True):
+    """A user's `function`, named as module.name. It maps a model, images, labels and a threat to images.
+
+    Attributes:
+        settings: Its further keyword arguments.
+        eot: Whether it averages over a random model's draws.
+    """
 
     method: Literal["function"]
     name: str
     function: str
+    settings: dict[str, JsonValue] = {}
+    eot: bool = False
+
+    @property
+    def averages_draws(self) -> bool:
+        return self.eot
 
     def load(self) -> Callable[..., Any]:
-        return require_users("attack", self.function)
+        function = require_users("attack", self.function)
+        try:
+            signature(function).bind("model", "images", "labels", "threat", **self.settings)
+        except TypeError as error:
+            raise InputError(
+                f"{self.function} is no function of a model, images, labels and a threat: {error}"
+            ) from error
+        return partial(function, **self.settings)
 
     def attack_batch(self, model: Model, images: Tensor, labels: Tensor, threat: Threat, victim: Victim) -> Tensor:
         # Copies, as an attack that works in place would move the centre of the ball.
@@ -168,8 +188,8 @@ class Own(Single, frozen=True):
         return 20
 
 
-# The methods that a suite can list beside `cascade` and `distance`. A contract test runs each of them.
-SINGLE_ATTACKS = (Pgd, Paper, Reference, Own)
+# The methods that a suite can list beside `cascade` and `distance`.
+SINGLE_ATTACKS = (Pgd, Torchattacks, AutoAttack, UserFunction)
 
 
 def _autoattack_passes(steps: int, classes: int, queries: int) -> int:

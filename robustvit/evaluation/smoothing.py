@@ -87,12 +87,6 @@ def votes(victim: Victim, images: Tensor, sigma: float, draws: int) -> Tensor:
     return counts
 
 
-def certify_images(
-    victim: Victim, smoothing: Smoothing, images: Tensor, labels: Tensor, ids: list[str]
-) -> list[CertifiedImage]:
-    return certify_chunk(victim, smoothing, images, labels, ids).images
-
-
 def certify_chunk(
     victim: Victim, smoothing: Smoothing, images: Tensor, labels: Tensor, ids: list[str]
 ) -> CertifiedPart:

@@ -9,7 +9,7 @@ from robustvit.attacks.torchattacks import require_torchattacks
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.errors import InputError, first_fault, require_format
-from robustvit.evaluation.single_attacks import SINGLE_ATTACKS, Attack, Count, Own, Paper
+from robustvit.evaluation.single_attacks import SINGLE_ATTACKS, Attack, Count, Torchattacks, UserFunction
 from robustvit.threats import L1, L2, Linf, Threat
 from robustvit.threats.fraction import Fraction
 from robustvit.threats.threat import KINDS
@@ -51,7 +51,7 @@ class Cascade(Attack, frozen=True):
     queries: Count
 
 
-class Shrinking(BaseModel, frozen=True, extra="forbid"):
+class DistanceRound(BaseModel, frozen=True, extra="forbid"):
     """One round of the minimum-norm attack.
 
     Attributes:
@@ -85,7 +85,7 @@ class Distance(Attack, frozen=True):
 
     method: Literal["distance"]
     rivals: Count
-    rounds: list[Shrinking] = Field(min_length=1)
+    rounds: list[DistanceRound] = Field(min_length=1)
     queries: Count
     default_eps: dict[str, PositiveFloat] = Field(default_factory=dict)
 
@@ -131,7 +131,7 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
 
     def require_installed(self) -> None:
         """Reading a suite needs none of its libraries, so whatever is about to run it calls this."""
-        if any(isinstance(attack, Paper) and attack.attack != "none" for attack in self.attacks):
+        if any(isinstance(attack, Torchattacks) and attack.attack != "none" for attack in self.attacks):
             require_torchattacks(f"suite {self.name}")
 
     def default_eps(self, norm: str | None) -> Fraction | None:
@@ -174,6 +174,6 @@ def read_suite(name: str) -> Suite:
     if len(set(names)) < len(names):
         raise InputError(f"{path}: two attacks have the same name")
     for attack in suite.attacks:
-        if isinstance(attack, Own) and not callable(attack.load()):
-            raise InputError(f"{path}: {attack.function} is not a function")
+        if isinstance(attack, UserFunction):
+            attack.load()
     return suite

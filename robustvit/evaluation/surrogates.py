@@ -4,6 +4,7 @@ Examples that are found through them are always judged on the model as it is.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,8 @@ from robustvit.models.reit import reit_mode
 PASS_THROUGH, TRANSFER = "pass-through", "transfer"
 # The tensors inside a model that are looked at, and the share of its decisions that those chosen must account for.
 MOST_SCORES, EXPLAINED = 256, 0.75
+# A trace holds every tensor of a pass, which is about this many times what autograd holds.
+TRACE_MEMORY = 4
 
 
 class Head(NamedTuple):
@@ -66,7 +69,9 @@ class Surrogate(NamedTuple):
 
 def find_surrogates(probes: Probes) -> list[Surrogate]:
     """As far as the model allows: through all of it, up to the scores inside it, and round its preprocessing."""
-    victim, heads = probes.victim, _find_heads(probes)
+    victim = copy(probes.victim)
+    victim.batch_size = max(1, victim.batch_size // TRACE_MEMORY)
+    heads = _find_heads(victim, probes)
     ways = [(PASS_THROUGH, Traced(victim))]
     if heads:
         ways.append((TRANSFER, Traced(victim, heads)))
@@ -75,13 +80,12 @@ def find_surrogates(probes: Probes) -> list[Surrogate]:
     return [Surrogate(stage, model, traced, Slope(probes, model)) for stage, model, traced in models if model]
 
 
-def _find_heads(probes: Probes) -> list[Head]:
+def _find_heads(victim: Victim, probes: Probes) -> list[Head]:
     """The scores inside the model whose highest changes just where its answer does, and without a jump.
 
     That is the logits behind whatever is done to them, or the members of a vote. A network whose scores merely agree
     with the answers is never taken. Of several that would do, the first to be computed are.
     """
-    victim = probes.victim
 
     def describe(model: nn.Module, batch: Tensor) -> Tensor:
         """For each image and candidate, the highest class and its gap to the next."""
@@ -93,7 +97,7 @@ def _find_heads(probes: Probes) -> list[Head]:
             table[:, position] = torch.stack([logits.argmax(1), top_gap(logits)], 1)
         return table
 
-    described = probes.steady(lambda images: victim.batched(describe, images))
+    described = probes.steady(lambda images: victim.batched(describe, images, victim.batch_size))
     if not len(probes.near) or not victim.batched.repeatable:
         return []
     try:

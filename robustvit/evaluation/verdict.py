@@ -35,6 +35,8 @@ INCONCLUSIVE = {
     f"mislead and more images may fall. {_SEALED}",
     "not converged": "The random restarts were still breaking images when they reached their limit. Run suite adaptive "
     "with --repeats, or a suite of your own with longer rounds.",
+    "weak rounds": "The checks' short attacks broke several of the few images that they tried, so this suite's rounds "
+    "are too weak for the model. Give them more steps, or use suite adaptive.",
     "masked": "Gradients are masked, and this suite has no attack that gets round them. Use suite adaptive.",
     "no eot": "The model is random, and this suite's attacks can stop at one lucky draw, which overstates robustness. "
     "Use suite adaptive, which averages over the draws.",

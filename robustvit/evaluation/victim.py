@@ -74,7 +74,7 @@ class Victim:
         return self.batched.passes
 
     def __call__(self, images: Tensor) -> Tensor:
-        logits = self.batched(self._logits, images if self.differentiable else images.detach())
+        logits = self.batched(self._logits, images if self.differentiable else images.detach(), self.batch_size)
         if images.requires_grad and torch.is_grad_enabled():
             # A model that detaches its input then has a zero gradient, where attacks would crash on having none.
             logits = (logits if self.differentiable else logits.detach()) + 0 * images.flatten(1)[:, :1]

@@ -1,4 +1,4 @@
-"""Suite distance, against least changes that a linear programme or bisection finds on linear models."""
+"""Suite distance, against minimum distances that a linear programme or bisection finds on linear models."""
 
 import json
 from math import inf
@@ -12,7 +12,6 @@ from torch import nn
 import robustvit
 from robustvit import L2, Linf, Patch, Union
 from robustvit.bench.distance import compare
-from robustvit.config.bundle import BUNDLE
 from robustvit.errors import InputError
 from robustvit.evaluation.verdict import WARNINGS
 from robustvit.reporting.figures import figures
@@ -21,22 +20,15 @@ from robustvit.results.store import read_report, read_rows
 from robustvit.threats import named_threat
 from robustvit.threats.fraction import Fraction
 from tests.evaluation.test_linear import linear_case
-from tests.evaluation.test_linear_threats import rivals
+from tests.evaluation.test_linear_threats import linear_terms
 
+pytestmark = pytest.mark.slow
 ORDERS = {"linf": inf, "l2": 2, "l1": 1}
-
-
-@pytest.fixture
-def brief(tmp_path):
-    """The shipped suite with next to no random search, which a model with no gradient would get in full."""
-    shipped = (BUNDLE / "configs" / "suites" / "distance.yaml").read_text()
-    (path := tmp_path / "brief.yaml").write_text(shipped.replace("queries: 5000", "queries: 30"))
-    return str(path)
 
 
 def exact_distances(model, images, labels, norm, free=1):
     """By bisection on how far each value may go. For L1, by duality."""
-    gaps, slopes, room = rivals(model, images, labels)
+    gaps, slopes, room = linear_terms(model, images, labels)
     room = room * free
     if norm == "l1":
         # The dual of the linear programme is largest at one of the slopes.
@@ -64,7 +56,7 @@ def assert_verified(report, model, images, labels, norm):
 
 def test_the_closed_form_for_l1_is_the_linear_programmes():
     case = linear_case(2, 4)
-    gaps, slopes, rooms = (each[range(4), 1 - case[2]].numpy() for each in rivals(*case))
+    gaps, slopes, rooms = (each[range(4), 1 - case[2]].numpy() for each in linear_terms(*case))
     for gap, slope, room, expected in zip(gaps, slopes, rooms, exact_distances(*case, "l1").tolist(), strict=True):
         assert linprog(np.ones(60), [-slope], [-gap], bounds=np.stack([0 * room, room], 1)).fun == pytest.approx(
             expected
@@ -95,7 +87,7 @@ def test_a_mask_for_each_image_and_one_that_leaves_no_example(norm, monkeypatch,
     mask[3] = False
     expected = exact_distances(model, images, labels, norm, mask.flatten(1)[:, None]).float()
     threat = named_threat(norm, 0.1, mask=mask)
-    report = robustvit.evaluate(model, images, labels, suite=brief, threat=threat, batch_size=5)
+    report = robustvit.evaluate(model, images, labels, suite=brief("distance"), threat=threat, batch_size=5)
     torch.testing.assert_close(report.distances, expected, rtol=5e-3, atol=2e-3)
     assert (report.distances[3], report.least_change["not_found"]) == (inf, 1)
     assert torch.equal(report.adversarial[~mask], images[~mask])
@@ -115,21 +107,21 @@ def test_the_record_the_rows_and_the_page_hold_the_distances(tmp_path):
     assert f"{report.least_change['median']:.4g}" in page
 
 
-def test_rounding_draws_the_warnings_and_gains_the_model_little(digits, wrap, brief):
-    model, images, labels = digits[0], digits[1][:16], digits[2][:16]
+def test_rounding_draws_the_warnings_and_gains_the_model_little(plain, wrap, brief):
+    model, images, labels = plain[0], plain[1][:16], plain[2][:16]
     rounding = wrap(model, lambda model, images: model((images * 255).round() / 255))
-    plain, masked = (robustvit.evaluate(each, images, labels, suite=brief) for each in (model, rounding))
-    assert plain.warnings == []
+    bare, masked = (robustvit.evaluate(each, images, labels, suite=brief("distance")) for each in (model, rounding))
+    assert bare.warnings == []
     assert {WARNINGS["no gradient"], WARNINGS["escalated"]} <= set(masked.warnings)
     assert_verified(masked, rounding, images, labels, "linf")
-    assert masked.least_change["median"] <= plain.least_change["median"] + 1 / 255
+    assert masked.least_change["median"] <= bare.least_change["median"] + 1 / 255
 
 
 def test_a_model_that_is_always_wrong_or_never_changes_its_answer(brief):
     model, images, _ = linear_case(2, 3)
     nn.init.zeros_(model[1].weight), nn.init.zeros_(model[1].bias[:1]), nn.init.constant_(model[1].bias[1:], -2)
     for label, distance in ((1, 0), (0, inf)):
-        report = robustvit.evaluate(model, images, [label] * 3, suite=brief, norm="l2")
+        report = robustvit.evaluate(model, images, [label] * 3, suite=brief("distance"), norm="l2")
         assert report.distances.tolist() == [distance] * 3
         assert (report.least_change["median"], report.curve, report.robust_accuracy) == (None, {}, 1 - label)
 
@@ -148,10 +140,19 @@ def test_a_random_model_is_refused_before_anything_is_written(tmp_path, wrap):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_benchmarks_references_find_nothing_nearer_on_a_linear_model(monkeypatch):
+def test_the_benchmarks_fab_reaches_the_closed_form_on_a_linear_model(monkeypatch):
+    monkeypatch.setattr("robustvit.bench.distance.find_spec", lambda _: None)
+    case = linear_case(2, 9)
+    exact = exact_distances(*case, "l2").median().item()
+    (fab,) = compare(*case, "l2", 0, 128, torch.device("cpu"))
+    assert (fab["median"], fab["reference_median"]) == pytest.approx((exact, exact), rel=0.02)
+    assert (fab["ratio"], fab["reference_nearer_by_2_percent"]) == (fab["reference_median"] / fab["median"], 0)
+    assert fab["reference_passes"] == pytest.approx(9 * 300, rel=0.03)
+
+
+def test_the_benchmarks_fmn_comes_near_only_with_the_projection_that_it_supplies(plain, monkeypatch):
     monkeypatch.setattr("robustvit.bench.distance.FMN_STEPS", (100,))
-    fab, *fmn = compare(*linear_case(3, 9), "l2", 0, 128, torch.device("cpu"))
-    assert 0.99 < fab["ratio"] < 1.02
-    assert fab["reference_passes"] > 9 * 2 * 300
-    # FMN can close in on a flat boundary for ever, without crossing it.
-    assert all(case["ratio"] is None or case["ratio"] > 0.99 for case in fmn)
+    monkeypatch.setattr("robustvit.bench.distance._fab", lambda _, images, *__: images)
+    idle, fmn, released = compare(plain[0], plain[1][:12], plain[2][:12], "l2", 0, 128, torch.device("cpu"))
+    assert (idle["ratio"], idle["nearer_by_2_percent"]) == (None, round(12 * idle["clean_accuracy"]))
+    assert 0.98 < fmn["ratio"] < 1.2 < (released["ratio"] or inf)

@@ -11,7 +11,7 @@ import robustvit
 
 def linear_case(classes, count, shape=(3, 4, 5)):
     model = nn.Sequential(nn.Flatten(), nn.Linear(torch.Size(shape).numel(), classes))
-    # Rivals of unequal strength, so that the likeliest is often not the easiest.
+    # Classes of unequal strength, so that the likeliest is often not the easiest.
     model[1].weight.data *= 0.5 + torch.rand(classes, 1)
     model[1].bias.data = -model[1].weight.data.sum(1) / 2
     # Many pixels at 0 or 1, where the box cuts the ball.
@@ -47,7 +47,7 @@ def test_adaptive_finds_the_closed_form_on_every_image(classes, norm, eps):
     assert report.warnings == []
 
 
-def test_adaptive_finds_a_steep_rival_that_is_not_among_the_nine_likeliest():
+def test_adaptive_finds_a_steep_class_that_is_not_among_the_nine_likeliest():
     model, images, _ = linear_case(30, 50)
     model[1].weight.data[-1] *= 3
     model[1].bias.data[-1] = -model[1].weight.data[-1].sum() / 2 - 1.5

@@ -14,7 +14,7 @@ from robustvit.results.store import read_report
 from tests.evaluation.test_linear import exactly_robust, linear_case
 
 
-def rivals(model, images, labels):
+def linear_terms(model, images, labels):
     """For each image and class: how far it trails, its slope, and how far each value can go to help it."""
     weight, logits = model[1].weight.detach().double(), model(images).detach().double()
     slopes, pixels = weight[None] - weight[labels][:, None], images.flatten(1).double()[:, None]
@@ -22,7 +22,7 @@ def rivals(model, images, labels):
 
 
 def robust_under_l1(model, images, labels, eps, free=1):
-    gaps, slopes, room = rivals(model, images, labels)
+    gaps, slopes, room = linear_terms(model, images, labels)
     gains = [
         -linprog(-slope, np.ones((1, len(slope))), [eps], bounds=np.stack([0 * most, most], 1)).fun
         for slope, most in zip(slopes.flatten(0, 1).numpy(), (room * free).flatten(0, 1).numpy(), strict=True)
@@ -31,7 +31,7 @@ def robust_under_l1(model, images, labels, eps, free=1):
 
 
 def robust_under_patch(model, images, labels, side):
-    gaps, slopes, room = rivals(model, images, labels)
+    gaps, slopes, room = linear_terms(model, images, labels)
     gains = (slopes * room).unflatten(2, images.shape[1:])
     places = product(*(range(length - side + 1) for length in images.shape[2:]))
     squares = [gains[..., top : top + side, left : left + side].sum((2, 3, 4)) for top, left in places]
@@ -74,7 +74,7 @@ def test_a_mask_for_all_images_or_for_each(shape, monkeypatch):
     monkeypatch.setattr("robustvit.evaluation.measure.CHUNK_IMAGES", 25)
     (model, images, labels), mask = linear_case(3, 40), torch.rand(shape) < 0.5
     free = (mask[:, None] if shape == (40, 4, 5) else mask).expand_as(images)
-    gaps, slopes, room = rivals(model, images, labels)
+    gaps, slopes, room = linear_terms(model, images, labels)
     expected = ((slopes * room.clamp_max(0.05) * free.flatten(1)[:, None]).sum(2) <= gaps).all(1)
     report = assert_finds(expected, model, images, labels, Linf(0.05, mask=mask), batch_size=7)
     assert torch.equal(report.adversarial[~free], images[~free])

@@ -8,7 +8,7 @@ from torch import nn
 from torch.ao import quantization
 
 import robustvit
-from robustvit.attacks.margin import margin
+from robustvit.evaluation.verdict import INCONCLUSIVE
 
 EPS = 0.12
 
@@ -39,7 +39,8 @@ def test_clean_accuracy_near_chance_is_pointed_out(digits, wrap, call):
 def test_labels_that_start_at_one_and_images_divided_twice_are_pointed_out(digits):
     model, images, labels = digits
     assert warned(robustvit.evaluate(model, images[labels < 9], labels[labels < 9] + 1, EPS, "quick"), "start at 0")
-    assert warned(robustvit.evaluate(model, images / 255, labels, EPS, "quick"), "divided by 255 twice")
+    with pytest.raises(robustvit.InputError, match="divided by 255 twice"):
+        robustvit.evaluate(model, images / 255, labels, EPS, "quick")
 
 
 def test_one_answer_for_every_image_is_no_robustness(digits, wrap):
@@ -67,6 +68,7 @@ def test_answers_that_depend_on_the_batch_are_pointed_out_and_never_gain_from_an
     dependent = nn.Sequential(model, last)
     report = robustvit.evaluate(dependent, images[order], labels[order], 0.05, "quick", batch_size=10)
     assert warned(report, "rest of its batch")
+    assert report.inconclusive == [INCONCLUSIVE["attacked in batches"]]
 
     def right(batches):
         return torch.cat([dependent(batch) for batch in batches[:40].split(10)]).argmax(1) == labels[order][:40]
@@ -74,7 +76,7 @@ def test_answers_that_depend_on_the_batch_are_pointed_out_and_never_gain_from_an
     # The 41st image is alone in its batch, which batch statistics cannot take.
     clean, attacked = right(images[order]), right(report.adversarial)
     assert round(41 * report.clean_accuracy) - clean.sum() in (0, 1)
-    assert round(41 * report.robust_accuracy) - (clean & attacked).sum() in (0, 1)
+    assert round(41 * report.upper_bound) - (clean & attacked).sum() in (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -126,16 +128,13 @@ def test_an_int8_copy_keeps_no_more_than_on_the_examples_made_for_its_source(dig
     report = robustvit.evaluate(int8, images, labels, EPS, short_suite)
     assert report.attacks["pass-through"] <= transferred + 0.021
     assert warned(report, "int8")
-    assert not warned(report, "rests on random search")
+    assert report.conclusive
 
 
-def test_random_search_that_breaks_a_single_image_is_reported(digits, tmp_path):
-    model, images, labels = digits
-    margins = margin(model(images), labels)
-    weakest = margins.where(margins < 0, -torch.inf).argmax(0, keepdim=True)
+def test_rounds_that_the_checks_outdo_give_no_figure(plain, tmp_path):
     rounds = "[{name: crawl, loss: margin, steps: 1, first_step: 0.0001}]"
     attack = f"{{method: cascade, queries: 1, rounds: {rounds}, random_rounds: {rounds}}}"
     (tmp_path / "slow.yaml").write_text(f"{{format: 1, name: slow, version: 1, attacks: [{attack}]}}")
-    report = robustvit.evaluate(model, images[weakest], labels[weakest], 0.2, str(tmp_path / "slow.yaml"))
-    assert (report.attacks["crawl"], report.attacks["black-box"]) == (1, 0)
-    assert warned(report, "Random search beat")
+    report = robustvit.evaluate(*plain, 0.15, str(tmp_path / "slow.yaml"))
+    assert report.attacks["black-box"] < report.attacks["crawl"] == report.clean_accuracy
+    assert report.inconclusive == [INCONCLUSIVE["weak rounds"]]
