@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from robustvit.attacks.pgd import Model, ascend
 from robustvit.data.checks import require_pixels
 from robustvit.errors import InputError, require_range
-from robustvit.models.outputs import as_logits, output_tensor
+from robustvit.models.outputs import as_logits, call_with_ending, output_tensor
 from robustvit.models.speedups import attack_mode
 from robustvit.threats import Norm, Threat, named_threat
 
@@ -155,11 +155,24 @@ def _for_any_loop(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
         require_pixels(images)
         self.threat.fitted(images.shape)
 
-        def logits(batch: Tensor) -> Tensor:
-            return as_logits(output_tensor(model(batch), len(batch)))
-
         modes = attack_mode(model) if isinstance(model, nn.Module) and model.training else nullcontext()
         with modes, self.attacking():
-            return perturb(self, logits, images, *more, **named)
+            return perturb(self, _giving_logits(model), images, *more, **named)
 
     return guarded
+
+
+def _giving_logits(model: Model) -> Model:
+    """Whatever the model returns. A last softmax or sigmoid saturates, so what goes into it is attacked."""
+    may_be_probabilities = True
+
+    def logits(images: Tensor) -> Tensor:
+        nonlocal may_be_probabilities
+        values = output_tensor(model(images), len(images))
+        # One value outside [0, 1] settles it, so an ordinary model's device is waited for only once.
+        may_be_probabilities = may_be_probabilities and bool(((values >= 0) & (values <= 1)).all())
+        if may_be_probabilities and (answer := call_with_ending(model, images)).ending in ("softmax", "sigmoid"):
+            values = output_tensor(answer.before, len(images))
+        return as_logits(values)
+
+    return logits

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from lightning import Callback
@@ -45,6 +46,8 @@ def fit(config: FitConfig, out: Path | None = None, resume: Path | None = None, 
 def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
     """Returns the run's folder, also when `trainer.max_time` ends it. A `time_limit` around it raises OutOfTime."""
     config, trainer, classifier = setup.config, setup.trainer, setup.classifier
+    # Not in `set_up`: a dry run need not read every image, and a model that is refused has seen none.
+    classifier.record_training(setup.data.dataset.preprocess, setup.data.dataset.seen)
     with ExitStack() as cleanup:
         # Only the first rank writes, so the others never need to learn a fresh folder's name.
         out = setup.out or Path()
@@ -53,7 +56,7 @@ def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
             cleanup.enter_context(folder.claim(out, setup.resume, setup.header.config))
             cleanup.callback(slurm.mark_visited, out)
             trainer.loggers = _loggers(setup, out, cleanup)
-        trainer.strategy.checkpoint_io = CheckpointWriter(setup.header)
+        trainer.strategy.checkpoint_io = CheckpointWriter(replace(setup.header, spec=classifier.spec))
         trainer.callbacks += _callbacks(setup, out, extra)  # type: ignore[attr-defined]
 
         log.info(

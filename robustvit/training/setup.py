@@ -123,7 +123,6 @@ def set_up(
     elif model is None:
         weights = prepared_weights(classifier.spec.name, config.model.pretrained, config.data.root)
         load_pretrained(classifier, weights, config.model.weights_key)
-    classifier.record_training(splits.preprocess, splits.seen)
 
     header = Header(classifier.spec, threat, config.data, resolved, images=parts_digest(splits))
     loaders = ImageDataModule(config.data, splits, config.seed_everything)

@@ -1,12 +1,14 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from lightning import Callback
 from torch.nn import functional as F
 
+from robustvit import L2, InputError, Linf
 from robustvit.models.reit import has_reit
-from robustvit.strategies import FGSM, NAT, PGD, TRADES, SMARTPlus
+from robustvit.strategies import APGD, FGSM, NAT, NFGSM, PGD, TRADES, SMARTPlus
 from tests import tiny
 
 EPS = 8 / 255
@@ -118,3 +120,33 @@ def test_every_attack_spends_its_budget_and_no_more(case, kind, norm, order, eps
     distance = (attacked - case[1]).flatten(1).norm(order, dim=1)
     assert 0.9 * eps <= distance.max() <= eps + 1e-9
     assert 0 <= attacked.min() <= attacked.max() <= 1
+
+
+@pytest.mark.parametrize("kind", [FGSM, PGD, TRADES, SMARTPlus, APGD, NFGSM])
+def test_in_a_loop_of_ones_own_normalised_images_are_refused_and_not_clamped(case, kind):
+    model, images, labels = case
+    with pytest.raises(InputError, match=r"must lie in \[0, 1\].*wrap"):
+        kind(eps=EPS).perturb(model, (images - 0.5) / 0.25, labels)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        pytest.param(lambda score: SimpleNamespace(logits=torch.cat([-score, score], 1)), id="as transformers"),
+        pytest.param(lambda score: {"logits": torch.cat([-score, score], 1)}, id="dict"),
+        pytest.param(lambda score: (torch.cat([-score, score], 1), None), id="tuple"),
+        pytest.param(lambda score: score.squeeze(1), id="one logit"),
+        pytest.param(lambda score: score.sigmoid(), id="saturated sigmoid"),
+        pytest.param(lambda score: torch.cat([-score, score], 1).softmax(1), id="saturated softmax"),
+    ],
+)
+def test_whatever_a_linear_model_returns_pgd_ends_in_the_worst_corner(answer):
+    weights, images = torch.tensor([[1.0], [-1.0], [40.0]]), torch.full((2, 3, 1, 1), 0.5)
+    attacked = PGD(threat=Linf(0.05)).perturb(lambda batch: answer(batch.flatten(1) @ weights), images, torch.arange(2))
+    torch.testing.assert_close(attacked.flatten(1), torch.tensor([[0.55, 0.45, 0.55], [0.45, 0.55, 0.45]]))
+
+
+def test_a_threat_is_given_whole_or_by_its_keys_and_never_in_two_ways_that_differ(case):
+    assert torch.equal(seeded(PGD(threat=L2(0.5)).perturb, *case), seeded(PGD(norm="l2", eps=0.5).perturb, *case))
+    with pytest.raises(InputError, match="give one"):
+        PGD(threat=L2(0.5), eps=0.25)

@@ -2,9 +2,15 @@
 
 import copy
 import io
+import logging
+import os
+import signal
+import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -17,11 +23,13 @@ import robustvit
 from robustvit import L1, L2, Linf, Patch, Union
 from robustvit.commands import main
 from robustvit.errors import InputError
+from robustvit.models.card import card_of
 from robustvit.models.checkpoint import read_checkpoint
-from robustvit.strategies import FGSM, PGD, TRADES, Clip, Ema, EpsWarmup, Unfreeze
+from robustvit.strategies import FGSM, PGD, TRADES, Awp, BatchStatistics, Clip, Ema, EpsWarmup, Unfreeze
 from tests import tiny
 
 QUIET = {"max_epochs": 2, "accelerator": "cpu", "precision": "32-true", "enable_progress_bar": False, "logger": False}
+BRIEF = {"max_epochs": 1, "limit_val_batches": 0}
 
 
 @pytest.fixture(autouse=True)
@@ -219,6 +227,83 @@ def test_a_union_from_the_command_line_is_resumed_evaluated_and_reported():
     assert Path("run/report.html").read_text().count("L-inf 4/255 or Patch of 2 x 2 at 8 px") > 1
 
 
+@pytest.mark.parametrize("number", [np.float64, np.float32, torch.tensor])
+def test_numpys_and_torchs_numbers_train_as_pythons_do(number):
+    def trained(number, whole):
+        torch.manual_seed(0)
+        objective, threat = TRADES(beta=number(1.0), steps=whole(2)), Linf(number(0.125))
+        settings = {"optimizer": {"lr": number(0.25)}, "batch_size": whole(18), "seed": whole(3)}
+        run = fit(
+            Net(), None, BRIEF, objective=objective, threat=threat, modifiers=[Clip(max_norm=number(2))], **settings
+        )
+        return run.model, yaml.safe_load((run.folder / "config.yaml").read_text())
+
+    (model, config), (expected_model, expected_config) = trained(number, np.int64), trained(float, int)
+    assert same_weights(model, expected_model)
+    assert (config, config["objective"]["beta"]) == (expected_config, 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "eps"),
+    [
+        ({"objective": PGD(eps=8 / 255)}, 8 / 255),
+        ({"objective": PGD(threat=Linf(8 / 255))}, 8 / 255),
+        ({"threat": Linf(8 / 255)}, 8 / 255),
+        ({"objective": {"class_path": "pgd", "eps": 8 / 255}}, 8 / 255),
+        ({"objective": PGD()}, 2 / 255),
+    ],
+)
+def test_an_eps_that_is_given_wins_over_a_files_even_if_it_is_the_default(settings, eps):
+    Path("small.yaml").write_text("threat: {eps: 2/255}")
+    run = fit(Net(), None, BRIEF, config="small.yaml", **settings)
+    assert read_checkpoint(run.folder / "last.ckpt").threat.eps == eps
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_callers_process_is_left_as_it_was(monkeypatch, fails):
+    def state():
+        loggers = ("", "robustvit", "lightning", "lightning.pytorch", "lightning.fabric")
+        return {
+            "flags": (torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark),
+            "environment": dict(os.environ),
+            "levels": [logging.getLogger(name).level for name in loggers],
+            "path": list(sys.path),
+            "handlers": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+            "random": (torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()),
+        }
+
+    Path(f"own_{fails}.py").write_text(
+        f"import lightning\nclass Own(lightning.Callback):\n  def on_train_end(*_): assert not {fails}"
+    )
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    model, before = Net(), state()
+    with pytest.raises(AssertionError) if fails else nullcontext():
+        fit(model, None, BRIEF | {"deterministic": True}, **{"trainer.callbacks": [f"own_{fails}.Own"]})
+    assert state() == before
+
+
+@pytest.mark.parametrize("modifiers", [[], [Ema(), Awp(), BatchStatistics()]], ids=["alone", "with modifiers"])
+@pytest.mark.parametrize("in_eval_mode", [True, False])
+def test_a_frozen_backbone_keeps_its_batchnorm_statistics(modifiers, in_eval_mode):
+    model = Net()
+    model.body.requires_grad_(False).train(not in_eval_mode)
+    before = copy.deepcopy(model)
+    fit(model, objective=TRADES(steps=1), modifiers=modifiers, optimizer={"weight_decay": 0.1})
+    assert same_weights(model.body, before.body)
+    assert not same_weights(model.head, before.head)
+
+
+def test_a_single_output_trains_alike_as_a_logit_and_through_a_sigmoid():
+    logit = nn.Sequential(nn.Flatten(), nn.Linear(54, 1))
+    probability = nn.Sequential(*copy.deepcopy(logit), nn.Sigmoid())
+    for model in (logit, probability):
+        fit(model, None, {"max_epochs": 6, "limit_val_batches": 0}, optimizer={"lr": 0.1})
+    images, labels = dark_and_bright(20)
+    assert same_weights(logit, probability)
+    assert torch.equal(probability(images).round().squeeze(1).long(), labels)
+    assert (card_of(logit).outputs, card_of(probability).outputs) == ("logits", "probabilities")
+
+
 IMAGES, LABELS = dark_and_bright()
 
 
@@ -246,3 +331,4 @@ def test_bad_input_is_refused_before_anything_is_written(model, data, settings, 
     with pytest.raises(InputError, match=cause):
         fit(model, data, **settings)
     assert not Path("runs").exists()
+    assert isinstance(model, type) or not card_of(model).seen

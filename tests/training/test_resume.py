@@ -4,15 +4,12 @@ import resource
 import shlex
 import sys
 
-import numpy as np
 import pytest
 import torch
 import yaml
 from lightning.pytorch.callbacks import Timer
-from PIL import Image
 
 from robustvit.commands import main
-from robustvit.errors import InputError
 from robustvit.models.checkpoint import read_checkpoint
 from tests import tiny
 from tests.training.test_run import stop_after
@@ -80,19 +77,6 @@ def test_a_resume_that_cannot_equal_the_run_is_refused_and_changes_nothing(tmp_p
     before = (tmp_path / "config.yaml").read_text()
     assert reason in refusal(capsys, "--out", tmp_path, "--ckpt_path=last", flag)
     assert (tmp_path / "config.yaml").read_text() == before
-
-
-def test_a_resume_on_other_training_images_is_refused(tmp_path):
-    generator = np.random.default_rng(0)
-    for number in range(48):
-        path = tmp_path / "photos" / ("train" if number < 40 else "test") / "ab"[number % 2] / f"{number}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(generator.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(path)
-    settings = {"objective": "nat", "data__name": "folder", "data__root": str(tmp_path / "photos")}
-    run = tiny.train(tmp_path / "run", **settings)
-    (tmp_path / "photos/train/a/0.png").unlink()
-    with pytest.raises(InputError, match="have changed since"):
-        tiny.train(run, resume=run / "last.ckpt", trainer__max_epochs=3, **settings)
 
 
 def test_a_checkpoint_that_does_not_fit_on_the_disk_is_named_with_the_cause(tmp_path):

@@ -2,6 +2,7 @@ import copy
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -149,6 +150,21 @@ def test_a_job_that_slurm_requeues_goes_on_by_itself(tmp_path, monkeypatch):
     assert resume_point(tmp_path, None) is None
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert resume_point(tmp_path, None) == tmp_path / "last.ckpt"
+
+
+def test_a_requeued_job_with_no_out_finds_the_folder_of_each_of_its_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    steps, settings = [], {"objective": "nat", "trainer__limit_val_batches": 0}
+    count = LambdaCallback(on_train_batch_start=lambda trainer, *_: steps.append(trainer.global_step))
+    finished = tiny.train(None, **settings)
+    with pytest.raises(SystemExit, match="143"):
+        tiny.train(None, extra=[stop_after(3)], **settings)
+
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    first, second = (tiny.train(None, extra=[count], **settings) for _ in range(2))
+    assert (first, steps) == (finished, [4, 5])
+    assert sorted(Path("runs").iterdir()) == [first, second]
 
 
 def script_scores(monkeypatch, **columns):
