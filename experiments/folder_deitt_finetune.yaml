@@ -1,4 +1,4 @@
-# Fine-tune on your own photos, which --data.root names. docs/guide.md goes through it.
+# Fine-tune on your own photos, which --data.root names. docs/harden.md goes through it.
 include: [../configs/models/deit_t.yaml, ../configs/modifiers/clip.yaml]
 data: {name: folder, batch_size: 16}
 objective: {class_path: apgd, eps: 4/255}

@@ -1,4 +1,4 @@
-# Harden a model on your own photos, which --data.root names, in the time that --budget grants. See docs/guide.md.
+# Harden a model on your own photos, which --data.root names, in the time that --budget grants. See docs/harden.md.
 include: [../configs/modifiers/clip.yaml]
 model: {name: mobilenetv3_small_100.lamb_in1k}
 data: {name: folder, batch_size: 32, whole: true, balance: 0.25}

@@ -21,6 +21,7 @@ def _in_a_users_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+@pytest.mark.slow
 def test_the_guide_leads_from_photos_to_an_export(capsys):
     generator = np.random.default_rng(0)
     for name in ("hat", "shoes"):
@@ -29,7 +30,7 @@ def test_the_guide_leads_from_photos_to_an_export(capsys):
             pixels = generator.integers(256, size=(40, 50, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(f"photos/{name}/{number}.jpg")
     small = " --data.size=32 --model.name=test_resnet"
-    follow("docs/guide.md", CUT_DOWN | {"fit": CUT_DOWN["fit"] + small})
+    follow("docs/harden.md", CUT_DOWN | {"fit": CUT_DOWN["fit"] + small})
     assert {str(read_report(Path("runs/mine", name)).threat) for name in ("adaptive", "int8")} == {
         "L-inf 4/255 at 32 px"
     }
@@ -37,6 +38,7 @@ def test_the_guide_leads_from_photos_to_an_export(capsys):
     assert "shoes" in capsys.readouterr().out.split("1.jpg")[-1]
 
 
+@pytest.mark.slow
 def test_the_python_example_of_training_runs_and_is_reported():
     def make_net():
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 10))
@@ -46,3 +48,9 @@ def test_the_python_example_of_training_runs_and_is_reported():
     assert torch.equal(names["again"][1].weight, names["run"].model[1].weight)
     main(["report", "runs/mine"])
     assert f"{names['report'].clean_accuracy:.1%}".removesuffix("%") in Path("runs/mine/report.html").read_text()
+
+
+def test_the_attack_in_a_loop_of_ones_own_runs_as_printed():
+    names = dict(zip(("images", "labels"), tiny.batch(), strict=True), model=tiny.classifier())
+    exec(blocks("docs/strategies.md", "python")[0], names)
+    assert (names["attacked"] - names["images"]).abs().max().item() == pytest.approx(8 / 255, abs=1e-6)

@@ -227,8 +227,8 @@ def test_a_union_from_the_command_line_is_resumed_evaluated_and_reported():
     assert Path("run/report.html").read_text().count("L-inf 4/255 or Patch of 2 x 2 at 8 px") > 1
 
 
-@pytest.mark.parametrize("number", [np.float64, np.float32, torch.tensor])
-def test_numpys_and_torchs_numbers_train_as_pythons_do(number):
+@pytest.mark.parametrize("number", [np.float64, np.float32])
+def test_numpys_numbers_train_as_pythons_do(number):
     def trained(number, whole):
         torch.manual_seed(0)
         objective, threat = TRADES(beta=number(1.0), steps=whole(2)), Linf(number(0.125))

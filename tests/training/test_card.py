@@ -42,7 +42,7 @@ def net():
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 12 * 12, 2))
 
 
-def fit(model, data, trainer=(), **settings):
+def fit(model, data, /, trainer=(), **settings):
     return robustvit.fit(model, data, objective="nat", trainer=QUIET | dict(trainer), **settings)
 
 
