@@ -162,18 +162,3 @@ def _flag_value(key: str, value: Any) -> Any:
     if key.replace(".init_args", "").count(".") == 1 and not key.endswith(".arguments"):
         return value
     return parse_yaml(value, f"--{key}", VerbatimLoader) if value else BLANK
-
-
-def split_flags(words: list[str]) -> list[tuple[str, str]]:
-    """`--key=value` and `--key value` as pairs."""
-    pairs, remaining = [], iter(words)
-    for word in remaining:
-        if not word.startswith("--"):
-            raise InputError(f"{word!r} is not a flag: write --key=value, or --config {word} for a file")
-        key, equals, value = word.removeprefix("--").partition("=")
-        if not equals:
-            value = next(remaining, "--")
-            if value.startswith("--"):
-                raise InputError(f"--{key} needs a value")
-        pairs.append((key, value))
-    return pairs

@@ -16,7 +16,6 @@ from robustvit.seeding import seeded
 # A call that takes this long fills the device, so that a larger batch would be no faster for each image.
 ENOUGH_SECONDS = 0.4
 MOST_CALLS = 7
-TIMED_OPERATIONS = 1e11
 
 
 def pass_seconds(
@@ -66,11 +65,6 @@ def pass_operations(model: Callable[[Tensor], Tensor], images: Tensor) -> int:
     with FlopCounterMode(display=False) as counter:
         model(few := images[:2])
     return max(counter.get_total_flops() // len(few), 1)
-
-
-def images_to_time(operations: float, batch_size: int, device: torch.device) -> int:
-    """How many images, of so many operations each, stand for a batch. Only a whole one fills a GPU."""
-    return batch_size if device.type != "cpu" else min(batch_size, max(2, int(TIMED_OPERATIONS / operations)))
 
 
 def clock(device: torch.device) -> float:

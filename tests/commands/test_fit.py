@@ -5,13 +5,16 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
-from robustvit.commands import VERBS, main
+import robustvit.strategies
+from robustvit.commands import main
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
 from robustvit.models.checkpoint import read_checkpoint
+from robustvit.training import catalogue
 from tests import tiny
 
 EXPERIMENTS = sorted(path.name for path in (BUNDLE / "experiments").glob("*.yaml"))
@@ -49,21 +52,30 @@ def root_flags(request, tmp_path):
     return flags
 
 
+def shrunk(model):
+    """Flags that keep a model's kind and make it small. The README's test runs a ViT at its full size."""
+    if model.startswith(("vit_", "deit_")):
+        return ["--model.arguments={depth: 2, embed_dim: 48}"]
+    if model.startswith("swin_"):
+        return ["--model.arguments={depths: [2, 2, 2, 2], embed_dim: 24}"]
+    return ["--data.size=64", "--model.image_size=64"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_runs(name, root_flags, tmp_path, capsys):
     experiment, run = f"experiments/{name}", tmp_path / "run"
     written = Settings([experiment]).values
-    root = root_flags(written["data"]["name"])
-    # A ViT's blocks are all alike. The README's test runs one at full depth.
-    short = ["--model.arguments.depth=2"] * written["model"]["name"].startswith(("vit_", "deit_"))
-    main(["fit", "--config", experiment, *SMOKE, *root, *short, "--wandb.mode=disabled", "--out", str(run)])
+    # Nearly all are on CIFAR-10, whose real images need not be read for each.
+    is_generated = name.startswith("cifar10_") and name != "cifar10_vits_reit.yaml"
+    root = [] if is_generated else root_flags(written["data"]["name"])
+    small = [*shrunk(written["model"]["name"]), "--wandb.mode=disabled", "--trainer.precision=32-true"]
+    main(["fit", "--config", experiment, *SMOKE, *root, *small, "--out", str(run)])
 
     assert {"config.yaml", "metrics.csv", "last.ckpt", "best.ckpt"} <= {path.name for path in run.iterdir()}
     assert [math.isfinite(loss) for loss in tiny.metrics(run, "train/loss")] == [True, True]
     assert (read_checkpoint(run / "best.ckpt").spec.reit is not None) == name.endswith("reit.yaml")
     assert ("generated stand-ins" in capsys.readouterr().err) == (not root)
-    # The papers' models make large checkpoints.
-    shutil.rmtree(run)
 
 
 def test_without_out_each_run_gets_its_own_folder_and_shows_progress(tmp_path, monkeypatch, capsys):
@@ -80,6 +92,7 @@ def test_resuming_needs_no_config(tmp_path):
     assert read_checkpoint(tmp_path / "last.ckpt").step == 4
 
 
+@pytest.mark.slow
 def test_wandb_records_offline_what_the_csv_holds(tmp_path, monkeypatch):
     pytest.importorskip("wandb")
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
@@ -129,13 +142,27 @@ def test_help_lists_the_chosen_objectives_keys(capsys):
     assert all(flag in text for flag in ("--objective.beta", "--reit.intensity", "--data.root", "--ckpt_path"))
 
 
-def test_top_level_help_imports_no_torch():
-    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "robustvit"], capture_output=True, text=True)
-    assert all(verb in result.stdout for verb in VERBS)
-    assert "robustvit.commands" in result.stderr
-    assert "torch" not in result.stderr
+def test_a_new_objective_is_one_file(tmp_path, monkeypatch, capsys):
+    folder = shutil.copytree(BUNDLE / "robustvit/strategies", tmp_path / "strategies")
+    (folder / "flat.py").write_text(
+        "from dataclasses import dataclass\n"
+        "from robustvit.strategies.nat import NAT\n"
+        "@dataclass(eq=False, kw_only=True)\n"
+        "class Flat(NAT):\n"
+        "    level: float = 1.0\n"
+        "    def loss(self, model, images, attacked, labels):\n"
+        "        return 0 * model(attacked).sum() + self.level\n"
+    )
+    monkeypatch.setattr(robustvit.strategies, "__path__", [str(folder)])
+    monkeypatch.setattr(catalogue, "__file__", str(tmp_path / "training/catalogue.py"))
+    monkeypatch.setattr(catalogue, "_strategies", cache(catalogue._strategies.__wrapped__))
+    main(["fit", "--objective=flat", "--help"])
+    assert "--objective.level" in capsys.readouterr().out
+    main([*POCKET, "--objective=flat", "--objective.level=1/4", f"--out={tmp_path / 'run'}"])
+    assert tiny.metrics(tmp_path / "run", "train/loss") == [0.25, 0.25]
 
 
+@pytest.mark.slow
 def test_a_printed_config_is_utf8_whatever_the_locale(tmp_path):
     command = [sys.executable, "-m", "robustvit", *POCKET, f"--data.root={tmp_path / '写真'}", "--print_config"]
     # What Windows gives to output that goes into a file.

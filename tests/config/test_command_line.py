@@ -1,13 +1,14 @@
 """What every verb makes of a bad flag, and of a lack of memory."""
 
 import shlex
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
 import torch
 
-from robustvit.commands import main
-from robustvit.config.parser import call_with_flags
+from robustvit.commands import VERBS, main
 from robustvit.strategies import NAT
 
 
@@ -23,9 +24,9 @@ def refusal(command, capsys):
     [
         ("evaluate --norm l7", "--norm must be l1, l2, linf, patch, union or null, not 'l7'"),
         ("evaluate --samples=many", "--samples must be int or null, not 'many'"),
-        ("evaluate --seed None", "--seed must be int, not 'null'"),
+        ("evaluate --seed None", "--seed must be int, not null or left empty"),
         ("evaluate --eps 0,03", "--eps must be a number such as 0.03 or 8/255, or null, not '0,03'"),
-        ("evaluate --curve 2/255", "--curve must be a list of numbers such as 0.03 or 8/255, not '2/255'"),
+        ("evaluate --curve [big]", "--curve must be a list of numbers such as 0.03 or 8/255, not '[big]'"),
         ("evaluate --reit off", "--reit must be keys with values or null, not 'off'"),
         ("evaluate --model resnet18", "--model must be keys with values, not 'resnet18'"),
         ("reproduce reit --wandb.mode=on", "--wandb.mode must be offline, online, disabled or null, not 'on'"),
@@ -37,14 +38,23 @@ def test_a_value_of_the_wrong_type_is_told_what_would_do(capsys, command, line):
     assert refusal(command, capsys) == line
 
 
-@pytest.mark.parametrize(
-    ("text", "read"), [("~", "~/"), *((text, text) for text in ("007", "2024_01", "2024-13-45", "1.10", "no", "[old]"))]
-)
-def test_a_flag_that_wants_a_path_gets_it_as_written(text, read):
-    def verb(out: str | None = None):
-        return out
+HELP_OF_EACH_VERB = """
+import contextlib, sys
+from robustvit.commands import VERBS, main
+for words in [[], *([verb, "--help"] for verb in VERBS)]:
+    with contextlib.suppress(SystemExit):
+        main(words)
+    print("Imported by", words[:1], sorted(sys.modules.keys() & sys.argv[1:]), file=sys.stderr)
+"""
+SLOW_TO_IMPORT = "torch lightning timm transformers scipy sklearn matplotlib pandas pyarrow onnx onnxruntime wandb"
 
-    assert call_with_flags(verb, ["--out", text], "verb") == read
+
+@pytest.mark.slow
+def test_no_help_waits_for_a_library_that_is_slow_to_import():
+    command = [sys.executable, "-c", HELP_OF_EACH_VERB, *SLOW_TO_IMPORT.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert result.stderr.splitlines() == [f"Imported by {words} []" for words in [[], *([verb] for verb in VERBS)]]
+    assert all(f"usage: robustvit {verb} " in result.stdout and f"    {verb}" in result.stdout for verb in VERBS)
 
 
 @dataclass(eq=False, kw_only=True)

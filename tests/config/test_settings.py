@@ -5,7 +5,8 @@ import yaml
 
 from robustvit import L2
 from robustvit.config.files import read_yaml
-from robustvit.config.settings import Settings, split_flags
+from robustvit.config.flags import split_words
+from robustvit.config.settings import Settings
 from robustvit.errors import InputError
 from robustvit.training.config import read_config
 
@@ -26,7 +27,7 @@ def write(tmp_path):
 
 
 def resolved(*files, flags=""):
-    return read_config(Settings(files, split_flags(flags.split()))).resolved
+    return read_config(Settings(files, split_words(flags.split(), {})[1])).resolved
 
 
 def test_the_cards_experiment_is_the_papers_recipe():

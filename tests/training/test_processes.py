@@ -15,48 +15,34 @@ from robustvit.config.bundle import BUNDLE
 from robustvit.models.checkpoint import read_checkpoint
 from tests import tiny
 
+pytestmark = pytest.mark.slow
 EVERYTHING = {"objective": "smart_plus", "reit": True, "clip": True, "unfreeze": True}
-DDP = {"trainer__devices": 2, "data__validation_images": 23}
+THROUGH_BATCHNORM = ["trades", "mart", "apgd", "n_fgsm"]
 
 
-def start(folder, *flags, family="vit", witness=None, environment=None, **overrides):
+def flags(folder, family="vit", witness=None, **overrides):
+    """Of a run in this folder, whose config is written there."""
     folder.mkdir(exist_ok=True)
     callback = {"class_path": "tests.training.witness.Witness", "init_args": {"folder": str(folder), **(witness or {})}}
-    config = folder / f"settings{(environment or {}).get('SLURM_PROCID', '')}.yaml"
-    config.write_text(yaml.safe_dump(tiny.settings(family, trainer__callbacks=[callback], **overrides)))
-    command = [sys.executable, "-m", "robustvit", "fit", "--config", config, "--out", folder / "run", *flags]
-    environment = (
-        os.environ | {"PYTHONPATH": f"{BUNDLE}{os.pathsep}{os.environ.get('PYTHONPATH', '')}"} | (environment or {})
-    )
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+    settings = tiny.settings(family, trainer__callbacks=[callback], **overrides)
+    (folder / "settings.yaml").write_text(yaml.safe_dump(settings))
+    return f"--config={folder}/settings.yaml --out={folder}/run"
+
+
+def start(*words, environment=None):
+    path = {"PYTHONPATH": f"{BUNDLE}{os.pathsep}{os.environ.get('PYTHONPATH', '')}"}
+    command = [sys.executable, "-m", *words]
+    return subprocess.Popen(command, env=os.environ | path | (environment or {}), stderr=subprocess.PIPE, text=True)
 
 
 def finish(process, expected=0):
     try:
-        messages = process.communicate(timeout=600)[1]
+        messages = process.communicate(timeout=800)[1]
     finally:
         process.kill()
     assert process.returncode == expected, messages
     assert "Traceback" not in messages
     return messages
-
-
-def assert_ranks_agree(folder):
-    torch.testing.assert_close(*(torch.load(folder / f"rank{rank}.pt") for rank in (0, 1)), rtol=0, atol=0)
-    assert tiny.metrics(folder / "run", "val/images") == [23, 23]
-
-
-def test_two_ranks_end_equal_count_23_of_23_and_resume_after_one_is_told_to_stop(tmp_path):
-    unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
-    settings = EVERYTHING | DDP | tiny.recipes(tmp_path)
-    finish(start(unbroken, **settings))
-    assert_ranks_agree(unbroken)
-
-    finish(start(broken, witness={"sigterm_at": 3}, **settings), expected=128 + signal.SIGTERM)
-    assert read_checkpoint(broken / "run/last.ckpt").step == 4
-    finish(start(broken, "--ckpt_path=last", **settings))
-    assert_ranks_agree(broken)
-    torch.testing.assert_close(*(torch.load(folder / "rank0.pt") for folder in (broken, unbroken)), rtol=0, atol=0)
 
 
 def slurm_nodes():
@@ -69,34 +55,60 @@ def slurm_nodes():
     return [job | {"SLURM_PROCID": rank, "SLURM_NODEID": rank} for rank in "01"]
 
 
-def test_two_slurm_nodes_train_trades_through_batchnorm(tmp_path):
-    settings = {"objective": "trades", "objective__steps": 1, "data__validation_images": 23, "trainer__num_nodes": 2}
-    tasks = [start(tmp_path, family="cnn", environment=node, **settings) for node in slurm_nodes()]
-    assert ["on 2 x cpu" in finish(task) for task in tasks] == [True, False]
-    assert_ranks_agree(tmp_path)
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Two ranks that Lightning starts are stopped. Two SLURM nodes resume that run, and make all the others."""
+    root = tmp_path_factory.mktemp("ddp")
+    settings = EVERYTHING | tiny.recipes(root) | {"data__validation_images": 23}
+    stopped = flags(root / "broken", witness={"sigterm_at": 3}, trainer__devices=2, **settings)
+    finish(start("robustvit", "fit", *stopped.split()), expected=128 + signal.SIGTERM)
+    assert read_checkpoint(root / "broken/run/last.ckpt").step == 4
+
+    runs = [f"{flags(root / 'broken', **settings)} --ckpt_path=last", flags(root / "unbroken", **settings)]
+    runs += [flags(root / name, "cnn", objective=name, data__validation_images=23) for name in THROUGH_BATCHNORM]
+    runs = [f"{run} --trainer.num_nodes=2" for run in runs]
+    tasks = [start("tests.training.slurm_task", root, *runs, environment=node) for node in slurm_nodes()]
+    return root, [finish(task) for task in tasks]
 
 
-def test_two_ranks_end_equal_under_each_later_objective_and_from_python(tmp_path):
-    objectives = ["mart", "apgd", "n_fgsm"]
-    command = [sys.executable, "-m", "tests.training.each_objective", tmp_path, *objectives]
-    options = {"cwd": BUNDLE, "stderr": subprocess.PIPE, "text": True}
-    for task in [subprocess.Popen(command, env=os.environ | node, **options) for node in slurm_nodes()]:
-        finish(task)
-    for objective in objectives:
-        assert_ranks_agree(tmp_path / objective)
-    assert len({tiny.metrics(tmp_path / objective / "run", "train/loss")[-1] for objective in objectives}) == 3
-    for folder, weights in (torch.load(tmp_path / f"python{rank}.pt") for rank in (0, 1)):
-        torch.testing.assert_close(weights, read_checkpoint(tmp_path / folder / "best.ckpt").weights, rtol=0, atol=0)
+@pytest.mark.parametrize("name", ["unbroken", "broken", *THROUGH_BATCHNORM])
+def test_two_ranks_end_equal_and_count_23_of_23(job, name):
+    folder = job[0] / name
+    torch.testing.assert_close(*(torch.load(folder / f"rank{rank}.pt") for rank in (0, 1)), rtol=0, atol=0)
+    assert tiny.metrics(folder / "run", "val/images") == [23, 23]
+
+
+def test_a_run_resumes_exactly_after_one_rank_is_told_to_stop(job):
+    weights = (torch.load(job[0] / name / "rank0.pt") for name in ("broken", "unbroken"))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_each_run_of_a_job_has_its_own_objective_and_only_the_first_rank_speaks(job):
+    root, messages = job
+    assert len({tiny.metrics(root / name / "run", "train/loss")[-1] for name in THROUGH_BATCHNORM}) == 4
+    assert ["on 2 x cpu" in each for each in messages] == [True, False]
+
+
+@pytest.mark.parametrize("model", ["own", "library"])
+def test_a_weight_that_is_never_used_holds_up_no_rank_and_each_gets_the_best_weights(job, model):
+    for folder, weights in (torch.load(job[0] / f"{model}{rank}.pt") for rank in (0, 1)):
+        torch.testing.assert_close(weights, read_checkpoint(job[0] / folder / "best.ckpt").weights, rtol=0, atol=0)
+        assert weights["unused"] == 1
+
+
+@pytest.fixture(scope="module")
+def unkilled(tmp_path_factory):
+    return tiny.train(tmp_path_factory.mktemp("unkilled"), **EVERYTHING)
 
 
 @pytest.mark.parametrize("step", [3, 6], ids=["in the first save", "in a later save"])
-def test_a_run_killed_while_it_saves_resumes_to_the_same_weights(tmp_path, step):
-    finish(start(tmp_path, witness={"sigkill_in_save_at": step}, **EVERYTHING), expected=-signal.SIGKILL)
+def test_a_run_killed_while_it_saves_resumes_to_the_same_weights(tmp_path, unkilled, step):
+    killed = flags(tmp_path, witness={"sigkill_in_save_at": step}, **EVERYTHING)
+    finish(start("robustvit", "fit", *killed.split()), expected=-signal.SIGKILL)
     run = tmp_path / "run"
     assert [read_checkpoint(path).step for path in run.glob("*.ckpt")] == ([] if step == 3 else [3, 3])
 
     main(["fit", "--out", str(run), "--ckpt_path=last", "--trainer.callbacks=null"])
-    unbroken = tiny.train(tmp_path / "unbroken", **EVERYTHING)
-    torch.testing.assert_close(tiny.weights(run / "last.ckpt"), tiny.weights(unbroken / "last.ckpt"), rtol=0, atol=0)
-    assert tiny.metrics(run, "train/loss") == tiny.metrics(unbroken, "train/loss")
+    torch.testing.assert_close(tiny.weights(run / "last.ckpt"), tiny.weights(unkilled / "last.ckpt"), rtol=0, atol=0)
+    assert tiny.metrics(run, "train/loss") == tiny.metrics(unkilled, "train/loss")
     assert not list(run.glob(".partial-*"))
