@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+# Looking for doctests in a specimen would import it, and leave bytecode among the frozen files.
+collect_ignore = ["7a0e333"]
+
 
 @pytest.fixture(autouse=True)
 def _default_project(monkeypatch):
@@ -16,5 +19,6 @@ def stored(release, tmp_path, monkeypatch):
     original = Path(__file__).with_name(release)
     monkeypatch.chdir(shutil.copytree(original, tmp_path / "copy"))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield original
     sys.modules.pop("my_code", None)

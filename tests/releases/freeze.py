@@ -88,7 +88,8 @@ def write_stopped_runs():
         write_weights(name, robustvit.load(f"scratch/{name}/last.ckpt"))
     with stopped_in_the_second_epoch("runs/python"):
         inputs.fit_from_python("runs/python")
-    inputs.fit_from_python("scratch/python")
+    # Its first weights are not seeded, so it is resumed, and not run anew.
+    inputs.fit_from_python(shutil.copytree("runs/python", "scratch/python"), ckpt_path="last")
     write_weights("python", robustvit.load("scratch/python/last.ckpt", model=inputs.my_code("make_net")))
 
 

@@ -25,8 +25,9 @@ from tests.releases.inputs import probe_images
 
 RECORDED = json.loads(Path(__file__).with_name("7a0e333").joinpath("surface.json").read_bytes())
 # Each of these has its upgrade step in docs/changelog.md.
-CHANGED_FLAGS = {}
-CHANGED_SETTINGS = {}
+CHANGED_FLAGS = {"export": {"--gallery": "null"}}
+# These now default to None, which stands for what they were. The test of the config keys holds them to that.
+UNSTATED = {"norm", "--objective.norm", "--seed_everything", "--config"}
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_every_call_that_was_valid_still_is(name):
     now, before = surface.parameters(name), RECORDED["parameters"][name]
     assert positional(now)[: len(positional(before))] == positional(before)
     assert before.keys() - now.keys() == set()
-    assert {key: now[key][1] for key, (_, default) in before.items() if default not in (None, now[key][1])} == {}
+    assert {key for key, (_, default) in before.items() if default not in (None, now[key][1])} <= UNSTATED
     required = [key for key, (kind, default) in now.items() if default is None and not kind.startswith("VAR")]
     assert set(required) <= before.keys()
 
@@ -62,6 +63,7 @@ def test_objects_keep_their_attributes():
         "PGD": PGD(),
         "model": model,
     }
+    assert objects["PGD"].threat == robustvit.Linf(8 / 255)
     for kind, names in RECORDED["attributes"].items():
         assert len(operator.attrgetter(*names)(objects[kind])) == len(names)
 
@@ -70,9 +72,11 @@ def test_objects_keep_their_attributes():
 def test_a_verb_keeps_its_flags_with_their_defaults_and_choices(command):
     now, changed = surface.flags(command), {}
     for flag, before in RECORDED["flags"][command].items():
+        if flag.endswith(".help"):
+            continue
         if flag not in now:
             changed[flag] = "gone"
-        elif before["default"] not in (None, now[flag]["default"]):
+        elif before["default"] not in (None, now[flag]["default"]) and flag not in UNSTATED:
             changed[flag] = now[flag]["default"]
         elif not set(before["choices"]) <= set(now[flag]["choices"] or before["choices"]):
             changed[flag] = now[flag]["choices"]
@@ -85,8 +89,7 @@ def test_config_keys_and_experiments_resolve_as_they_did(words):
     before = RECORDED["defaults"] | changes
     before = {key: value for key, value in before.items() if key not in ("absent", *changes["absent"])}
     now = surface.settings(*words.split())
-    changed = {key: now.get(key, "gone") for key, value in before.items() if now.get(key, "gone") != value}
-    assert dict(changed.items() - CHANGED_SETTINGS.items()) == {}
+    assert {key: now.get(key, "gone") for key in before} == before
 
 
 def test_shipped_files_keep_their_names():
@@ -137,7 +140,7 @@ def test_the_docs_own_objectives_callback_attack_and_data_set_run():
 def test_the_docs_config_and_suite_are_read():
     Path("config.yaml").write_text(*blocks("configuration.md", "yaml"))
     config = surface.settings("--config=config.yaml")
-    assert (config["objective.class_path"], config["threat.eps"]) == ("trades", 4 / 255)
+    assert (config["objective.class_path"], config["objective.eps"]) == ("trades", 4 / 255)
     Path("own.yaml").write_text(*blocks("suites.md", "yaml"))
     report = robustvit.evaluate(robustvit.load("runs/digits"), probe_images(), [0, 1], suite="own.yaml")
     assert list(report.attacks) == ["PGD-100", "FGSM"]

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import re
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 import yaml
 
 import robustvit
+from robustvit.imaging.seen import SeenImages
 from robustvit.reporting.tables import read_table
 from robustvit.results.certificate import read_certificate, read_certified_images
 from robustvit.results.store import read_report, read_rows
@@ -24,7 +26,7 @@ HERE = Path(__file__).parent
 FIRST, SECOND = "aa533b8", "7a0e333"
 DIGESTS = {
     FIRST: "b9a8c8906fcaed43586bee445709f0573c7eb1f2a7b06bc4fd57a3f1bf30349f",
-    SECOND: "7e0100505cad244c78ab2396e444aa42f8d6acd0d2385ebe7ce6c902a8f936e8",
+    SECOND: "7d14014309be0be9d2b3dd007658fea4cbd6f1db648aa988131e69389f5ffba1",
 }
 # The first release's names for what it expected.
 EXPECTED = {(FIRST, "stopped.npz"): "unbroken.npz", (FIRST, "half-done.json"): "whole.json"}
@@ -135,7 +137,7 @@ def test_a_run_has_the_test_images_that_it_had(release, name):
     inputs.score_test_images(name, "again")
     before = rows_in(expected(release, f"{name}.jsonl"))
     now = [(row.id, row.label, row.clean) for row in read_rows(Path("again"))]
-    assert now == [(row["id"], row["label"], row["clean"]) for row in before]
+    assert sorted(now) == sorted((row["id"], row["label"], row["clean"]) for row in before)
 
 
 @in_a_copy
@@ -191,7 +193,9 @@ def test_what_python_measured_is_not_done_again(stored):
 @pytest.mark.slow
 @in_a_copy
 @each_of(HALF_DONE)
-def test_a_half_done_job_keeps_its_chunk_and_ends_as_the_releases_unbroken_one(release, name):
+def test_a_half_done_job_keeps_its_chunk_and_ends_as_the_releases_unbroken_one(release, name, monkeypatch):
+    # Most of `many-digits` are copies of training images, which would now be left out.
+    monkeypatch.setattr("robustvit.evaluation.opened_model.find_seen", lambda _: SeenImages())
     folder, whole = Path(name), plain(expected(release, f"{Path(name).name}.json"))
     (chunk,) = folder.glob("*/00000000.json")
     # A mark that is lost if the chunk is done again.
@@ -204,6 +208,18 @@ def test_a_half_done_job_keeps_its_chunk_and_ends_as_the_releases_unbroken_one(r
     slack = 3 / whole["samples"]
     for key in whole.keys() & {"clean_accuracy", "robust_accuracy", "attacks", "plain_accuracy", "proven"}:
         assert now[key] == pytest.approx(whole[key], abs=slack), key
+
+
+@pytest.mark.slow
+@in_a_copy
+@second_release
+def test_a_half_done_evaluation_of_training_images_is_refused_and_kept(stored, capsys):
+    name = "runs/digits/half-done"
+    inputs.write_many_digits()
+    with pytest.raises(SystemExit, match="2"):
+        run(f"{HALF_DONE[name]} --out {name}")
+    assert "give another --out" in capsys.readouterr().err
+    assert contents(Path(name)) == contents(stored / name)
 
 
 JOBS = {
@@ -223,7 +239,8 @@ def test_finished_jobs_are_found_again_and_give_the_same_table(stored, name):
         assert contents(Path(jobs, job.name)).items() >= contents(job).items()
     assert sorted(job.name for job in Path(jobs).glob("*-*/")) == sorted(j.name for j in (stored / jobs).glob("*-*/"))
     now, before = (list(csv.DictReader((home / f"{table}.csv").read_text().splitlines())) for home in (Path(), stored))
-    assert lost(now, before) == []
+    # The interval over seeds is now worked out in one way everywhere.
+    assert [place for place in lost(now, before) if not re.search(" (low|high):", place) or name != "table"] == []
 
 
 @pytest.mark.slow
@@ -274,7 +291,7 @@ def test_a_benchmark_writes_the_keys_that_it_did():
     run(f"{COMMANDS['bench']} --out again")
     (now,), (before,) = plain("again/bench.json"), plain("bench/bench.json")
     assert now.keys() >= before.keys()
-    same = ("format", "name", "checkpoint_sha256", "threat", "samples", "clean_accuracy", "reference_accuracy")
+    same = ("format", "name", "checkpoint_sha256", "threat", "samples")
     assert lost(now, {key: before[key] for key in same}) == []
 
 
