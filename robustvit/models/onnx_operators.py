@@ -2,10 +2,11 @@
 
 Parameters bear the names in ONNX's specification, so that one function serves the opsets in which a setting is an
 attribute, and those in which it is an input. Quantised values stay floats, and their rounding passes gradients.
+A tuple is several outputs, and a list is a sequence.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -15,88 +16,24 @@ from onnx import helper
 from torch import Tensor
 from torch.nn import functional as F
 
-Sizes = list[int] | tuple[int, ...]
-Numbers = Tensor | Sequence[int]
+from robustvit.models import onnx_spatial as spatial
+from robustvit.models.onnx_spatial import Numbers, as_list
+
+Operator = Callable[..., Any]
 
 
-def _list(numbers: Any) -> list[Any]:
-    return [] if numbers is None else numbers.flatten().tolist() if isinstance(numbers, Tensor) else list(numbers)
-
-
-def _along(x: Tensor, values: Tensor, axis: int) -> Tensor:
-    """One value, or one for each position on an axis, shaped to broadcast over `x`."""
-    return values.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
-
-
-def _pad(x: Tensor, pads: Numbers, value: Any = None, axes: Numbers | None = None, mode: str = "constant") -> Tensor:
-    pads, padded = _list(pads), [axis % x.ndim for axis in _list(axes)] or list(range(x.ndim))
-    ends = {axis: (pads[at], pads[at + len(padded)]) for at, axis in enumerate(padded)}
-    first = 0 if mode == "constant" else 2
-    widths = [width for axis in reversed(range(first, x.ndim)) for width in ends.get(axis, (0, 0))]
-    mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
-    return F.pad(x, widths, mode, None if value is None or mode != "constant" else float(value))
-
-
-def _window_pads(
-    x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Any, auto_pad: str
-) -> list[int]:
-    """Top, left, bottom and right."""
-    if not auto_pad.startswith("SAME"):
-        return list(pads)
-    totals = [
-        max(0, (math.ceil(side / stride) - 1) * stride + (reach - 1) * gap + 1 - side)
-        for side, reach, stride, gap in zip(x.shape[2:], kernel, strides, dilations, strict=True)
-    ]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return less + more if auto_pad == "SAME_UPPER" else more + less
-
-
-def _conv(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (1, 1),
-    group: int = 1,
-    kernel_shape: Any = None,
-    pads: Sequence[int] = (0, 0, 0, 0),
-    strides: Sequence[int] = (1, 1),
-) -> Tensor:
-    if x.ndim == 3:
-        stride, gap, ends = (1, strides[0]), (1, dilations[0]), (0, pads[0], 0, pads[-1])
-        settings: dict[str, Any] = {"auto_pad": auto_pad, "group": group, "strides": stride, "dilations": gap}
-        return _conv(x[:, :, None], weight[:, :, None], bias, pads=ends, **settings)[:, :, 0]
-    pads = _window_pads(x, weight.shape[2:], strides, dilations, pads, auto_pad)
-    if pads[:2] != pads[2:]:
-        x, pads = _pad(x, pads, axes=(2, 3)), [0, 0]
-    return F.conv2d(x, weight, bias, strides, pads[:2], dilations, group)
-
-
-def _pool(
-    largest: bool,
-    x: Tensor,
-    *,
-    kernel_shape: Sizes,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sizes = (1, 1),
-    pads: Sizes = (0, 0, 0, 0),
-    storage_order: int = 0,
-    strides: Sizes = (1, 1),
-) -> Tensor:
-    pad = partial(_pad, pads=_window_pads(x, kernel_shape, strides, dilations, pads, auto_pad), axes=(2, 3))
-    if largest:
-        return F.max_pool2d(pad(x, value=-math.inf), kernel_shape, strides, 0, dilations, bool(ceil_mode))
-    average = partial(F.avg_pool2d, kernel_size=kernel_shape, stride=strides, ceil_mode=bool(ceil_mode))
-    return average(pad(x)) / average(pad(torch.ones_like(x[:1, :1]), value=count_include_pad))
+def _along(x: Tensor, values: Any, axis: int, block_size: int = 0) -> Tensor:
+    """One value, or one for each position or block on an axis, shaped to broadcast over `x`."""
+    values = torch.as_tensor(0 if values is None else values).float()
+    if block_size:
+        return values.repeat_interleave(block_size, axis).narrow(axis, 0, x.shape[axis])
+    return values.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if values.numel() > 1 else values.reshape(())
 
 
 def _gemm(
     a: Tensor, b: Tensor, c: Any = 0, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Tensor:
-    return alpha * (a.T if transA else a) @ (b.T if transB else b) + beta * (0 if c is None else c)
+    return alpha * (a.mT if transA else a) @ (b.mT if transB else b) + beta * (0 if c is None else c)
 
 
 def _layer_norm(
@@ -105,56 +42,119 @@ def _layer_norm(
     return F.layer_norm(x, x.shape[axis:], eps=epsilon) * scale + (0 if bias is None else bias)
 
 
+def _local_response_norm(x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Tensor:
+    squares = spatial.pad(x.square(), [(size - 1) // 2, size // 2], axes=[1]).unfold(1, size, 1)
+    return x / (bias + alpha * squares.mean(-1)) ** beta
+
+
+def _flat_softmax(function: Operator, x: Tensor, axis: int = 1) -> Tensor:
+    return function(x.flatten(axis), -1).reshape(x.shape)
+
+
 def _reduced(
-    function: Any, x: Tensor, axes: Numbers | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+    function: Operator, x: Tensor, axes: Numbers = None, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Tensor:
-    if noop_with_empty_axes and not _list(axes):
-        return x
-    return function(x, dim=_list(axes) or list(range(x.ndim)), keepdim=bool(keepdims))
+    if noop_with_empty_axes and not as_list(axes):
+        return function(x[None], dim=[0], keepdim=False)
+    return function(x, dim=as_list(axes) or list(range(x.ndim)), keepdim=bool(keepdims))
+
+
+def _product(x: Tensor, dim: list[int], keepdim: bool) -> Tensor:
+    product = reduce(partial(torch.prod, keepdim=True), dim, x)
+    return product if keepdim else product.squeeze(dim)
+
+
+def _cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    dim = int(axis)
+    sums = x.flip(dim).cumsum(dim).flip(dim) if reverse else x.cumsum(dim)
+    return sums - x if exclusive else sums
+
+
+def _index_of(function: Operator, x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    if select_last_index:
+        return x.shape[axis] - 1 - function(x.flip(axis), axis, bool(keepdims))
+    return function(x, axis, bool(keepdims))
+
+
+def _hardmax(x: Tensor, axis: int = -1) -> Tensor:
+    return torch.zeros_like(x).scatter(axis, x.argmax(axis, keepdim=True), 1.0)
+
+
+def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, axis: int = -1) -> Tensor:
+    indices = indices.long()
+    is_on = torch.where(indices < 0, indices + int(depth), indices)[..., None] == torch.arange(int(depth))
+    return torch.where(is_on, values[1], values[0]).movedim(-1, axis)
 
 
 def _reshape(x: Tensor, shape: Numbers, allowzero: int = 0) -> Tensor:
-    return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(_list(shape))])
+    return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(as_list(shape))])
 
 
 def _unsqueeze(x: Tensor, axes: Numbers) -> Tensor:
-    axes = _list(axes)
+    axes = as_list(axes)
     return reduce(torch.unsqueeze, sorted(axis % (x.ndim + len(axes)) for axis in axes), x)
 
 
-def _slice(x: Tensor, starts: Numbers, ends: Numbers, axes: Numbers | None = None, steps: Any = None) -> Tensor:
-    starts = _list(starts)
-    cuts = map(slice, starts, _list(ends), _list(steps) or [1] * len(starts))
-    for axis, cut in zip(_list(axes) or range(len(starts)), cuts, strict=True):
-        x = x.index_select(axis, torch.tensor(range(x.shape[axis])[cut], dtype=torch.long))
+def _slice(x: Tensor, starts: Numbers, ends: Numbers, axes: Numbers = None, steps: Numbers = None) -> Tensor:
+    starts = as_list(starts)
+    cuts = map(slice, starts, as_list(ends), as_list(steps) or [1] * len(starts))
+    for axis, cut in zip(as_list(axes) or range(len(starts)), cuts, strict=True):
+        kept = range(x.shape[axis])[cut]
+        x = x.index_select(axis, kept.start + kept.step * torch.arange(len(kept)))
     return x
 
 
-def _split(x: Tensor, split: Numbers | None = None, axis: int = 0, num_outputs: int = 1) -> Sequence[Tensor]:
-    return x.chunk(num_outputs, axis) if split is None else x.split(_list(split), axis)
+def _split(x: Tensor, split: Numbers = None, axis: int = 0, num_outputs: int = 1) -> tuple[Tensor, ...]:
+    return x.chunk(num_outputs, axis) if split is None else x.split(as_list(split), axis)
 
 
-def _resize(
-    x: Tensor,
-    roi: Tensor | None = None,
-    scales: Tensor | None = None,
-    sizes: Tensor | None = None,
-    *,
-    mode: str = "nearest",
-    antialias: int = 0,
-    coordinate_transformation_mode: str = "half_pixel",
-    **_finer_points: Any,
+def _split_to_sequence(x: Tensor, split: Tensor | None = None, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
+    if split is None:
+        return list(x.split(1, axis) if keepdims else x.unbind(axis))
+    return list(x.split(split.tolist(), axis))
+
+
+def _depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
+    return F.pixel_shuffle(F.channel_shuffle(x, blocksize**2) if mode == "DCR" else x, blocksize)
+
+
+def _space_to_depth(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
+    y = F.pixel_unshuffle(x, blocksize)
+    return F.channel_shuffle(y, x.shape[1]) if mode == "DCR" else y
+
+
+def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    if batch_dims:
+        return torch.stack([_gather_nd(*pair, batch_dims - 1) for pair in zip(x, indices, strict=True)])
+    return x[indices.unbind(-1)]
+
+
+def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none") -> Tensor:
+    indices = indices.long() % x.shape[axis]
+    if reduction == "none":
+        return x.scatter(axis, indices, updates)
+    how = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}[reduction]
+    return x.scatter_reduce(axis, indices, updates, how)
+
+
+def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
+    places = torch.arange(x.numel()).view(x.shape)[indices.unbind(-1)]
+    return _scatter_elements(x.flatten(), places.flatten(), updates.flatten(), 0, reduction).view(x.shape)
+
+
+def _grid_sample(
+    x: Tensor, grid: Tensor, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
-    size = _list(sizes)[-2:] or [int(side * by) for side, by in zip(x.shape[2:], _list(scales)[-2:], strict=True)]
-    if mode == "nearest":
-        return F.interpolate(x, size)
-    corners = coordinate_transformation_mode == "align_corners"
-    return F.interpolate(x, size, mode=f"bi{mode}", align_corners=corners, antialias=bool(antialias))
+    mode = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    return F.grid_sample(x, grid, mode, padding_mode, bool(align_corners))
+
+
+def _dtype(onnx_type: int) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, helper.tensor_dtype_to_np_dtype(onnx_type))).dtype
 
 
 def _cast(x: Tensor, to: int, **_for_float8: Any) -> Tensor:
-    kind = helper.tensor_dtype_to_np_dtype(to)
-    return x.to(torch.float32 if kind.kind == "f" else torch.from_numpy(np.empty(0, kind)).dtype)
+    return x.float() if _dtype(to).is_floating_point else x.to(_dtype(to))
 
 
 def _constant(**only: Any) -> Tensor:
@@ -162,46 +162,99 @@ def _constant(**only: Any) -> Tensor:
     return torch.as_tensor(value)
 
 
-def _quantise(x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1, saturate: int = 1) -> Tensor:
-    zero = torch.zeros((), dtype=torch.uint8) if zero is None else zero
-    levels, limits = x / _along(x, scale, axis) + _along(x, zero, axis), torch.iinfo(zero.dtype)
-    return (levels + (levels.round() - levels).data).clamp(limits.min, limits.max)
+def _quantise(
+    x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1, block_size: int = 0, **settings: int
+) -> Tensor:
+    limits = torch.iinfo(_dtype(settings.get("output_dtype") or 2) if zero is None else zero.dtype)
+    levels = x / _along(x, scale, axis, block_size)
+    rounded = levels + (levels.round() - levels).detach()
+    return (rounded if zero is None else rounded + _along(x, zero, axis, block_size)).clamp(limits.min, limits.max)
 
 
-def _dequantise(x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1) -> Tensor:
-    return (x.float() - (0 if zero is None else _along(x, zero, axis))) * _along(x, scale, axis)
+def _dequantise(
+    x: Tensor, scale: Any, zero: Tensor | None = None, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Tensor:
+    centred = x.float() if zero is None else x.float() - _along(x, zero, axis, block_size)
+    return centred * _along(x, scale, axis, block_size)
 
 
 def _quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = x.data.min().clamp(max=0), x.data.max().clamp(min=0)
+    low, high = x.detach().min().clamp(max=0), x.detach().max().clamp(min=0)
     scale = ((high - low) / 255).clamp_min(1e-30)
     zero = (-low / scale).round().byte()
     return _quantise(x, scale, zero), scale, zero
 
 
-def _conv_integer(x: Tensor, weight: Tensor, zero: Any = 0, weight_zero: Any = 0, **settings: Any) -> Tensor:
-    return _conv(x.float() - zero, weight.float() - _along(weight, torch.as_tensor(weight_zero), 0), **settings)
+def _conv_integer(x: Tensor, weight: Tensor, zero: Any = None, weight_zero: Any = None, **settings: Any) -> Tensor:
+    return spatial.conv(_dequantise(x, 1, zero), _dequantise(weight, 1, weight_zero, 0), **settings)
+
+
+def _quantised_conv(*inputs: Tensor, **settings: Any) -> Tensor:
+    x, weight, output, bias = (
+        inputs[:3],
+        inputs[3:6],
+        inputs[6:8],
+        [each * inputs[1] * inputs[4] for each in inputs[8:]],
+    )
+    return _quantise(spatial.conv(_dequantise(*x), _dequantise(*weight, axis=0), *bias, **settings), *output)
+
+
+def _quantised_gemm(*inputs: Any, **settings: Any) -> Tensor:
+    a, b, bias, output = inputs[:3], inputs[3:6], inputs[6], inputs[7:]
+    bias = None if bias is None else bias * a[1] * b[1] * settings.get("alpha", 1)
+    y = _gemm(_dequantise(*a), _dequantise(*b, axis=0 if settings.get("transB") else 1), bias, **settings)
+    return _quantise(y, *output) if output else y
+
+
+def _global_average(x: Tensor) -> Tensor:
+    return x.mean(list(range(2, x.ndim)), keepdim=True)
+
+
+def _quantised(function: Operator, *inputs: Any, channels_last: int = 0) -> Any:
+    """`inputs` are each operand with its scale and zero point, and then those of the result."""
+    operands = [_dequantise(*inputs[at : at + 3], axis=-1) for at in range(0, len(inputs) - 2, 3)]
+    return _quantise(function(*operands), *inputs[-2:])
 
 
 _SAME_IN_TORCH = """
-    Abs Add Ceil Cos Erf Exp Floor Greater IsInf IsNaN Less Log MatMul Mul Neg Pow Reciprocal Relu Round Sigmoid Sign
-    Sin Sqrt Sub Tanh Where
+    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Greater IsNaN Less Log Log1p MatMul
+    Mul Neg Pow Reciprocal Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Where
 """
-OPERATORS: dict[str, Callable[..., Any]] = {
+_REDUCTIONS: dict[str, Operator] = {
+    "L1": partial(torch.linalg.vector_norm, ord=1),
+    "L2": torch.linalg.vector_norm,
+    "LogSum": lambda x, **over: x.sum(**over).log(),
+    "LogSumExp": torch.logsumexp,
+    "Max": torch.amax,
+    "Mean": torch.mean,
+    "Min": torch.amin,
+    "Prod": _product,
+    "Sum": torch.sum,
+    "SumSquare": lambda x, **over: x.square().sum(**over),
+}
+OPERATORS: dict[str, Operator] = {
     **{name: getattr(torch, name.lower()) for name in _SAME_IN_TORCH.split()},
-    "And": torch.logical_and,
-    "AveragePool": partial(_pool, False),
-    "BatchNormalization": lambda x, scale, bias, mean, variance, epsilon=1e-5, **_for_training: F.batch_norm(
-        x, mean, variance, scale, bias, eps=epsilon
+    **{name: getattr(torch, f"logical_{name.lower()}") for name in ("And", "Not", "Or", "Xor")},
+    **{f"Bitwise{name}": getattr(torch, f"bitwise_{name.lower()}") for name in ("And", "Not", "Or", "Xor")},
+    **{f"Reduce{name}": partial(_reduced, function) for name, function in _REDUCTIONS.items()},
+    "ArgMax": partial(_index_of, torch.argmax),
+    "ArgMin": partial(_index_of, torch.argmin),
+    "AveragePool": spatial.average_pool,
+    "BatchNormalization": lambda x, scale, bias, mean, variance, epsilon=1e-5, training_mode=0, **_: F.batch_norm(
+        x, *((None, None) if training_mode else (mean, variance)), scale, bias, bool(training_mode), eps=epsilon
     ),
     "Cast": _cast,
-    "CastLike": lambda x, like: x.to(like.dtype),
-    "Clip": lambda x, min=None, max=None: x.clamp(min, max),
+    "CastLike": lambda x, like, **_for_float8: x.to(like.dtype),
+    "Celu": F.celu,
+    "Clip": lambda x, min=None, max=None: x if min is None and max is None else x.clamp(min, max),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "Constant": _constant,
-    "ConstantOfShape": lambda shape, value=0.0: torch.as_tensor(value).reshape(()).expand(_list(shape)),
-    "Conv": _conv,
+    "ConstantOfShape": lambda shape, value=0.0: torch.as_tensor(value).reshape(()).expand(as_list(shape)),
+    "Conv": spatial.conv,
     "ConvInteger": _conv_integer,
+    "ConvTranspose": spatial.conv_transpose,
+    "CumSum": _cumulative_sum,
+    "DepthToSpace": _depth_to_space,
     "DequantizeLinear": _dequantise,
     "Div": lambda a, b: a.div(b, rounding_mode=None if a.is_floating_point() else "trunc"),
     "Dropout": lambda x, *_settings, **_older_settings: x,
@@ -209,54 +262,84 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Einsum": lambda *terms, equation: torch.einsum(equation, *terms),
     "Elu": F.elu,
     "Equal": torch.eq,
-    "Expand": lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, _list(shape))),
+    "Expand": lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, as_list(shape))),
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), -1),
     "Gather": lambda x, indices, axis=0: x[(*[slice(None)] * (axis % x.ndim), indices.long())],
     "GatherElements": lambda x, indices, axis=0: x.gather(axis, indices.long() % x.shape[axis]),
-    "GatherND": lambda x, indices, batch_dims=0: x[indices.unbind(-1)],
+    "GatherND": _gather_nd,
     "Gelu": F.gelu,
     "Gemm": _gemm,
-    "GlobalAveragePool": lambda x: _reduced(torch.mean, x, range(2, x.ndim)),
+    "GlobalAveragePool": _global_average,
+    "GlobalLpPool": lambda x, p=2: torch.linalg.vector_norm(x, p, list(range(2, x.ndim)), keepdim=True),
     "GlobalMaxPool": lambda x: _reduced(torch.amax, x, range(2, x.ndim)),
     "GreaterOrEqual": torch.ge,
+    "GridSample": _grid_sample,
+    "Hardmax": _hardmax,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (alpha * x + beta).clamp(0, 1),
     "HardSwish": F.hardswish,
     "Identity": lambda x: x,
     "InstanceNormalization": lambda x, scale, bias, epsilon=1e-5: F.group_norm(x, x.shape[1], scale, bias, epsilon),
+    "IsInf": lambda x, detect_negative=1, detect_positive=1: (
+        x.isneginf() & bool(detect_negative) | x.isposinf() & bool(detect_positive)
+    ),
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda x, alpha=0.01: F.leaky_relu(x, alpha),
     "LessOrEqual": torch.le,
     "LogSoftmax": lambda x, axis=-1: x.log_softmax(axis),
-    "MatMulInteger": lambda a, b, a_zero=0, b_zero=0: (a.float() - a_zero) @ (b.float() - b_zero),
+    "LpNormalization": lambda x, axis=-1, p=2: F.normalize(x, p, axis),
+    "LpPool": lambda x, p=2, **settings: spatial.sum_pool(x.abs() ** p, **settings).clamp_min(1e-30) ** (1 / p),
+    "LRN": _local_response_norm,
+    "MatMulInteger": lambda a, b, a_zero=None, b_zero=None: (
+        _dequantise(a, 1, a_zero, -2) @ _dequantise(b, 1, b_zero, -1)
+    ),
     "Max": lambda *terms: reduce(torch.maximum, terms),
-    "MaxPool": partial(_pool, True),
+    "MaxPool": spatial.max_pool,
+    "Mean": lambda *terms: reduce(torch.add, terms) / len(terms),
     "Min": lambda *terms: reduce(torch.minimum, terms),
     "Mish": F.mish,
     "Mod": lambda a, b, fmod=0: a.fmod(b) if fmod else a % b,
-    "Not": torch.logical_not,
-    "Or": torch.logical_or,
+    "OneHot": _one_hot,
+    "Pad": spatial.pad,
     "PRelu": lambda x, slope: torch.where(x < 0, slope * x, x),
-    "Pad": _pad,
+    "QGemm": _quantised_gemm,
+    "QLinearAdd": partial(_quantised, torch.add),
+    "QLinearConv": _quantised_conv,
+    "QLinearGlobalAveragePool": partial(_quantised, _global_average),
+    "QLinearMatMul": partial(_quantised, torch.matmul),
+    "QLinearMul": partial(_quantised, torch.mul),
+    "QLinearSigmoid": partial(_quantised, torch.sigmoid),
     "QuantizeLinear": _quantise,
-    "Range": lambda start, limit, delta: torch.arange(start.item(), limit.item(), delta.item()),
-    "ReduceL2": partial(_reduced, torch.linalg.vector_norm),
-    "ReduceMax": partial(_reduced, torch.amax),
-    "ReduceMean": partial(_reduced, torch.mean),
-    "ReduceMin": partial(_reduced, torch.amin),
-    "ReduceSum": partial(_reduced, torch.sum),
+    "Range": lambda start, limit, delta, stash_type=1: torch.arange(start.item(), limit.item(), delta.item()),
     "Reshape": _reshape,
-    "Resize": _resize,
-    "ScatterND": lambda x, indices, updates, reduction="none": x.index_put(
-        indices.unbind(-1), updates, accumulate=reduction == "add"
-    ),
+    "Resize": spatial.resize,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_nd,
+    "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * F.elu(x, alpha),
+    "SequenceAt": lambda sequence, position: sequence[int(position)],
     "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.long),
+    "Shrink": lambda x, bias=0.0, lambd=0.5: torch.where(x.abs() > lambd, x - bias * x.sign(), 0),
+    "Size": lambda x: torch.tensor(x.numel()),
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: x.softmax(axis),
     "Softplus": F.softplus,
+    "Softsign": F.softsign,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
-    "Squeeze": lambda x, axes=None: x.squeeze() if axes is None else x.squeeze(_list(axes)),
+    "SplitToSequence": _split_to_sequence,
+    "Squeeze": lambda x, axes=None: x.squeeze() if axes is None else x.squeeze(as_list(axes)),
     "Sum": lambda *terms: reduce(torch.add, terms),
-    "Tile": lambda x, repeats: x.repeat(_list(repeats)),
+    "ThresholdedRelu": lambda x, alpha=1.0: F.threshold(x, alpha, 0),
+    "Tile": lambda x, repeats: x.repeat(as_list(repeats)),
+    "TopK": lambda x, k, axis=-1, largest=1, sorted=1: x.topk(int(k), axis, bool(largest)),
     "Transpose": lambda x, perm=None: x.permute(perm or list(reversed(range(x.ndim)))),
+    "Trilu": lambda x, k=0, upper=1: x.triu(int(k)) if upper else x.tril(int(k)),
     "Unsqueeze": _unsqueeze,
+    "Upsample": spatial.upsample,
+}
+# Operators whose meaning has changed: the opset that changed it, and what they were until then.
+EARLIER: dict[str, tuple[int, Operator]] = {
+    "Hardmax": (13, partial(_flat_softmax, _hardmax)),
+    "LogSoftmax": (13, partial(_flat_softmax, torch.log_softmax)),
+    "Resize": (11, spatial.upsample),
+    "Softmax": (13, partial(_flat_softmax, torch.softmax)),
 }

@@ -17,6 +17,7 @@ from robustvit.export.int8 import calibrate, quantise
 from robustvit.models import reit
 from robustvit.models.attention_maps import attention_map
 from robustvit.models.card import ModelCard
+from robustvit.models.onnx_graph import graph_copy
 from robustvit.models.spec import ReitSpec
 from tests import tiny
 
@@ -83,7 +84,7 @@ def test_onnx_runtime_answers_as_pytorch_at_any_batch_and_image_size(family, spe
     (tmp_path / "small.onnx").write_bytes(small.content)
     loaded = robustvit.load(tmp_path / "small.onnx")
     assert (loaded.spec.class_names, loaded.backbone.noise_size) == (model.spec.class_names, graph.noise_size)
-    close(loaded.backbone.copy(inputs), small.run(inputs)["logits"])
+    close(*graph_copy(onnx.load(tmp_path / "small.onnx"), ["logits"])(inputs), small.run(inputs)["logits"])
 
     if family != "mobilevit":
         integer = calibrate(exported, torch.cat([inputs["images"], torch.rand(8, *inputs["images"].shape[1:])]))
