@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.imaging.seen import SeenImages
-from robustvit.models.card import HasCard, ModelCard, attach_card
+from robustvit.models.card import HasCard, ModelCard, Outputs, attach_card
 from robustvit.models.outputs import as_logits, call_with_ending, logits_in, output_tensor
 from robustvit.models.spec import ModelSpec
 
@@ -87,7 +87,7 @@ class LogitsClassifier(Classifier):
     @property
     def card(self) -> ModelCard:
         card = self.spec.card
-        outputs = "logits" if card.outputs else None
+        outputs: Outputs | None = "logits" if card.outputs else None
         return replace(card, outputs=outputs, output_count=len(self.spec.class_names))
 
     def as_logits(self) -> Classifier:

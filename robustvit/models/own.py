@@ -132,8 +132,8 @@ def _with_configured_classes(card: ModelCard, net: nn.Module) -> ModelCard:
     """A model of transformers names its classes in its config, also from inside a wrapper such as LoRA's."""
     if isinstance(net, Classifier) or card.classes:
         return card
-    configs = (getattr(module, "config", None) for module in net.modules())
-    labels = next((each.id2label for each in configs if isinstance(getattr(each, "id2label", None), dict)), {})
+    found = (getattr(getattr(module, "config", None), "id2label", None) for module in net.modules())
+    labels: dict[int, str] = next((each for each in found if isinstance(each, dict)), {})
     names = published_classes([labels[key] for key in sorted(labels, key=int)])
     return card.with_classes(names, len(names), "file") if names else card
 

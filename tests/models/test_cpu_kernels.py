@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from tests.models.test_shortcuts import logits_and_gradients
+from tests.models.test_speedups import logits_and_gradients
 from torch.nn import functional as F
 
 from robustvit.models import speedups

@@ -17,7 +17,7 @@ def logits_and_gradients(model, images):
 
 @pytest.mark.parametrize("reit", [None, ReitSpec()])
 @pytest.mark.parametrize(
-    ("family", "shortcut"),
+    ("family", "speedup"),
     [
         ("vit", speedups.skip_unread_tokens),
         ("vit", speedups.multiply_patches),
@@ -25,10 +25,10 @@ def logits_and_gradients(model, images):
         ("swin", speedups.multiply_patches),
     ],
 )
-def test_a_shortcut_changes_no_logit_and_no_gradient(family, shortcut, reit):
+def test_a_speedup_changes_no_logit_and_no_gradient(family, speedup, reit):
     plain, images = tiny.classifier(family, reit).double(), tiny.batch()[0].double()
     fast = copy.deepcopy(plain)
-    shortcut(fast.backbone)
+    speedup(fast.backbone)
     torch.testing.assert_close(logits_and_gradients(fast, images), logits_and_gradients(plain, images))
 
 

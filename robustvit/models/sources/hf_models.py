@@ -119,7 +119,7 @@ class Transformers(FolderSource):
         spec, framing, imagenet = classifier.spec, classifier.card.preprocess, ImageNetInfo()
         network: Any = classifier.backbone
         if list(spec.class_names) == imagenet.label_names():
-            network.config.update(_label_maps(imagenet.label_descriptions()))
+            network.config.update(_label_maps(list(imagenet.label_descriptions())))
         with _quiet_transformers(spec.name) as transformers:
             network.save_pretrained(folder)
             # Whatever the model: these two can frame a photo as training did.
