@@ -37,6 +37,7 @@ def trained(model=None, classes=("a", "b", "c"), seen=(1, 2)):
     return model
 
 
+@pytest.mark.slow
 def test_a_users_module_keeps_its_card_in_copies_and_pickles_that_need_no_robustvit():
     model, file = trained(), io.BytesIO()
     expected = ModelCard(FRAMING, ("a", "b", "c"), 3, "logits", images(1, 2))

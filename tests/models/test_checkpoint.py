@@ -13,6 +13,7 @@ def run(tmp_path_factory):
     return tiny.train(tmp_path_factory.mktemp("run"), objective__steps=1, reit__intensity=0.2, trainer__max_epochs=1)
 
 
+@pytest.mark.slow
 def test_a_loaded_model_is_in_eval_mode_and_still_random(run):
     state = torch.get_rng_state()
     model = robustvit.load(run)
@@ -24,6 +25,7 @@ def test_a_loaded_model_is_in_eval_mode_and_still_random(run):
     assert not torch.equal(model(images), model(images))
 
 
+@pytest.mark.slow
 def test_the_header_says_what_the_run_was(run):
     checkpoint = read_checkpoint(run / "last.ckpt")
     assert checkpoint.threat == named_threat("linf", 8 / 255, resolution=8)
@@ -54,6 +56,7 @@ def test_loading_runs_no_code(tmp_path):
         (lambda stored: stored["state_dict"].popitem(), "do not fit"),
     ],
 )
+@pytest.mark.slow
 def test_an_altered_checkpoint_is_refused(run, tmp_path, damage, reason):
     stored = torch.load(run / "last.ckpt", weights_only=True)
     damage(stored)
@@ -63,6 +66,7 @@ def test_an_altered_checkpoint_is_refused(run, tmp_path, damage, reason):
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 5000])
+@pytest.mark.slow
 def test_a_truncated_checkpoint_is_refused_by_name(run, tmp_path, kept_bytes):
     (tmp_path / "x.ckpt").write_bytes((run / "last.ckpt").read_bytes()[:kept_bytes])
     with pytest.raises(InputError, match=r"x\.ckpt"):

@@ -2,13 +2,13 @@ import copy
 
 import pytest
 import torch
-from tests.models.test_speedups import logits_and_gradients
 from torch.nn import functional as F
 
 from robustvit.models import speedups
 from robustvit.models.cpu_kernels import RationalGelu, use_cpu_kernels
 from robustvit.models.spec import ReitSpec
 from tests import tiny
+from tests.models.test_speedups import logits_and_gradients
 
 
 def test_the_rational_gelu_and_its_slope_are_within_float32s_rounding():
@@ -19,7 +19,8 @@ def test_the_rational_gelu_and_its_slope_are_within_float32s_rounding():
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_the_forms_change_nothing_uncompiled_and_next_to_nothing_compiled(family, monkeypatch):
+@pytest.mark.slow
+def test_the_kernels_change_nothing_uncompiled_and_next_to_nothing_compiled(family, monkeypatch):
     plain, images = tiny.classifier(family, ReitSpec()).double(), tiny.batch()[0].double()
     fast = copy.deepcopy(plain)
     use_cpu_kernels(fast)

@@ -37,6 +37,7 @@ def trained(config):
 
 
 @pytest.mark.parametrize("library", ["timm", "transformers"])
+@pytest.mark.slow
 def test_a_folder_keeps_the_card(tmp_path, hf_folder, library):
     name = "test_resnet" if library == "timm" else f"hf:{hf_folder}"
     model, source = trained(ModelConfig(name, image_size=16, mean=[0.25] * 3, std=0.5)), source_of(name)
@@ -46,6 +47,7 @@ def test_a_folder_keeps_the_card(tmp_path, hf_folder, library):
 
 
 @pytest.mark.parametrize("is_own", [False, True])
+@pytest.mark.slow
 def test_a_state_dict_keeps_the_card_and_the_input_size_and_still_loads_in_torchvision(tmp_path, is_own):
     theirs = torchvision.models.shufflenet_v2_x0_5(num_classes=2)
     if is_own:

@@ -53,6 +53,7 @@ def test_a_model_to_evaluate_is_never_resampled_to_another_size(tmp_path):
 
 
 @pytest.mark.parametrize("same_classes", [True, False])
+@pytest.mark.slow
 def test_a_run_can_be_the_start_and_its_head_serves_its_own_classes_alone(tmp_path, same_classes):
     run = tiny.train(tmp_path, "mobilevit", objective="nat", trainer__max_steps=1, trainer__limit_val_batches=0)
     names = tuple("0123456789" if same_classes else "abcdefghij")
@@ -81,6 +82,7 @@ def test_a_missing_or_damaged_file_is_refused(tmp_path, content, reason):
         load_pretrained(target(*VIT), str(tmp_path / "model.pth"))
 
 
+@pytest.mark.slow
 def test_the_hubs_weights_load_under_a_new_head(monkeypatch):
     stored = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
     if not isinstance(stored, str):

@@ -41,6 +41,7 @@ def seeded(model, images):
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @pytest.mark.parametrize("intensity", [0.0, 0.3])
+@pytest.mark.slow
 def test_logits_and_gradients_equal_a_literal_equation_8(family, intensity):
     plain = tiny.classifier(family).double().train()
     literal, grafted = copy.deepcopy(plain), robustvit.add_reit(copy.deepcopy(plain), intensity)
@@ -161,7 +162,8 @@ def test_every_image_and_call_has_its_own_tokens_with_no_autograd(family):
     assert len(logits.unique(dim=0)) == 3
 
 
-def test_it_survives_copying_pickling_export_and_a_second_graft():
+@pytest.mark.slow
+def test_it_survives_copying_pickling_export_and_a_second_application():
     model, images = tiny.classifier("vit", ReitSpec()), tiny.batch()[0]
     expected = seeded(model, images)
     exported = torch.export.export(model, (images,)).module()

@@ -88,6 +88,7 @@ def test_each_processors_way_is_read_from_what_it_does(kind, settings, expected)
     assert (*read, found.crop_fraction, found.crop_mode, found.interpolation) == expected
 
 
+@pytest.mark.slow
 def test_python_and_a_config_start_from_the_same_weights_and_the_run_needs_no_folder(hf_folder, tmp_path):
     name, classes = f"hf:{shutil.copytree(hf_folder, tmp_path / 'vit')}", ("x", "y", "z")
     torch.manual_seed(0)
@@ -141,6 +142,7 @@ def test_published_weights_with_no_head_are_never_scored_under_a_random_one(hf_f
         robustvit.load(f"hf:{tmp_path / 'vit'}")
 
 
+@pytest.mark.slow
 def test_a_prepared_folder_holds_the_whole_model(hf_folder, tmp_path, capsys):
     main(["prepare", f"--model.name=hf:{hf_folder}", f"--out={tmp_path / 'for the node'}"])
     (flag,) = shlex.split(capsys.readouterr().out.splitlines()[-1])[2:]
@@ -159,6 +161,7 @@ def test_a_mistyped_folder_and_a_missing_library_are_named(tmp_path, monkeypatch
         robustvit.load(f"hf:{tmp_path}")
 
 
+@pytest.mark.slow
 def test_torchvision_takes_its_head_from_the_file(tmp_path):
     theirs = torchvision.models.shufflenet_v2_x0_5(num_classes=4).eval()
     torch.nn.init.normal_(theirs.fc.weight, std=100)
@@ -206,6 +209,7 @@ def test_a_folder_of_timms_keeps_an_input_that_is_not_square(tmp_path, architect
     torch.testing.assert_close(robustvit.load(saved(model, tmp_path / "x.ckpt"))(image), expected)
 
 
+@pytest.mark.slow
 def test_a_vit_of_transformers_takes_another_image_size(hf_folder, tmp_path):
     model = new_classifier(ModelConfig(f"hf:{hf_folder}", image_size=24), ("b", "a", "c"), 16).eval()
     load_pretrained(model, True)

@@ -60,6 +60,7 @@ def test_under_bf16_a_depthwise_convolution_alone_works_in_float32(dtype):
         assert dense(images).dtype == torch.bfloat16
 
 
+@pytest.mark.slow
 def test_a_frozen_twin_follows_the_weights_and_disturbs_nothing():
     model, images = tiny.classifier("mobilevit").train(), tiny.batch()[0].requires_grad_()
     twin = speedups.frozen_twin(model)

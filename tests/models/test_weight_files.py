@@ -88,6 +88,7 @@ def test_timms_arguments_give_the_normalisation_the_size_the_crop_and_the_poolin
     assert model.card.assumptions("framing", "normalisation") == []
 
 
+@pytest.mark.slow
 def test_timms_arguments_with_no_mean_take_that_of_the_tag_that_was_trained(tmp_path):
     name, tag = "mobilenetv3_large_100", "mobilenetv3_large_100.miil_in21k_ft_in1k"
     theirs = timm.create_model(name, num_classes=2)
@@ -132,6 +133,7 @@ class Normalise(nn.Module):
         lambda net: {"state_dict": net.state_dict(), "cfg": Settings()},
     ],
 )
+@pytest.mark.slow
 def test_a_normalisation_in_the_file_is_used_for_scoring_and_for_training(tmp_path, content):
     theirs, images = resnet(), torch.rand(2, 3, 160, 160)
     start = target("test_resnet", {}, image_size=160).eval()
@@ -184,6 +186,7 @@ def test_classes_in_the_file_name_the_outputs(tmp_path, notes):
         (lambda one, other: {"state_dict": under("net.", one) | under("ema.module.", other)}, ("net", "ema")),
     ],
 )
+@pytest.mark.slow
 def test_of_two_sets_that_differ_the_user_chooses_the_one_to_score(tmp_path, content, keys):
     sets = resnet().state_dict(), resnet().state_dict()
     with pytest.raises(InputError, match=rf"{keys[0]}, .*{keys[1]}.*--model.weights_key"):
