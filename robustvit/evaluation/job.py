@@ -1,8 +1,9 @@
 """The job behind an evaluation and a certification: one chunk of images at a time, in memory or into a folder."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from robustvit import __version__
 from robustvit.data.checks import PIXEL_SLACK
@@ -25,6 +27,7 @@ from robustvit.evaluation.opened_model import OpenedModel
 from robustvit.evaluation.progress import Meter
 from robustvit.evaluation.victim import RANDOMNESS_IMAGES, Victim
 from robustvit.models.card import Topic
+from robustvit.models.own import published_normalisation
 from robustvit.models.state import evaluating
 from robustvit.results.certificate import Certificate
 from robustvit.results.chunks import ChunkStore
@@ -35,6 +38,7 @@ log = logging.getLogger(__name__)
 LIBRARIES = ("torch", "torchvision", "timm", "torchattacks", "pyautoattack", "numpy", "pillow")
 # The order of the classes is checked on this many images, or on two of each class.
 ORDER_IMAGES = 256
+NORMALISATION_IMAGES = 64
 BY_ORDER = "The model's classes are taken to be the images' own, in their order, as nothing matches them by name."
 PartT = TypeVar("PartT")
 ResultT = TypeVar("ResultT", Report, Certificate)
@@ -94,6 +98,8 @@ class Job(ABC, Generic[PartT, ResultT]):
         self.classes = self._match(self.clean)
         if self.classes.matched_by == "order":
             self._check_order()
+        if (published := published_normalisation(opened.model)) and len(published[0]) == sets.shape[0]:
+            self._check_normalisation(*published)
         self._examination = victim.passes
 
     def estimate(self, folder: Path | None) -> str:
@@ -190,9 +196,25 @@ class Job(ABC, Generic[PartT, ResultT]):
         answers = torch.cat(logits).argmax(1).cpu().numpy()
         require_order(names, self.classes.positions, images.labels, answers, victim.outputs)
 
+    def _check_normalisation(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        """Refuse a model that knows these images, and knows them better when they are normalised."""
+        images, labels = self._read(self.clean, range(min(NORMALISATION_IMAGES, len(self.clean.images))))
+        images, labels = images.to(self.victim.device), labels.to(self.victim.device)
+        normalised = (images - images.new_tensor(mean).view(-1, 1, 1)) / images.new_tensor(std).view(-1, 1, 1)
+        with seeded(self.sets.seed):
+            raw, loss = (F.cross_entropy(self.victim.draw(each)[0], labels) for each in (images, normalised))
+        if loss < min(raw, math.log(self.victim.classes) / 2):
+            raise InputError(
+                "the model does better on normalised images than on the [0, 1] ones that it would get: open it with "
+                "robustvit.load(NAME), or give robustvit.wrap(net, mean=..., std=...), with 0 and 1 for no change"
+            )
+
     def _described(self, result: ResultT) -> ResultT:
         """With what it was measured on, and what was assumed."""
-        sets, topics = self.sets, list[Topic](["normalisation", "seen"])
+        sets, stored = self.sets, self.opened.checkpoint
+        topics: list[Topic] = ["normalisation"]
+        if not sets.clean.left_out and not (stored and stored.data.name == sets.spec.name):
+            topics.append("seen")
         if sets.has_photos:
             topics.append("framing")
         if self.classes.matched_by == "name" and self.card.classes:

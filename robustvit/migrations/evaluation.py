@@ -36,11 +36,11 @@ def request(plain: Plain) -> Plain:
     crop = {key: value for key, value in (plain.get("crop") or {}).items() if key != "mean"}
     request = {key: value for key, value in plain.items() if key != "outputs"}
     request |= {"crop": crop or None, "sampling": "balanced"}
-    if plain.get("outputs"):
-        request["outputs"] = {"mean": plain["outputs"], "deviation": 0.0, "device": None}
     if "sigma" in plain:
-        # A certification hashed the images in one way alone.
+        # A certification hashed the images in one way alone, and took its outputs on other ones.
         request["pixels"] = request.pop("images")
+    elif plain.get("outputs"):
+        request["outputs"] = {"mean": plain["outputs"], "deviation": 0.0, "device": None}
     return request
 
 

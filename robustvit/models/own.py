@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from robustvit.config.user_code import import_users
@@ -96,19 +97,18 @@ def prepare_for_training(model: nn.Module, class_names: Sequence[str], shape: Sh
     return classifier
 
 
-def require_known_normalisation(model: nn.Module) -> None:
-    """Refuse to score a library's published classifier on raw pixels, which would quietly cost it accuracy."""
+def published_normalisation(model: nn.Module) -> tuple[Sequence[float], Sequence[float]] | None:
+    """The mean and std that a library's bare classifier is published for. Its owner may have trained it for others."""
     card = card_of(model)
     if card.normalises or card.origin("normalisation") != "default":
-        return
+        return None
     net = model.backbone if isinstance(model, Classifier) else model
-    record = getattr(net, "pretrained_cfg", {})
-    has_published_head = any(record.get("mean", ())) and record.get("num_classes") == getattr(net, "num_classes", 0)
-    if has_published_head or getattr(net, "name_or_path", ""):
-        raise InputError(
-            f"this {type(net).__name__} is published for normalised images: get it with robustvit.load(NAME), or give "
-            "robustvit.wrap(net, mean=..., std=...). If it takes [0, 1] images, its mean is 0 and its std 1"
-        )
+    if any((record := getattr(net, "pretrained_cfg", {})).get("mean", ())):
+        return record["mean"], record["std"]
+    # These keep theirs in a file of its own, or with their weights' name. Most use ImageNet's.
+    if type(net).__module__.startswith(("transformers.", "torchvision.")):
+        return IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+    return None
 
 
 def call_factory(factory: str) -> nn.Module:

@@ -172,3 +172,20 @@ def test_a_report_pickles_with_its_examples_and_without_its_model(digits):
     stored = pickle.dumps(report)
     assert b"Conv2d" not in stored
     assert torch.equal(pickle.loads(stored).adversarial, report.adversarial)
+
+
+@pytest.mark.parametrize("is_normalised", [True, False])
+def test_a_librarys_bare_network_is_refused_if_it_was_trained_on_normalised_images(digits, is_normalised):
+    _, images, labels = digits
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+    model.pretrained_cfg = {"mean": [0.5], "std": [0.25]}
+    optimiser = torch.optim.Adam(model.parameters(), 0.05)
+    for _ in range(100):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model((images - 0.5) / 0.25 if is_normalised else images), labels).backward()
+        optimiser.step()
+    if is_normalised:
+        with pytest.raises(InputError, match="does better on normalised images"):
+            quick(model, images, labels)
+        model = robustvit.wrap(model, mean=0.5, std=0.25)
+    assert quick(model, images, labels).clean_accuracy == 1

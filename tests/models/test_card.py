@@ -18,7 +18,7 @@ from robustvit.imaging.seen import Digests, SeenImages
 from robustvit.models.build import new_classifier
 from robustvit.models.card import ModelCard, card_of
 from robustvit.models.config import ModelConfig
-from robustvit.models.own import prepare_for_training, require_known_normalisation
+from robustvit.models.own import prepare_for_training, published_normalisation
 from robustvit.models.pretrained import load_pretrained, starting_card
 from tests import tiny
 from tests.models.test_own import SHAPE, net, saved
@@ -125,15 +125,13 @@ def test_a_model_of_transformers_names_its_own_classes(hf_folder):
     assert robustvit.wrap(nn.Sequential(network), mean=0.5, std=0.5).card.classes == ("b", "a", "c")
 
 
-def test_a_librarys_published_classifier_is_not_scored_on_raw_pixels_unless_its_owner_says_so(hf_folder):
+def test_a_librarys_bare_classifier_is_known_to_be_published_for_normalised_images(hf_folder):
     published = timm.create_model("test_resnet"), transformers.ViTForImageClassification.from_pretrained(hf_folder)
     for network in published:
-        for model in (network, robustvit.wrap(network, outputs="logits")):
-            with pytest.raises(InputError, match="published for normalised images"):
-                require_known_normalisation(model)
-        require_known_normalisation(robustvit.wrap(network, mean=0, std=1))
-        require_known_normalisation(nn.Sequential(nn.BatchNorm2d(3), network))
-    require_known_normalisation(timm.create_model("test_resnet", num_classes=2))
+        assert published_normalisation(network) == published_normalisation(robustvit.wrap(network, outputs="logits"))
+        assert published_normalisation(network) is not None
+        assert published_normalisation(robustvit.wrap(network, mean=0, std=1)) is None
+        assert published_normalisation(nn.Sequential(nn.BatchNorm2d(3), network)) is None
 
 
 def test_a_loaded_model_can_be_given_other_names_and_keeps_its_head():
