@@ -5,6 +5,8 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 # The anchors that GitHub makes, so that a link works in both places.
 myst_heading_anchors = 4
+# A picture with a width is written as HTML.
+myst_enable_extensions = ["html_image"]
 # Docstrings mark code as Markdown does, and no flag's two hyphens may become a dash.
 default_role = "literal"
 smartquotes = False

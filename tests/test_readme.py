@@ -71,16 +71,18 @@ def test_installed_elsewhere_the_demo_learns_to_resist_attack(tmp_path):
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
     subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", site, ROOT], check=True)
 
-    def installed(*arguments):
-        command, environment = [site / "bin/robustvit", *arguments], os.environ | {"PYTHONPATH": str(site)}
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    def installed(*command):
+        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, text=True)
 
     (site / "robustvit/bundle/configs/modifiers/reit.yaml").write_text("reit: {intensity: 0.123}")
-    assert "0.123" in installed("fit", "--config", "experiments/cifar10_vits_reit.yaml", "--print_config")
+    read = "print(Settings(['experiments/cifar10_vits_reit.yaml']).values)"
+    assert "0.123" in installed(sys.executable, "-c", f"from robustvit.config.settings import Settings; {read}")
 
-    printed = installed("demo", "--out", out, "--samples=30", "--epochs=10")
+    printed = installed(site / "bin/robustvit", "demo", "--out", out, "--samples=30", "--epochs=10")
     reports = {name: read_report(out / name / "adaptive") for name in ("nat", "pgd", "pgd-reit")}
-    assert all(each.clean_accuracy > 0.9 and f"{each.robust_accuracy:.1%}" in printed for each in reports.values())
+    # In so small a sample, one image would decide this.
+    assert min(tiny.metrics(out / name, "val/clean_accuracy")[-1] for name in reports) > 0.9
+    assert all(f"{each.robust_accuracy:.1%}" in printed for each in reports.values())
     assert reports["nat"].robust_accuracy < 0.3
     assert min(reports["pgd"].robust_accuracy, reports["pgd-reit"].robust_accuracy) > 0.7
     assert (out / "report.html").exists()
