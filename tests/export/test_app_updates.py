@@ -166,9 +166,9 @@ def test_a_slow_host_delays_no_answer_and_update_waits_for_it_and_shows_its_prog
     assert phone.verdicts() == ["3", "4"]
 
 
-def test_an_update_on_opening_shows_its_progress(phone, newer):
+def test_an_update_on_opening_shows_its_progress_before_the_first_byte(phone, light_app):
     phone.open()
-    phone.host.publish(newer)
+    phone.host.publish(light_app([1, 4]))
     phone.host.silent = "model-2.onnx"
     phone.page.goto(phone.host.address)
     expect(phone.page.locator("#download")).to_contain_text("Downloading the update")
@@ -176,7 +176,7 @@ def test_an_update_on_opening_shows_its_progress(phone, newer):
     phone.host.silent = ()
     phone.host.speak()
     phone.reaches("Works offline")
-    assert (phone.verdicts(), phone.page.locator("#download").is_visible()) == (["3", "4"], False)
+    assert (phone.verdicts(), phone.page.locator("#download").is_visible()) == (["1", "4"], False)
 
 
 def test_after_a_rollback_a_saved_address_opens_the_app_that_the_host_has(phone, newer_code, tmp_path):

@@ -59,6 +59,7 @@ export class Export {
     const [cache, address] = [await storage(), this.address(name)];
     const stored = await read(cache, address);
     if (stored) return stored.blob();
+    this.count(name, 0);
     const blob = await transfer(name, address, (bytes) => this.count(name, bytes));
     if (!(await this.isGenuine(name, blob))) throw mismatch(name);
     await cache?.put(address, new Response(blob)).catch(console.warn);
