@@ -113,7 +113,7 @@ def are_near_copies(first: Picture, second: Picture) -> bool:
 
 def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     planes = (Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1))
-    return np.dstack([plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
+    return np.dstack([np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes])
 
 
 def _block_means(values: np.ndarray, side: int) -> np.ndarray:

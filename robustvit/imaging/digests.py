@@ -70,7 +70,7 @@ def digest_photo(digest: np.void, path: Path, bit_depth: int | None, black_level
         digest["pixels"][0] = pixel_hash(np.asarray(image))
     size = min(image.width, SKETCHED_SIDE), min(image.height, SKETCHED_SIDE)
     views = [image.resize(size, Image.Resampling.BOX, box) for box in (None, _USUAL_CROP.box(*image.size))]
-    digest["sketches"] = sketches(np.stack(views))
+    digest["sketches"] = sketches(np.array(views))
 
 
 def digest_pixels(digest: np.void, index: int, pixels: np.ndarray) -> None:

@@ -61,7 +61,7 @@ class Digests:
 
     def has(self, hashes: np.ndarray) -> np.ndarray:
         """For each row of (N, kinds) hashes, whether any is here."""
-        return np.isin(hashes, self._hashes).any(1)
+        return np.asarray(np.isin(hashes, self._hashes).any(1))
 
     def is_near(self, sketches: np.ndarray) -> np.ndarray:
         """For each row of (N, kinds, 16) sketches, whether any is within the radius of one here."""
@@ -69,7 +69,7 @@ class Digests:
         if self.sketches and asked.any():
             distances, rows = nearest(self._sketches[:, :-1], sketches[asked])
             near[asked] = distances <= self._sketches[rows, -1]
-        return near.any(1)
+        return np.asarray(near.any(1))
 
     @property
     def _hashes(self) -> np.ndarray:
