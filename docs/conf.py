@@ -12,6 +12,7 @@ default_role = "literal"
 smartquotes = False
 
 autodoc_member_order = "bysource"
+autodoc_inherit_docstrings = False
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
 python_maximum_signature_line_length = 80
