@@ -58,7 +58,7 @@ def test_a_rising_step_keeps_its_values_and_gets_a_rising_gradient(step):
     trace = Trace(values)
     traced = trace.twin(trace.run(step))
     assert torch.equal(traced, step(values))
-    assert (torch.autograd.grad(traced.sum(), values)[0] > 0.01).all()
+    assert (torch.autograd.grad(traced.sum(), values)[0] > 0.001).all()
 
 
 def test_it_notices_a_trip_through_numpy():

@@ -150,9 +150,14 @@ def test_the_benchmarks_fab_reaches_the_closed_form_on_a_linear_model(monkeypatc
     assert fab["reference_passes"] == pytest.approx(9 * 300, rel=0.03)
 
 
-def test_the_benchmarks_fmn_comes_near_only_with_the_projection_that_it_supplies(plain, monkeypatch):
+def test_the_benchmarks_fmn_reaches_the_closed_form_inside_a_sphere(wrap, monkeypatch):
+    # On a flat boundary FMN closes in for ever, without crossing it.
+    sphere = wrap(nn.Identity(), lambda _, x: (x - 0.5).square().sum((1, 2, 3)) - 0.5**2)
+    images = 0.4 + 0.2 * torch.rand(9, 1, 4, 4)
+    exact = (0.5 - (images - 0.5).flatten(1).norm(dim=1)).median().item()
     monkeypatch.setattr("robustvit.bench.distance.FMN_STEPS", (100,))
     monkeypatch.setattr("robustvit.bench.distance._fab", lambda _, images, *__: images)
-    idle, fmn, released = compare(plain[0], plain[1][:12], plain[2][:12], "l2", 0, 128, torch.device("cpu"))
-    assert (idle["ratio"], idle["nearer_by_2_percent"]) == (None, round(12 * idle["clean_accuracy"]))
-    assert 0.98 < fmn["ratio"] < 1.2 < (released["ratio"] or inf)
+    idle, fmn, released = compare(sphere, images, torch.zeros(9, dtype=torch.long), "l2", 0, 128, torch.device("cpu"))
+    assert (idle["ratio"], idle["nearer_by_2_percent"]) == (None, 9)
+    assert (fmn["median"], fmn["reference_median"]) == pytest.approx((exact, exact), rel=0.02)
+    assert released["reference_median"] > fmn["reference_median"]

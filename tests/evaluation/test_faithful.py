@@ -10,6 +10,7 @@ import robustvit
 from robustvit.errors import InputError
 from robustvit.evaluation.victim import choose_device
 
+pytestmark = pytest.mark.slow
 EPS = 0.12
 
 
@@ -115,7 +116,7 @@ def weight_normalised(model, _):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("convert", [torch.jit.trace, weight_normalised])
-def test_weights_that_are_held_in_another_way_can_be_borrowed(few, evaluate, bare, convert):
+def test_weights_that_are_held_in_another_way_are_attacked_alike(few, evaluate, bare, convert):
     model, images, _ = few
     converted = convert(copy.deepcopy(model), images)
     report = evaluate(converted)

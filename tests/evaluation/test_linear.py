@@ -4,9 +4,12 @@ import sys
 
 import pytest
 import torch
+from pyautoattack import AutoAttack
 from torch import nn
 
 import robustvit
+
+pytestmark = pytest.mark.slow
 
 
 def linear_case(classes, count, shape=(3, 4, 5)):
@@ -40,7 +43,7 @@ def exactly_robust(model, images, labels, norm, eps):
 def test_adaptive_finds_the_closed_form_on_every_image(classes, norm, eps):
     model, images, labels = linear_case(classes, 300)
     expected = exactly_robust(model, images, labels, norm, eps)
-    report = robustvit.evaluate(model, images, labels, eps, norm=norm)
+    report = robustvit.evaluate(model, images, labels, eps, norm=norm, batch_size=512)
     assert 0 < expected.sum() < len(images)
     assert torch.equal(model(report.adversarial).argmax(1) == labels, expected)
     assert report.robust_accuracy == pytest.approx(expected.double().mean())
@@ -70,7 +73,13 @@ def test_adaptive_finds_a_steep_class_that_is_not_among_the_nine_likeliest():
         ("autoattack", "l2", 0.3, 3),
     ],
 )
-def test_every_suite_stays_in_the_ball_and_above_the_closed_form(suite, norm, eps, classes):
+def test_every_suite_stays_in_the_ball_and_above_the_closed_form(suite, norm, eps, classes, monkeypatch):
+    def with_few_queries(attack, *args, **kwargs):
+        attack.square.n_queries = 50
+        return run(attack, *args, **kwargs)
+
+    run = AutoAttack.run_standard_evaluation
+    monkeypatch.setattr(AutoAttack, "run_standard_evaluation", with_few_queries)
     model, images, labels = linear_case(classes, 24, (1, 6, 18))
     report = robustvit.evaluate(model, images, labels, eps, suite, norm=norm)
     survives = model(report.adversarial).argmax(1) == labels

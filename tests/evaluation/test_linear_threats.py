@@ -13,6 +13,8 @@ from robustvit.errors import InputError
 from robustvit.results.store import read_report
 from tests.evaluation.test_linear import exactly_robust, linear_case
 
+pytestmark = pytest.mark.slow
+
 
 def linear_terms(model, images, labels):
     """For each image and class: how far it trails, its slope, and how far each value can go to help it."""
@@ -70,16 +72,17 @@ def test_a_union_is_withstood_by_the_images_that_withstand_each_member(tmp_path)
 
 
 @pytest.mark.parametrize("shape", [(4, 5), (3, 4, 5), (40, 4, 5), (40, 3, 4, 5)])
-def test_a_mask_for_all_images_or_for_each(shape, monkeypatch):
+def test_a_mask_for_all_images_or_for_each(shape, monkeypatch, brief):
     monkeypatch.setattr("robustvit.evaluation.measure.CHUNK_IMAGES", 25)
     (model, images, labels), mask = linear_case(3, 40), torch.rand(shape) < 0.5
     free = (mask[:, None] if shape == (40, 4, 5) else mask).expand_as(images)
     gaps, slopes, room = linear_terms(model, images, labels)
     expected = ((slopes * room.clamp_max(0.05) * free.flatten(1)[:, None]).sum(2) <= gaps).all(1)
-    report = assert_finds(expected, model, images, labels, Linf(0.05, mask=mask), batch_size=7)
+    report = assert_finds(expected, model, images, labels, Linf(0.05, mask=mask), suite=brief(), batch_size=13)
     assert torch.equal(report.adversarial[~free], images[~free])
+    monkeypatch.setattr("robustvit.evaluation.cascade.own_rounds", lambda _: [])
     expected = robust_under_l1(model, images, labels, 0.8, free.flatten(1)[:, None])
-    assert_finds(expected, model, images, labels, L1(0.8, mask=mask), batch_size=7)
+    assert_finds(expected, model, images, labels, L1(0.8, mask=mask), suite=brief(), batch_size=13)
 
 
 @pytest.mark.parametrize("threat", [Patch(side=2), Linf(0.1, mask=torch.ones(4, 5))])

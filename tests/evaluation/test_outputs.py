@@ -26,6 +26,7 @@ def binary(wrap, ending):
     return wrap(nn.Identity(), lambda _, x: ending(20 * (x.flatten(1).mean(1, keepdim=True) - 0.5)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BINARY)
 def test_a_single_output_is_read_as_the_probability_that_it_is(wrap, brief, name):
     model = binary(wrap, BINARY[name])

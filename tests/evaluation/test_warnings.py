@@ -118,14 +118,15 @@ def int8_throughout(model, images):
     return quantization.convert(observed)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 @pytest.mark.parametrize("convert", [lambda model, _: quantization.quantize_dynamic(model), int8_throughout])
 def test_an_int8_copy_keeps_no_more_than_on_the_examples_made_for_its_source(digits, short_suite, convert):
     source, images, labels = Residual(digits[0]).eval(), digits[1][:50], digits[2][:50]
-    examples = robustvit.evaluate(source, images, labels, EPS, short_suite).adversarial
+    examples = robustvit.evaluate(source, images, labels, EPS, short_suite, batch_size=256).adversarial
     int8 = convert(source, images)
     transferred = (int8(examples).argmax(1) == labels).double().mean()
-    report = robustvit.evaluate(int8, images, labels, EPS, short_suite)
+    report = robustvit.evaluate(int8, images, labels, EPS, short_suite, batch_size=256)
     assert report.attacks["pass-through"] <= transferred + 0.021
     assert warned(report, "int8")
     assert report.conclusive
