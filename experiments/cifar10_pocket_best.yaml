@@ -1,4 +1,4 @@
-# The most robust recipe found for 20 minutes of 2 CPU cores. docs/studies.md has the search and the result.
+# The most robust recipe found for 20 minutes of 2 CPU cores. docs/studies.md has the result.
 include: [cifar10_pocket.yaml]
 model:
   conv_stem: true

@@ -1,6 +1,6 @@
 title: "Lightweight, Table 6: seconds to load an epoch of CIFAR-10 at 256 px"
 notes:
-  - Each figure is the median of five turns over a sample of the images, scaled to an epoch. Run nothing else meanwhile.
+  - Each figure is the median of five rounds over a sample of the images, scaled to an epoch. Run nothing else meanwhile.
   - Without --data.root the pixels are random. The published seconds are of another machine, so compare the shares.
 rules:
   - {job: loaders}

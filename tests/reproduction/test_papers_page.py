@@ -40,10 +40,9 @@ def test_its_suites_and_sweeps_are_read():
     assert [len(read_sweep_file(BUNDLE / file).trials()) for file in re.findall(r"`sweep (\S+)`", PAGE)] == [5, 4]
 
 
-def test_each_table_stands_once_and_in_the_row_of_its_number():
-    rows = re.findall(r"^\| ([^|]+) \|.*?`reproduce (\S+)`", PAGE, re.MULTILINE)
-    assert sorted(name for _, name in rows) == sorted(table_names(["reit", "lightweight"]))
-    for label, name in rows:
-        kind, number = re.search(r"(Table|Figure) (\d+)", read_table_file(name).title).groups()
-        assert label.startswith(kind), name
-        assert number in re.findall(r"\d+", label), name
+def test_each_table_stands_once_and_is_named_after_the_number_in_its_title():
+    names = re.findall(r"`((?:reit|lightweight)-\w+)`", PAGE)
+    assert sorted(names) == sorted(table_names(["reit", "lightweight"]))
+    for name in names:
+        paper, kind, number = re.match(r"(\w+), (Table|Figure) (\d+)", read_table_file(name).title).groups()
+        assert name == f"{paper}-{kind}{number}".lower()
