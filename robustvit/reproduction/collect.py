@@ -12,7 +12,8 @@ from robustvit.data.spec import STAND_INS
 from robustvit.errors import InputError
 from robustvit.reporting.seeds import difference_of, mean_of
 from robustvit.reporting.tables import Cell, Chart, Measured, Table, TableRow
-from robustvit.reproduction.jobs import Evaluation, Job
+from robustvit.reproduction.evaluation_job import Evaluation
+from robustvit.reproduction.jobs import Job
 from robustvit.reproduction.plan import PlannedCell, Planner, Rows, jobs_of
 from robustvit.reproduction.records import read_machine
 from robustvit.reproduction.table_files import Labels, Panel

@@ -20,7 +20,8 @@ from robustvit.evaluation.cost import expected_passes
 from robustvit.models.build import new_classifier
 from robustvit.models.checkpoint import read_checkpoint
 from robustvit.models.timing import pass_operations
-from robustvit.reproduction.jobs import Evaluation, Job, Training
+from robustvit.reproduction.evaluation_job import Evaluation
+from robustvit.reproduction.jobs import Job, Training
 from robustvit.results.run import LAST
 from robustvit.seeding import seeded
 from robustvit.training.config import FitConfig, read_config

@@ -18,8 +18,9 @@ from robustvit.evaluation.suites import read_suite
 from robustvit.models.config import ModelConfig
 from robustvit.models.spec import ReitSpec, short_name
 from robustvit.reproduction.datasets import Dataset
+from robustvit.reproduction.evaluation_job import Evaluation
 from robustvit.reproduction.identity import TrainingIndex, code_digests, in_matching_folder
-from robustvit.reproduction.jobs import Evaluation, Job, Training, fingerprint
+from robustvit.reproduction.jobs import Job, Training, fingerprint
 from robustvit.reproduction.options import ScaleName
 from robustvit.reproduction.paper_jobs import LoaderTiming, OnDeviceTest, ParameterCount
 from robustvit.reproduction.table_checks import check_cell

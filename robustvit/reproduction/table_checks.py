@@ -46,8 +46,6 @@ def check_table(table: TableFile) -> None:
 
 def check_cell(rule: Rule, place: str) -> None:
     """`rule` is what all of a cell's rules add up to."""
-    require_range("most_samples", rule.most_samples, 1)
-    require_range("repeats", rule.repeats, 1, 1000)
     if rule.norm:
         named_threat(rule.norm, None if rule.eps is None else Fraction(rule.eps))
     elif rule.eps is not None:

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_with_includes
@@ -72,10 +72,10 @@ class Rule(Patterns, frozen=True):
     suite: str = "adaptive"
     norm: str | None = None
     eps: str | None = None
-    repeats: int = 1
+    repeats: int = Field(1, ge=1, le=1000)
     reit: dict[str, Any] | None = {}
     attacks: Names = []
-    most_samples: int | None = None
+    most_samples: int | None = Field(None, ge=1)
     read: str = ""
 
 
