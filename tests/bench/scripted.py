@@ -1,6 +1,18 @@
-"""Timing without processes or clocks."""
+"""Timing without clocks, and loops that a new process can import quickly."""
 
 from robustvit.bench.timing import Timing
+from robustvit.errors import InputError
+
+
+def sign_each_step(timer, path, letter):
+    for _ in range(timer.total_steps):
+        with path.open("a") as file:
+            file.write(letter)
+        timer.tick()
+
+
+def refuse(timer):
+    raise InputError("no such data")
 
 
 class CountingTimer:

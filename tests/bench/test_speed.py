@@ -14,14 +14,7 @@ from robustvit.bench.workloads import Training
 from robustvit.commands import main
 from robustvit.data.images import ArrayImages
 from robustvit.errors import InputError
-from tests.bench.scripted import scripted_timings
-
-
-def sign_each_step(timer, path, letter):
-    for _ in range(timer.total_steps):
-        with path.open("a") as file:
-            file.write(letter)
-        timer.tick()
+from tests.bench.scripted import refuse, scripted_timings, sign_each_step
 
 
 @pytest.mark.slow
@@ -31,10 +24,6 @@ def test_loops_warm_up_and_then_strictly_alternate(tmp_path):
     order = (tmp_path / "log").read_text()
     assert (sorted(order[:2]), order[2:]) == (["a", "b"], "aabb" * 3)
     assert [len(timing.seconds) for timing in timings.values()] == [3, 3]
-
-
-def refuse(timer):
-    raise InputError("no such data")
 
 
 @pytest.mark.slow

@@ -125,6 +125,7 @@ def test_a_factory_is_trained_on_the_configs_folder_and_a_wrong_read_is_explaine
         ({"rules": {"config": "base"}}, "rules must be a list"),
         ({"columns": [{"name": "Clean"}]}, "read is missing"),
         ({"rules": [{"trained": False, "set": {"model.pretrained": "mine.pth"}}]}, "its own code or weights"),
+        ({"rules": [{"most_samples": 0}]}, "most_samples"),
         ({"colums": []}, "colums"),
         ({"seeds": [1, 1]}, "the seed 1 appears twice"),
         ({"seeds": list(range(1000))}, "between 1 and 5,000"),

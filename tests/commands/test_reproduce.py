@@ -16,6 +16,7 @@ from robustvit.reproduction.datasets import write_shifted_stand_ins
 from robustvit.reproduction.table_files import table_names
 from robustvit.results.store import read_report, read_rows
 from tests.bench.scripted import scripted_timings
+from tests.reproduction.planned import evaluate_each_kind_once
 
 pytestmark = pytest.mark.slow
 SMALL = ["reit-table3", "--scale=smoke", "--wandb.mode=disabled"]
@@ -57,7 +58,8 @@ def logged_tables(tables_folder):
     }
 
 
-def test_both_papers_run_at_smoke_scale_with_one_command(tmp_path, capsys):
+def test_both_papers_run_at_smoke_scale_with_one_command(tmp_path, capsys, monkeypatch):
+    evaluate_each_kind_once(monkeypatch)
     pytest.importorskip("wandb")
     reproduce(tmp_path, "reit", "lightweight", "--scale=smoke", "--wandb.mode=offline")
     home, printed = tmp_path / "smoke" / "tables", capsys.readouterr().out
@@ -99,7 +101,8 @@ def test_both_papers_run_at_smoke_scale_with_one_command(tmp_path, capsys):
     assert threats == [{"L-inf 8/255 at 8 px"}, {"L-inf 4/255 at 8 px"}]
 
 
-def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path):
+def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path, monkeypatch):
+    evaluate_each_kind_once(monkeypatch)
     words = ["study-reit", "--scale=smoke", "--wandb.mode=disabled", "--method=pgd+reit switched off - pgd"]
     reproduce(tmp_path, *words)
     home = tmp_path / "smoke" / "tables"
@@ -118,6 +121,8 @@ def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path):
     for folder, scores in zip(folders, [(1, 0.5), (1, 1), (0.5, 0.5), (0.5, 0), (0.5, 0.5), (0, 0)], strict=True):
         rows = [vars(row) | {"robust": score} for row, score in zip(read_rows(folder), scores, strict=True)]
         (folder / "images.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        accuracies = {"clean_accuracy": 1, "robust_accuracy": statistics.mean(scores)}
+        (folder / "report.json").write_text(json.dumps(json.loads((folder / "report.json").read_text()) | accuracies))
     reproduce(tmp_path, *words)
     found = cells("adaptive")
     assert (found["pgd"].ours.value, found["pgd+reit switched off"].ours.value) == (25, 75)
@@ -128,7 +133,7 @@ def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path):
     assert found["pgd+reit - pgd"].ours is None
 
 
-def test_table_6_scales_each_turn_to_an_epoch(tmp_path):
+def test_table_6_scales_each_round_to_an_epoch(tmp_path):
     reproduce(tmp_path, "lightweight-table6", "--scale=smoke", "--wandb.mode=disabled")
     rows = read_table(tmp_path / "smoke/tables/lightweight-table6.table.json").rows
     found = [[row.cells[name].ours.value for name in ("torchvision", "Its share, %")] for row in rows]
@@ -138,11 +143,11 @@ def test_table_6_scales_each_turn_to_an_epoch(tmp_path):
 def test_the_imagenet_rows_take_published_weights_and_each_set_s_own_clean_error(tmp_path, monkeypatch):
     fetched = []
 
-    def from_hub(name):
+    def from_hub(_, name):
         fetched.append(name)
         return timm.create_model(name).state_dict()
 
-    monkeypatch.setattr("robustvit.models.pretrained._from_hub", from_hub)
+    monkeypatch.setattr("robustvit.models.sources.timm_models.Timm.pretrained_weights", from_hub)
     monkeypatch.setattr("robustvit.reproduction.estimate.job_seconds", lambda jobs: {job.folder: 1 for job in jobs})
     words = ["lightweight-figure12", "--scale=pocket", "--data.name=imagenet", "--model=mobilevit_xxs"]
     words += [f"--data.root={write_shifted_stand_ins(tmp_path / 'data', 'shift')}", "--wandb.mode=disabled"]

@@ -19,7 +19,7 @@ from robustvit.reproduction.jobs import Training, with_dependencies
 from robustvit.reproduction.plan import jobs_of
 from robustvit.training.estimate import Pace
 from tests import tiny
-from tests.reproduction.planned import plan
+from tests.reproduction.planned import evaluate_each_kind_once, plan
 
 QUEUE = ["reproduce", "first-rows", "--scale=smoke", "--wandb.mode=disabled"]
 
@@ -33,6 +33,7 @@ def clock(monkeypatch):
     monkeypatch.setattr("robustvit.training.module.RobustModule.on_after_backward", lambda _: minutes.append(1))
     monkeypatch.setattr(estimate, "measure_pace", lambda *_: Pace(0, 7.5, 0, 0, 10**9))
     monkeypatch.setattr("robustvit.evaluation.attacking.save_examples", lambda *_: None)
+    evaluate_each_kind_once(monkeypatch)
     return minutes
 
 
@@ -75,6 +76,7 @@ def test_an_evaluation_stops_when_the_time_is_spent(tmp_path, monkeypatch, clock
     assert not list(tmp_path.rglob("report.json"))
 
 
+@pytest.mark.slow
 def test_the_queue_trains_table_1s_own_runs_in_the_promised_order():
     queue, table = plan("first-rows"), plan("reit-table1")
     *shared, fast = queue

@@ -43,8 +43,8 @@ def _no_network(tmp_path, monkeypatch):
 def hub(monkeypatch):
     """The weights that the hub has handed out, by name."""
     served = {}
-    fetch = lambda name: served.setdefault(name, timm.create_model(name).state_dict())  # noqa: E731
-    monkeypatch.setattr("robustvit.models.pretrained._from_hub", fetch)
+    fetch = lambda _, name: served.setdefault(name, timm.create_model(name).state_dict())  # noqa: E731
+    monkeypatch.setattr("robustvit.models.sources.timm_models.Timm.pretrained_weights", fetch)
     return served
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from robustvit.data.splits import open_dataset
 from robustvit.models.build import new_classifier
-from robustvit.reproduction.jobs import Evaluation, Training, trainings_first
+from robustvit.reproduction.evaluation_job import Evaluation
+from robustvit.reproduction.jobs import Training, trainings_first
 from robustvit.reproduction.paper_jobs import ParameterCount
 from robustvit.reproduction.table_files import table_names
 from robustvit.strategies import PGD
