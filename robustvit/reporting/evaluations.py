@@ -1,5 +1,6 @@
 """An evaluation or a certificate, as the page shows it: whose it is, and the command that gives it again."""
 
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -23,6 +24,8 @@ from robustvit.results.store import read_report, read_request
 SUITE = "suite.yaml"
 # What need not be said of a ReiT that no run accounts for.
 _USUAL_REIT = asdict(ReitSpec()) | {"intensity": None}
+# Some warnings end in a list of files, whose names can be private.
+_LISTED_FILES = re.compile(r"(?:(?<=that is not read)|(?<=and are left out)): .*", re.DOTALL)
 Record = TypeVar("Record", Report, Certificate)
 
 
@@ -86,6 +89,7 @@ def _result(
     folder: Path, path: Path, report: Record, checkpoints: Checkpoints, moved: dict[str, Any]
 ) -> StoredResult[Record]:
     source = report.source
+    report.warnings = [_LISTED_FILES.sub(".", warning) for warning in report.warnings]
     weights = checkpoints.find(path, source) if source["checkpoint"] else None
     # One that is nowhere to be found stays as it was typed.
     if weights and (weights.run or weights.state == "checked"):
@@ -109,7 +113,8 @@ def _variant(report: Report | Certificate, weights: Weights | None) -> str:
         changes.append(weights.file.name)
     if weights and weights.state == "replaced":
         changes.append("former weights")
-    if crop := report.source.get("crop"):
+    # A run's crop is its own, and cannot differ between its evaluations.
+    if (crop := report.source.get("crop")) and not (weights and weights.run):
         changes.append(f"crop {crop['fraction']:g} {crop['interpolation']}")
     if (reit := report.source["reit"]) == "off":
         changes.append("reit=null")

@@ -112,6 +112,12 @@ def test_two_crops_of_a_published_model_never_share_a_row(tmp_path):
     assert robust(tmp_path) == [{"resnet18, crop 0.95 bicubic": {"adaptive": 50}, "resnet18": {"quick": 50}}]
 
 
+def test_a_run_on_whole_photos_goes_by_its_plain_name(tmp_path):
+    source = {"crop": {"fraction": 1.0, "interpolation": "bilinear", "mode": "squash"}}
+    stored.evaluation(stored.run(tmp_path / "mine", "w") / "quick", "mine/best.ckpt", "w", 0.5, source=source)
+    assert robust(tmp_path) == [{"mine": {"quick": 50}}]
+
+
 def test_a_job_goes_by_its_row_in_a_table_and_any_other_run_by_its_folder(tmp_path):
     for name in ("job-a", "job-b", "job-c", "mine"):
         stored.run(tmp_path / name, name)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from robustvit.data.eval_sets import open_test_set
+from robustvit.data.spec import DataSpec
 from robustvit.reporting.overview import accuracy_tables, eps_charts
 from robustvit.reporting.page import write_page
 from robustvit.reporting.survey import survey
@@ -193,6 +195,20 @@ def test_a_users_own_images_go_into_the_page_only_on_request(tmp_path, data, roo
     page = write_page(tmp_path).read_text()
     assert ("image/webp" in page, "--own_images" in page) == (is_shown, not is_shown)
     assert "image/webp" in write_page(tmp_path, own_images=True).read_text()
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_a_warning_about_files_that_were_left_out_names_none_of_them(tmp_path, text_of, has_table):
+    files = ["0.png", "1.png", "Jane Roe.png"] if has_table else ["test/a/0.png", "test/b/1.png", "test/Jane Roe.dcm"]
+    for level, file in enumerate(files):
+        (path := tmp_path / "photos" / file).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 100 * level).save(path, "png")
+    if has_table:
+        (tmp_path / "photos/labels.csv").write_text("image,label\n0.png,a\n1.png,b\n")
+    (warning,) = open_test_set(DataSpec("folder", "photos")).warnings
+    stored.model(tmp_path / "audit", "old", 0.5, warnings=[warning])
+    text = text_of(tmp_path / "audit")
+    assert ("Jane Roe" in warning, "Jane Roe" in text, warning.partition(": ")[0] in text) == (True, False, True)
 
 
 def test_a_shipped_result_stands_beside_the_users_own_under_the_same_threat_alone(tmp_path, monkeypatch, text_of):
