@@ -18,7 +18,7 @@ from robustvit.evaluation.single_attacks import SingleAttack
 from robustvit.evaluation.suites import Cascade, Distance, Suite
 from robustvit.evaluation.verdict import INCONCLUSIVE, WARNINGS, model_signs, told
 from robustvit.evaluation.victim import Victim
-from robustvit.results.distances import LEAST
+from robustvit.results.distances import MINIMUM
 from robustvit.results.rows import Part, Row
 from robustvit.seeding import new_seed, seeded
 from robustvit.threats import Threat
@@ -161,7 +161,7 @@ def _measure_distances(judge: Judge, plan: Distance, ids: Sequence[str]) -> tupl
     robust = (found.distances > judge.threat.eps).double()
     rows = _rows(judge, robust, found.predictions, found.examples, found.found_by, ids)
     for row, distance in zip(rows, found.distances.tolist(), strict=True):
-        row.distances[LEAST] = None if np.isinf(distance) else distance
+        row.distances[MINIMUM] = None if np.isinf(distance) else distance
     return Part(rows, 0, told(WARNINGS, judge.signs), told(INCONCLUSIVE, judge.signs)), found.examples
 
 

@@ -50,6 +50,8 @@ class CertifiedPart:
 class Certificate:
     """What is proven of the smoothed model. Accuracies are fractions in [0, 1], and radii are L2 lengths.
 
+    `assumptions`, `sampling`, `left_out` and `positions` are as in a `Report`.
+
     Attributes:
         risk: The most probability with which any one image's radius is too large.
         largest_radius: What a unanimous vote proves. It grows with sigma and the draws.
@@ -61,7 +63,6 @@ class Certificate:
         source: Empty unless the certificate was written to a folder.
         radii: (N,), each image's proven radius. The folder holds them in its rows.
         inconclusive: Why `attacked` is withheld. The proofs hold all the same.
-        assumptions, sampling, left_out, positions: As in a `Report`.
     """
 
     sigma: Length

@@ -1,4 +1,4 @@
-"""What follows from each image's least change: the median, and accuracy at every eps."""
+"""What follows from each image's minimum distance: the median, and accuracy at every eps."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -9,19 +9,19 @@ from robustvit.results.report import Report
 from robustvit.results.rows import Row
 from robustvit.threats.fraction import Fraction
 
-# The key of the least change among a row's `distances`.
-LEAST = "least change"
+# The stored key of the minimum distance among a row's `distances`.
+MINIMUM = "least change"
 MOST_POINTS = 50
 
 
-def least_changes(rows: Iterable[Row]) -> list[float]:
+def minimum_distances(rows: Iterable[Row]) -> list[float]:
     """0 for an image that is wrong when clean, and infinite for one with no example."""
-    return [inf if (distance := row.distances[LEAST]) is None else distance for row in rows]
+    return [inf if (distance := row.distances[MINIMUM]) is None else distance for row in rows]
 
 
 def add_distances(report: Report, rows: list[Row]) -> None:
     assert report.threat is not None
-    report.distances = least_changes(rows)
+    report.distances = minimum_distances(rows)
     right = sorted(each for each in report.distances if each)
     found = [each for each in right if each < inf]
     median = median_high(right) if right else inf

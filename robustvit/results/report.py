@@ -29,7 +29,7 @@ class AttackDetails(TypedDict):
 
 
 class ClassFigures(TypedDict):
-    """`broken_into` counts the answers given to images that were right until attacked, the commonest first."""
+    """`broken_into` counts the answers given to images that were right until attacked, the most frequent first."""
 
     samples: Count
     clean_accuracy: Share
@@ -39,7 +39,7 @@ class ClassFigures(TypedDict):
     broken_into: dict[ClassKey, Count]
 
 
-class LeastChange(TypedDict):
+class MinimumDistances(TypedDict):
     """Of the images that are right when clean: their median, if it is finite, and how many have no example."""
 
     median: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None
@@ -105,6 +105,8 @@ class Report:
     """Accuracies are fractions in [0, 1], and intervals are Wilson's at 95%.
 
     Attributes:
+        clean_accuracy: On the images as they are.
+        warnings: Sentences for the reader. None of them makes a figure unsound.
         robust_accuracy: On each image's worst example within eps. None for corruptions and shift, and if inconclusive.
         every_draw_accuracy: The share of those examples that a random model gets right on every draw.
         attacks: Accuracy under each attack. For the adaptive suite, after each of its stages.
@@ -155,7 +157,7 @@ class Report:
     majority_accuracy: Share | None = None
     command: str = field(default="", compare=False)
     saved_adversarial: SavedExamples | None = field(default=None, repr=False, compare=False)
-    least_change: LeastChange | None = None
+    least_change: MinimumDistances | None = None
     distances: Any = field(default=None, repr=False, compare=False)
     inconclusive: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
@@ -167,7 +169,7 @@ class Report:
 
     @cached_property
     def adversarial(self) -> Any:
-        """(N, C, H, W): each image's example with the highest loss, for tensors and Datasets. It is never stored.
+        """Each image's example with the highest loss, (N, C, H, W), for tensors and Datasets. It is never stored.
 
         The evaluation leaves an image once it is broken, so the first use attacks the broken ones further.
         """

@@ -12,7 +12,7 @@ from robustvit.errors import InputError, decoding
 from robustvit.files import atomic_path, read_json
 from robustvit.migrations import evaluation as migrate
 from robustvit.results.chunks import ChunkStore
-from robustvit.results.distances import least_changes
+from robustvit.results.distances import minimum_distances
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
 from robustvit.results.summary import add_classes, wilson_interval, withhold
@@ -45,7 +45,7 @@ def read_report(folder: Path, per_class: bool = True) -> Report:
             for figures in report.per_class.values():
                 figures["broken_into"] = {int(label): images for label, images in figures["broken_into"].items()}
         if report.least_change and (folder / ROWS).exists():
-            report.distances = least_changes(_clean_rows(folder, report.samples))
+            report.distances = minimum_distances(_clean_rows(folder, report.samples))
     if plain["format"] == 1 and per_class and (folder / ROWS).exists():
         add_classes(report, _clean_rows(folder, report.samples))
     if report.inconclusive and report.robust_accuracy is not None:

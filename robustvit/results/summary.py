@@ -6,7 +6,7 @@ from math import sqrt
 from statistics import NormalDist, fmean, median
 
 from robustvit.results.chance import chance_warnings
-from robustvit.results.distances import LEAST, add_distances
+from robustvit.results.distances import MINIMUM, add_distances
 from robustvit.results.report import ClassKey, Interval, Report
 from robustvit.results.rows import Part, Row
 from robustvit.threats import Threat
@@ -81,7 +81,7 @@ def _add_attacks(report: Report, rows: list[Row]) -> None:
     report.robust_interval = wilson_interval(report.robust_accuracy, len(rows))
     report.every_draw_accuracy = fmean(share == 1 for share in robust)
     report.curve = {eps: fmean(row.curve[eps] for row in rows) for eps in rows[0].curve}
-    if LEAST in rows[0].distances and not rows[0].attacks:
+    if MINIMUM in rows[0].distances and not rows[0].attacks:
         add_distances(report, rows)
 
     for name in max((row.attacks for row in rows), key=len):
@@ -100,7 +100,7 @@ def _add_attacks(report: Report, rows: list[Row]) -> None:
 
 
 def add_classes(report: Report, rows: Iterable[Row]) -> None:
-    """The figures of each class among the clean set's rows, and the commonest one's share."""
+    """The figures of each class among the clean set's rows, and the majority class's share."""
     names, uses, by_label = report.class_names, Counter(report.class_names), defaultdict[int, list[Row]](list)
 
     def key(label: int) -> ClassKey:
