@@ -17,7 +17,7 @@ from robustvit.data.python_sources import TensorSource
 from robustvit.data.sources import find_source
 from robustvit.data.sources.base import Source
 from robustvit.data.sources.layouts import Role, role_of
-from robustvit.data.spec import GIVEN, DataSpec
+from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.data.whole_photos import seen_whole
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
@@ -94,7 +94,7 @@ def open_test_set(spec: DataSpec, seen: SeenImages = NOTHING_SEEN, preprocess: P
 def open_python_test_set(data: Any, labels: Any = None, seen: SeenImages = NOTHING_SEEN) -> TestSet:
     """As `open_test_set`, of a Dataset, DataLoader or pair of tensors. With `labels`, `data` holds the images alone."""
     if labels is None:
-        images, names = python_images(data, DataSpec(GIVEN, group=seen.group))
+        images, names = python_images(data, DataSpec(FROM_PYTHON, group=seen.group))
     else:
         # Whatever the order of their axes: here the model is the judge of that.
         source = TensorSource(data, labels)

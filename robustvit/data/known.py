@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from robustvit.data.spec import GIVEN
+from robustvit.data.spec import FROM_PYTHON
 from robustvit.errors import InputError
 
 PHOTO_SIZE = 224
@@ -133,7 +133,7 @@ KNOWN_SETS = (
         own=True,
         advice="images belong in <root>/<class>/, or beside a CSV of labels",
     ),
-    KnownSet(GIVEN, "Images given from Python", 10, flip=False),
+    KnownSet(FROM_PYTHON, "Images given from Python", 10, flip=False),
 )
 
 
@@ -155,5 +155,5 @@ def known_set(name: str) -> KnownSet:
     for known in KNOWN_SETS:
         if squash(name).removesuffix("200").removesuffix("1k") == squash(known.name):
             return known
-    names = [known.name for known in KNOWN_SETS if known.name != GIVEN]
+    names = [known.name for known in KNOWN_SETS if known.name != FROM_PYTHON]
     raise InputError(f"data.name must be one of {', '.join(names)}, not {name!r}")

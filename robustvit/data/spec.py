@@ -6,7 +6,7 @@ from typing import Literal, Self
 from robustvit.errors import InputError, require_range
 
 # The `name` of data that a caller of `robustvit.fit` gave as objects, and that no command can find again.
-GIVEN = "given"
+FROM_PYTHON = "given"
 STAND_INS = "The images are generated stand-ins, so the figures mean nothing."
 
 
@@ -88,4 +88,4 @@ class DataSpec:
     @property
     def is_generated(self) -> bool:
         """Whether stand-ins take the place of real images. The digits are always at hand."""
-        return self.stand_ins and self.root is None and self.name not in ("digits", GIVEN)
+        return self.stand_ins and self.root is None and self.name not in ("digits", FROM_PYTHON)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from robustvit.data.eval_sets import open_python_test_set
 from robustvit.data.known import KNOWN_SETS
-from robustvit.data.spec import GIVEN, DataSpec
+from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.errors import InputError
 from robustvit.evaluation.attacking import Evaluation
 from robustvit.evaluation.certification import Certification
@@ -190,7 +190,7 @@ def _open_images(opened: OpenedModel, images: Any, labels: Any, side: int | None
         test = opened.test_set(spec)
         return ImageSets(spec, test, opened.framing(side or opened.usual_side(test)), seed)
     test = open_python_test_set(images, labels, opened.card.seen)
-    sets = ImageSets(DataSpec(GIVEN), test, Preprocess(), seed)
+    sets = ImageSets(DataSpec(FROM_PYTHON), test, Preprocess(), seed)
     if side not in (None, sets.side):
         raise InputError(
             f"the threat's resolution is {side}, and the images are {sets.shape}: resize them, or leave it out"

@@ -11,7 +11,7 @@ from torch import nn
 
 from robustvit.data.eval_sets import TestSet, open_test_set
 from robustvit.data.known import known_set
-from robustvit.data.spec import GIVEN, DataSpec
+from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.data.splits import find_seen
 from robustvit.errors import InputError, first_fault
 from robustvit.evaluation.choices import DataChoice, ModelChoice, OwnClass
@@ -63,7 +63,7 @@ class OpenedModel:
         """Less the images that the weights have seen."""
         seen, stored = self.card.seen, self.checkpoint
         is_other_folder = stored and known_set(spec.name).own and spec.root != stored.data.root
-        if stored and is_other_folder and not seen and stored.data.name != GIVEN:
+        if stored and is_other_folder and not seen and stored.data.name != FROM_PYTHON:
             # Checkpoints before format 3 record their images only where the run split a folder.
             seen = find_seen(stored.data)
         return open_test_set(spec, seen, self.card.preprocess)

@@ -12,7 +12,7 @@ from rich.text import Text
 from torch import Tensor
 
 from robustvit.data.eval_sets import open_python_test_set
-from robustvit.data.spec import GIVEN, STAND_INS, DataSpec
+from robustvit.data.spec import FROM_PYTHON, STAND_INS, DataSpec
 from robustvit.data.splits import open_dataset
 from robustvit.durations import spell_cost
 from robustvit.errors import InputError
@@ -97,7 +97,7 @@ def _open_model(run: Checkpoint, request: Request) -> Classifier:
 
 def _settled(request: Request, data: DataSpec) -> Request:
     """With the defaults that depend on the images."""
-    if request.samples and data.name == GIVEN and request.data == DataChoice():
+    if request.samples and data.name == FROM_PYTHON and request.data == DataChoice():
         log.info("The run's images were given from Python, so the export is checked on noise. --data.name gives others")
         request = replace(request, samples=0)
     if request.on_device_test and not request.samples:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robustvit.data.known import known_set
-from robustvit.data.spec import GIVEN
+from robustvit.data.spec import FROM_PYTHON
 
 
 class DataSet(NamedTuple):
@@ -20,7 +20,7 @@ def data_set(name: str, root: str | None, generated: bool) -> DataSet:
     known = known_set(name)
     if generated:
         return DataSet(f"generated stand-ins for {known.name}", None, is_own=False, is_public=True)
-    if known.name == GIVEN:
+    if known.name == FROM_PYTHON:
         return DataSet("images given from Python", None, is_own=True, is_public=False)
     if known.own:
         return DataSet(f"folder {Path(root or '').name or root}", root, is_own=True, is_public=False)

@@ -13,7 +13,7 @@ from torch import nn
 from robustvit.config.settings import Settings
 from robustvit.data.known import KNOWN_SETS
 from robustvit.data.python_data import loader_batch_size
-from robustvit.data.spec import GIVEN
+from robustvit.data.spec import FROM_PYTHON
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.strategies import Objective
@@ -135,7 +135,7 @@ def _data_section(data: Any) -> dict[str, Any] | None:
         return {"name": data}
     if isinstance(data, str | PathLike):
         return {"name": "folder", "root": data}
-    return None if data is None else {"name": GIVEN}
+    return None if data is None else {"name": FROM_PYTHON}
 
 
 def _plan(settings: Settings, objective: Any, threat: Any, callbacks: list[Callback], **objects: Any) -> FitConfig:

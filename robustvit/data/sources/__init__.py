@@ -17,7 +17,7 @@ from robustvit.data.sources.folders import ImageFolders
 from robustvit.data.sources.hugging_face import find_shards
 from robustvit.data.sources.label_tables import find_tables, why_no_table
 from robustvit.data.sources.layouts import role_of
-from robustvit.data.spec import GIVEN, DataSpec
+from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.errors import InputError
 
 DEEPEST_SET = 4
@@ -37,7 +37,7 @@ class BuiltIn(Source):
 
 
 def find_source(known: KnownSet, spec: DataSpec) -> Source:
-    if known.name == GIVEN:
+    if known.name == FROM_PYTHON:
         raise InputError(
             "this run's images were given from Python: give --data.name and --data.root, or to train on, "
             "resume it with robustvit.fit"
