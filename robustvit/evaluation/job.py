@@ -92,7 +92,8 @@ class Job(ABC, Generic[PartT, ResultT]):
     shorter: ClassVar[str]
 
     def __init__(self, victim: Victim, opened: OpenedModel, sets: ImageSets, command: str) -> None:
-        self.victim, self.opened, self.sets, self.command = victim, opened, sets, command
+        self.victim, self.opened, self.command = victim, opened, command
+        self.sets: ImageSets = sets
         self.card = opened.card.for_outputs(victim.outputs)
         self.clean = next(iter(sets))
         self.classes = self._match(self.clean)
@@ -203,7 +204,7 @@ class Job(ABC, Generic[PartT, ResultT]):
         normalised = (images - images.new_tensor(mean).view(-1, 1, 1)) / images.new_tensor(std).view(-1, 1, 1)
         with seeded(self.sets.seed):
             raw, loss = (F.cross_entropy(self.victim.draw(each)[0], labels) for each in (images, normalised))
-        if loss < min(raw, math.log(self.victim.classes) / 2):
+        if loss < raw and loss < math.log(self.victim.classes) / 2:
             raise InputError(
                 "the model does better on normalised images than on the [0, 1] ones that it would get: open it with "
                 "robustvit.load(NAME), or give robustvit.wrap(net, mean=..., std=...), with 0 and 1 for no change"

@@ -52,9 +52,10 @@ class OpenedModel:
     def data(self, choice: DataChoice) -> DataSpec:
         given, stored = {key: each for key, each in asdict(choice).items() if each is not None}, self.checkpoint
         if stored and (choice.name is None or known_set(choice.name) == known_set(stored.data.name)):
-            # The rules by which a run once read its own folder do not bind another.
-            rules = {"exact_folder_names": None} if choice.root else {}
-            return replace(stored.data, **given, **rules)
+            if choice.root:
+                # The rules by which a run once read its own folder do not bind another.
+                given["exact_folder_names"] = None
+            return replace(stored.data, **given)
         if choice.name is None:
             raise InputError("give --data.name, such as cifar10, imagenet or folder, and --data.root")
         return DataSpec(**given)
