@@ -128,7 +128,7 @@ def _open_sample(runs: list[Checkpoint], data: DataSpec, request: Request) -> Sa
 
 
 def _training_images(models: list[Classifier], run: Checkpoint, data: DataSpec, count: int) -> list[Tensor | None]:
-    """For each model. Never test images, as the file is then measured on those."""
+    """For each model. They come from the training part, as the file is then measured on the test part."""
     if not count:
         return [None] * len(models)
     images = open_dataset(data, earlier=run.card.seen).train.sample(count, seed=0)

@@ -63,7 +63,7 @@ def test_a_calibrated_file_computes_in_integers_and_is_attacked_as_it_is(runs, d
     int8 = evaluated(tmp_path / "int8", "--checkpoint", runs[0], "--samples=50", "--model.onnx", out)
     assert (int8.threat, int8.source["sample_sha256"]) == (fp32.threat, fp32.source["sample_sha256"])
     assert int8.source["model"] == "model.onnx"
-    assert int8.clean_accuracy > 0.7 > int8.robust_accuracy == pytest.approx(fp32.robust_accuracy, abs=0.1)
+    assert int8.clean_accuracy > 0.7 > int8.attacks["PGD-10"] == pytest.approx(fp32.attacks["PGD-10"], abs=0.1)
 
 
 @pytest.mark.slow
@@ -84,7 +84,10 @@ def test_an_onnx_file_alone_is_evaluated_and_asked_as_its_checkpoint_is(tmp_path
     flags = "--data.name=folder", "--data.root", root, "--eps=1/255"
     ours, theirs = (evaluated(tmp_path / each.suffix[1:], "--checkpoint", each, *flags) for each in (checkpoint, out))
     assert (theirs.samples, theirs.left_out, theirs.clean_accuracy) == (4, 16, ours.clean_accuracy)
-    assert theirs.source["sample_sha256"] == ours.source["sample_sha256"]
+    assert (theirs.source["images_sha256"], theirs.source["crop"]) == (
+        ours.source["images_sha256"],
+        ours.source["crop"],
+    )
 
 
 @pytest.mark.slow
@@ -124,6 +127,7 @@ def pictures(site):
 
 
 @pytest.mark.usefixtures("unconverted")
+@pytest.mark.slow
 def test_an_app_shows_published_images_and_keeps_a_user_s_own_out(runs, photo_runs, tmp_path, capsys):
     command("export", "--checkpoint", runs[0], "--format=app", "--samples=24", "--out", tmp_path / "digits")
     assert len(json.loads((tmp_path / "digits/app.json").read_bytes())["gallery"]["examples"]) == 12

@@ -6,6 +6,7 @@ from robustvit.export import runtime
 FILE = f"onnxruntime-web-{runtime.VERSION}.tgz"
 
 
+@pytest.mark.slow
 def test_a_local_copy_needs_no_download(web_runtime, tmp_path, monkeypatch):
     package = runtime.cache_folder() / FILE
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
