@@ -74,7 +74,9 @@ def open_test_set(spec: DataSpec, seen: SeenImages = NOTHING_SEEN, preprocess: P
     test = read_part(source, "train" if known.own and seen and not source.is_split else "test", spec, preprocess)
     if is_new_group:
         test.images.require_groups(spec.group)
-    warnings = list(source.warnings(is_recorded=bool(seen)))
+    warnings = list(source.warnings())
+    if not seen and (name := source.named_as_training()):
+        warnings.append(f"All of {name} is scored, though its name says that these are training images.")
     if known.own and source.is_split and (is_new_group or not seen):
         test = _without_copies_of_other_parts(test, source)
     if known.own and not (source.is_split or seen):

@@ -101,6 +101,16 @@ def test_pictures_in_a_format_that_is_not_read_are_counted(folder, tmp_path, cap
     assert "2 in cat" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("names", "loose"), [(("train/*", "test/*"), "test/x.png"), (("*",), "x.png"), (("train/*",), "train/x.png")]
+)
+def test_an_evaluation_names_a_picture_that_lies_beside_the_classes(folder, tmp_path, save_image, names, loose):
+    spec = folder(*names)
+    save_image(tmp_path / loose)
+    (warning,) = open_test_set(spec, open_dataset(spec).seen).warnings
+    assert warning.endswith("that is not read: x.png.")
+
+
 def test_folders_that_are_numbered_sort_by_value_unless_the_weights_have_another_order(folder):
     spec = folder("0", "1", "2", "10")
     test = open_test_set(spec)

@@ -39,9 +39,10 @@ class Source(ABC):
         """Where each part of a user's set comes from."""
         return {}
 
-    def warnings(self, trained_with: Sequence[ImageSet] = (), *, is_recorded: bool = False) -> list[str]:
-        """Where a user may have meant something else: about a run on these parts, or with none, about the test.
-
-        Where the images that a model saw are known (`is_recorded`), the names of the parts do not matter.
-        """
+    def warnings(self, trained_with: Sequence[ImageSet] = ()) -> list[str]:
+        """Where a user may have meant something else: about a run on these parts, or with none, about the test."""
         return []
+
+    def named_as_training(self) -> str | None:
+        """The folder or table of a user's set with no split, if its name says that it holds training images."""
+        return None

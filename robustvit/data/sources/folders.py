@@ -12,7 +12,7 @@ from robustvit.data.images import FileImages, ImageSet, read_class_folders
 from robustvit.data.known import KnownSet
 from robustvit.data.sources.annotations import WNID, annotated_wnids, read_annotated, read_text
 from robustvit.data.sources.base import Source
-from robustvit.data.sources.layouts import doubts, find_parts, own_role
+from robustvit.data.sources.layouts import find_parts, layout_warnings, own_role
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 from robustvit.imaging.digests import group_hash
@@ -98,17 +98,19 @@ class ImageFolders(Source):
             return {}
         return {part: str(folder.relative_to(self.place)) for part, folder in folders.items() if folder}
 
-    def warnings(self, trained_with: Sequence[ImageSet] = (), *, is_recorded: bool = False) -> list[str]:
+    def warnings(self, trained_with: Sequence[ImageSet] = ()) -> list[str]:
         if not self.known.own:
             return []
         if trained_with:
-            return doubts(
-                self.place, {file for images in trained_with for file in images.ids}, self.train == self.place
-            )
-        found = doubts(self.test, set(image_files(self.test)), is_classes=True) if self.test else []
-        if self.test == self.train and own_role(self.place) == "train" and not is_recorded:
-            found.append(f"All of {self.place} is scored, though its name says that these are training images.")
-        return found
+            used = {file for images in trained_with for file in images.ids}
+            return layout_warnings(self.place, used, holds_classes=self.train == self.place)
+        scored = self.test or self.train or self.place
+        in_classes = {file for file in image_files(scored) if "/" in file}
+        return layout_warnings(scored, in_classes, holds_classes=True)
+
+    def named_as_training(self) -> str | None:
+        is_training = self.known.own and self.test == self.train and own_role(self.place) == "train"
+        return str(self.place) if is_training else None
 
 
 def _subfolder_hashes(files: Sequence[str]) -> np.ndarray:

@@ -137,7 +137,7 @@ def _split(place: Path, children: list[_Child]) -> PartFolders | None:
     )
 
 
-def doubts(place: Path, used: set[str], is_classes: bool) -> list[str]:
+def layout_warnings(place: Path, used: set[str], *, holds_classes: bool) -> list[str]:
     """Warnings for where the user may have meant something else. `used` has the paths of the images that are read."""
     found = []
     unused = Counter(file.partition("/")[0] for file in image_files(place, _ANY_PICTURE) if file not in used)
@@ -149,7 +149,7 @@ def doubts(place: Path, used: set[str], is_classes: bool) -> list[str]:
         )
     if tables := [path.name for path in sorted(place.glob("*.csv")) if re.search("(?i)label|meta|train", path.stem)]:
         found.append(f"The folders give the classes. If {place / tables[0]} should, give it as --data.root.")
-    if is_classes:
+    if holds_classes:
         children = [_Child.at(place / name) for name in class_folders(place)]
         shared = frozenset.intersection(*(child.classes for child in children))
         if len(children) > 1 and len(shared) > 1:

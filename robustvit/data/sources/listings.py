@@ -92,8 +92,11 @@ class ListedImages(Source):
     def count(self, part: str) -> int:
         return len(self.listings[part].labels) if part in self.listings else 0
 
-    def warnings(self, trained_with: Sequence[ImageSet] = (), *, is_recorded: bool = False) -> list[str]:
-        if trained_with or is_recorded or self.is_split or role_in([self.listings["train"].origin]) != "train":
-            return self.notes
+    def warnings(self, trained_with: Sequence[ImageSet] = ()) -> list[str]:
+        return self.notes
+
+    def named_as_training(self) -> str | None:
+        if self.is_split:
+            return None
         origin = self.listings["train"].origin
-        return [*self.notes, f"All of {origin} is scored, though its name says that these are training images."]
+        return origin if role_in([origin]) == "train" else None
