@@ -25,7 +25,7 @@ def step_sizes(count: int, batch_size: int, world_size: int) -> list[int]:
     ([8, 8, 7], [8, 7, 2], [8, 5, 4], [4, 5])
     """
     whole, tail = divmod(count, batch_size)
-    sizes = [batch_size] * whole + [tail] * (tail > 0)
+    sizes = [min(batch_size, count - start) for start in range(0, count, batch_size)]
     least = min(2 * world_size, batch_size)
     if whole and 0 < tail < least:
         both = batch_size + tail
@@ -37,5 +37,5 @@ def shard(order: np.ndarray, draws: np.ndarray, steps: list[int], rank: int, wor
     """Deal each step's images to the ranks in turn, so that a step holds the same images for any number of ranks."""
     ends = np.cumsum(steps, dtype=np.int64)
     batches = [np.arange(end - size + rank, end, world_size) for end, size in zip(ends, steps, strict=True)]
-    places = np.concatenate([ends[:0], *batches])
+    places = np.concatenate(batches) if batches else np.zeros(0, np.int64)
     return Share(order[places], draws[places], [len(batch) for batch in batches if len(batch)])

@@ -53,14 +53,7 @@ def require_channels_first(shape: Sequence[int]) -> None:
         )
 
 
-def checked_images(given: Any) -> Tensor:
-    """A float32 copy of (N, C, H, W) images in [0, 1]."""
-    images = as_tensor("images", given)
-    require_pixels(images)
-    return images.float().clamp(0, 1).contiguous()
-
-
-def checked_labels(given: Any, count: int) -> Tensor:
+def checked_labels(given: Any, count: int) -> np.ndarray:
     """An int64 copy of `count` class indices."""
     labels = as_tensor("labels", given)
     if labels.shape not in ((count,), (count, 1)):
@@ -76,7 +69,7 @@ def checked_labels(given: Any, count: int) -> Tensor:
             f"labels run from {int(labels.min())} to {int(labels.max())}, but classes are numbered from 0: "
             "renumber them, and leave out images that have no label"
         )
-    return labels
+    return labels.cpu().numpy()
 
 
 def image_and_label(item: Any) -> tuple[Any, Any]:

@@ -59,9 +59,9 @@ class DaliBackend:
     def _pipeline(self) -> dali.Pipeline:
         guard_forks()
         on_gpu = self.device.type == "cuda"
-        device_id = (
-            (torch.cuda.current_device() if self.device.index is None else self.device.index) if on_gpu else None
-        )
+        device_id = self.device.index if on_gpu else None
+        if on_gpu and device_id is None:
+            device_id = torch.cuda.current_device()
         # The dynamic executor hands its outputs over for good, so torch can keep them without a copy.
         pipeline = dali.Pipeline(self.largest_batch, self.workers, device_id, prefetch_queue_depth=1, exec_dynamic=True)
         with pipeline:
@@ -93,26 +93,19 @@ class DaliBackend:
     def _inputs(self, indices: np.ndarray, draws: np.ndarray) -> dict[str, Any]:
         """The pipeline's named inputs. Corners are (row, column)."""
         images, transform = self.images, self.transform
-        sources: Any
         if isinstance(images, FileImages):
             sources, sizes = zip(*(_encoded(images, index) for index in indices), strict=True)
-            sources = list(sources)
         else:
-            sources = [np.ascontiguousarray(images.pixels(index, transform)) for index in indices]
+            sources = tuple(np.ascontiguousarray(images.pixels(index, transform)) for index in indices)
         if images.side is None:
-            boxes = np.array(
-                [transform.box(w, h, int(draw)) for (w, h), draw in zip(sizes, draws, strict=True)], np.float32
-            )
-            starts, ends = boxes[:, [1, 0]].copy(), boxes[:, [3, 2]].copy()
+            boxes = [transform.box(*size, int(draw)) for size, draw in zip(sizes, draws, strict=True)]
+            starts = np.array([(top, left) for left, top, _, _ in boxes], np.float32)
+            ends = np.array([(bottom, right) for _, _, right, bottom in boxes], np.float32)
         else:
             starts = (transform.corners(draws, images.side) - transform.padding(images.side)).astype(np.int32)
             ends = starts + images.side
-        return {
-            "images": sources,
-            "starts": starts,
-            "ends": ends,
-            "mirrors": transform.mirrored(draws).astype(np.int32),
-        }
+        mirrors = transform.mirrored(draws).astype(np.int32)
+        return {"images": list(sources), "starts": starts, "ends": ends, "mirrors": mirrors}
 
 
 def _encoded(images: FileImages, index: int) -> tuple[np.ndarray, tuple[int, int]]:

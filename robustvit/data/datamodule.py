@@ -1,13 +1,10 @@
 """The loaders, as Lightning wants them."""
 
-from pathlib import Path
-
 import torch
 from lightning import LightningDataModule
 
-from robustvit.data.extra import MixedLoader, open_extra
 from robustvit.data.images import ImageSet
-from robustvit.data.loader import ImageLoader, choose_backend
+from robustvit.data.loader import ImageLoader, MixedLoader, choose_backend
 from robustvit.data.spec import DataSpec
 from robustvit.data.splits import Splits
 from robustvit.data.threads import default_workers
@@ -21,9 +18,6 @@ class ImageDataModule(LightningDataModule):
         self.spec, self.dataset, self.seed = spec, dataset, seed
         self.allow_zero_length_dataloader_with_multiple_devices = True
         self._loaders: dict[tuple[object, ...], ImageLoader | MixedLoader] = {}
-        self.extra = dataset.extra
-        if spec.extra is not None and self.extra is None:
-            self.extra = open_extra(Path(spec.extra).expanduser(), dataset.native_size, len(dataset.class_names))
 
     @property
     def backend(self) -> str:
@@ -42,14 +36,13 @@ class ImageDataModule(LightningDataModule):
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def _loader(self, images: ImageSet, training: bool) -> ImageLoader | MixedLoader:
-        trainer = self.trainer
-        rank, world_size, neighbours = (
-            (trainer.global_rank, trainer.world_size, trainer.num_devices) if trainer else (0, 1, 1)
-        )
+        rank, world_size, local_devices = 0, 1, 1
+        if trainer := self.trainer:
+            rank, world_size, local_devices = trainer.global_rank, trainer.world_size, trainer.num_devices
         key = (images, training, self._device, rank, world_size)
         if key not in self._loaders:
-            device_batch = self.spec.batch_size // world_size
-            added = min(round(self.spec.extra_share * device_batch), device_batch - 1) if training and self.extra else 0
+            extra = self.dataset.extra
+            added = self.spec.extra_images(world_size) if training else 0
             loader = ImageLoader(
                 images,
                 self.spec.batch_size - added * world_size,
@@ -62,7 +55,7 @@ class ImageDataModule(LightningDataModule):
                 device=self._device,
                 rank=rank,
                 world_size=world_size,
-                workers=self.spec.workers or default_workers(neighbours),
+                workers=self.spec.workers or default_workers(local_devices),
             )
-            self._loaders[key] = MixedLoader(loader, self.extra, added) if self.extra and added else loader
+            self._loaders[key] = MixedLoader(loader, extra, added) if extra and added else loader
         return self._loaders[key]

@@ -99,8 +99,7 @@ def open_python_test_set(data: Any, labels: Any = None, seen: SeenImages = NOTHI
         images, names = python_images(data, DataSpec(FROM_PYTHON, group=seen.group))
     else:
         # Whatever the order of their axes: here the model is the judge of that.
-        source = TensorSource(data, labels)
-        images, names = PythonImages.of(source, np.arange(len(source.labels))), ()
+        images, names = PythonImages.of(TensorSource(data, labels)), ()
     return _without_seen(TestSet(images, names, max(images.shape()[1:]), np.arange(len(images))), seen)[0]
 
 

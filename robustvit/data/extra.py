@@ -1,33 +1,25 @@
-"""Extra or generated training images from an .npz, mixed into each batch without being read into memory."""
+"""Extra or generated training images from an .npz, which is never read into memory whole."""
 
 import logging
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-import torch
 from numpy.lib import format as npy
-from torch import Tensor
 
-from robustvit.data.batches import Share
 from robustvit.data.copies import NARROWEST_RADIUS
 from robustvit.data.images import ArrayImages
-from robustvit.data.loader import ImageLoader
 from robustvit.data.threads import progress
-from robustvit.data.torch_backend import TorchBackend
 from robustvit.errors import InputError, first_line
 from robustvit.imaging.digests import pixel_hash
 from robustvit.imaging.seen import Digests
 
 log = logging.getLogger(__name__)
-# Read and sent to the device together, so that few steps wait for a copy.
-BATCHES_IN_A_BLOCK = 16
 MOST_RECORDED = 100_000
 
 
@@ -97,32 +89,3 @@ def open_extra(path: Path, side: int, classes: int) -> ExtraImages:
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"data.extra {path} cannot be used: {first_line(error)}") from error
     return ExtraImages(image, label)
-
-
-class MixedLoader:
-    """Adds `count` extra images, drawn with replacement and augmented alike, to each of a loader's batches."""
-
-    def __init__(self, loader: ImageLoader, extra: ExtraImages, count: int) -> None:
-        self.loader, self.extra, self.count = loader, extra, count
-
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    def set_epoch(self, epoch: int, first_batch: int = 0) -> None:
-        self.loader.set_epoch(epoch, first_batch)
-
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        block: list[tuple[Tensor, Tensor]] = []
-        for index, (images, labels) in enumerate(self.loader, self.loader.first_batch):
-            number, position = divmod(index, BATCHES_IN_A_BLOCK)
-            if position == 0 or not block:
-                block = self._block(number)
-            yield torch.cat([images, block[position][0]]), torch.cat([labels, block[position][1]])
-
-    def _block(self, number: int) -> list[tuple[Tensor, Tensor]]:
-        loader, sizes = self.loader, [self.count] * BATCHES_IN_A_BLOCK
-        generator = np.random.default_rng([loader.seed, loader.epoch, loader.rank + 1, number])
-        images = self.extra.take(generator.integers(len(self.extra), size=sum(sizes)))
-        share = Share(np.arange(len(images)), generator.integers(2**62, size=len(images)), sizes)
-        batches = TorchBackend(images, loader.transform, loader.device, workers=1).batches(share)
-        return list(zip(batches, torch.from_numpy(images.labels).to(loader.device).split(sizes), strict=True))

@@ -57,7 +57,7 @@ class ImageSet(ABC):
 
     Args:
         side: Of square images that are used whole. It is None for photos, which are cropped.
-        groups: Each image's `group_hash`, if they have groups.
+        groups: Each image's entry of `group_hashes`, if they have groups.
         digests: Each image's `DIGEST`, once they have been compared.
     """
 

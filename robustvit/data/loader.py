@@ -1,25 +1,26 @@
-"""The iterable that training and validation read. It needs no Trainer."""
+"""The iterables that training and validation read. They need no Trainer."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from robustvit.data.batches import Share, shard, step_sizes
+from robustvit.data.extra import ExtraImages
 from robustvit.data.images import ImageSet
-from robustvit.data.python_data import PythonBackend, PythonImages
+from robustvit.data.python_data import PythonImages
 from robustvit.data.threads import default_workers
 from robustvit.data.torch_backend import TorchBackend, is_resident
 from robustvit.data.transforms import Transform
 from robustvit.data.whole_photos import WholePhotos
 from robustvit.errors import InputError
 
-
-class Backend(Protocol):
-    def batches(self, share: Share) -> Iterator[Tensor]: ...
+# Extra images are read and sent to the device for this many batches at once, so that few steps wait for a copy.
+BATCHES_IN_A_BLOCK = 16
 
 
 def has_dali() -> bool:
@@ -76,16 +77,16 @@ class ImageLoader:
         self.epoch = self.first_batch = 0
         self.transform = transform = Transform(size, crop=augment, flip=augment and flip)
         workers = workers or default_workers()
-        self._source: Backend
+        self._batches: Callable[[Share], Iterator[Tensor]]
         if isinstance(images, PythonImages):
-            self._source = PythonBackend(images, transform, self.device)
+            self._batches = partial(images.batches, transform=transform, device=self.device)
         elif self.backend == "dali":
             from robustvit.data.dali_backend import DaliBackend
 
-            largest_batch = -(-max(self._steps, default=1) // world_size)
-            self._source = DaliBackend(images, transform, self.device, workers, largest_batch)
+            largest_batch = math.ceil(max(self._steps, default=1) / world_size)
+            self._batches = DaliBackend(images, transform, self.device, workers, largest_batch).batches
         else:
-            self._source = TorchBackend(images, transform, self.device, workers)
+            self._batches = TorchBackend(images, transform, self.device, workers).batches
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
@@ -103,4 +104,33 @@ class ImageLoader:
         share = shard(order[done:], draws[done:], self._steps[first_batch:], self.rank, self.world_size)
         if share.sizes:
             labels = torch.from_numpy(self.images.labels[share.indices]).to(self.device)
-            yield from zip(self._source.batches(share), labels.split(share.sizes), strict=True)
+            yield from zip(self._batches(share), labels.split(share.sizes), strict=True)
+
+
+class MixedLoader:
+    """Adds `count` extra images, drawn with replacement and augmented alike, to each of a loader's batches."""
+
+    def __init__(self, loader: ImageLoader, extra: ExtraImages, count: int) -> None:
+        self.loader, self.extra, self.count = loader, extra, count
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def set_epoch(self, epoch: int, first_batch: int = 0) -> None:
+        self.loader.set_epoch(epoch, first_batch)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        block: list[tuple[Tensor, Tensor]] = []
+        for index, (images, labels) in enumerate(self.loader, self.loader.first_batch):
+            number, position = divmod(index, BATCHES_IN_A_BLOCK)
+            if position == 0 or not block:
+                block = self._block(number)
+            yield torch.cat([images, block[position][0]]), torch.cat([labels, block[position][1]])
+
+    def _block(self, number: int) -> list[tuple[Tensor, Tensor]]:
+        loader, sizes = self.loader, [self.count] * BATCHES_IN_A_BLOCK
+        generator = np.random.default_rng([loader.seed, loader.epoch, loader.rank + 1, number])
+        images = self.extra.take(generator.integers(len(self.extra), size=sum(sizes)))
+        share = Share(np.arange(len(images)), generator.integers(2**62, size=len(images)), sizes)
+        batches = TorchBackend(images, loader.transform, loader.device, workers=1).batches(share)
+        return list(zip(batches, torch.from_numpy(images.labels).to(loader.device).split(sizes), strict=True))

@@ -24,7 +24,7 @@ from robustvit.data.spec import DataSpec
 from robustvit.data.threads import progress
 from robustvit.data.transforms import Transform, resized
 from robustvit.errors import InputError
-from robustvit.imaging.digests import DIGEST, digest_bytes, digest_pixels, group_hash
+from robustvit.imaging.digests import DIGEST, digest_bytes, digest_pixels, group_hashes
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.seeding import seeded
 from robustvit.text import as_text
@@ -52,7 +52,8 @@ class PythonImages(ImageSet):
     size: int | None = None
 
     @classmethod
-    def of(cls, source: TensorSource | DatasetSource, rows: np.ndarray) -> Self:
+    def of(cls, source: TensorSource | DatasetSource, rows: np.ndarray | None = None) -> Self:
+        rows = np.arange(len(source.labels)) if rows is None else rows
         _, height, width = source.shape
         return cls(source.labels[rows], list(map(str, rows)), height if height == width else None, source, rows)
 
@@ -81,10 +82,9 @@ class PythonImages(ImageSet):
         path = self.source.path(row)
         return Picture(self.source.forms(row)[0], path is not None and is_lossy(path))
 
-    def grouped(self, key: str) -> Self:
-        """With the groups that the items give under `key`, if they do."""
-        groups = self.source.groups(self.rows, key)
-        return self if groups is None else replace(self, groups=np.array(list(map(group_hash, groups)), np.uint64))
+    def batches(self, share: Share, transform: Transform, device: torch.device) -> Iterator[Tensor]:
+        calls = [(self.rows[indices], draws, transform) for indices, draws in share.batches()]
+        return (batch.to(device) for batch in self.workers.map(self._batch, calls))
 
     def epoch(self, generator: np.random.Generator, shuffle: bool) -> tuple[np.ndarray, np.ndarray]:
         if not shuffle:
@@ -125,21 +125,16 @@ class PythonImages(ImageSet):
         return resized(images, self.size) if self.size else images
 
 
-@dataclass(frozen=True)
-class PythonBackend:
-    images: PythonImages
-    transform: Transform
-    device: torch.device
-
-    def batches(self, share: Share) -> Iterator[Tensor]:
-        calls = [(self.images.rows[indices], draws, self.transform) for indices, draws in share.batches()]
-        return (batch.to(self.device) for batch in self.images.workers.map(self.images._batch, calls))
-
-
 def python_images(data: Any, spec: DataSpec) -> tuple[PythonImages, tuple[str, ...]]:
     """The images at `spec.size`, checked on their first batch, and their own class names if they have any."""
-    images, names = _opened(data, spec.workers)
-    return replace(images if spec.group is None else images.grouped(spec.group), size=spec.size), names
+    names: tuple[str, ...] = ()
+    if isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
+        images = PythonImages.of(_tensor_source(*data))
+    else:
+        images, names = _open_dataset(data, spec.workers or 0)
+    if spec.group is not None and (groups := images.source.groups(images.rows, spec.group)):
+        images = replace(images, groups=group_hashes(groups))
+    return replace(images, size=spec.size), names
 
 
 def loader_batch_size(data: Any) -> int | None:
@@ -147,28 +142,29 @@ def loader_batch_size(data: Any) -> int | None:
     return getattr(data.batch_sampler, "batch_size", None) if isinstance(data, DataLoader) else None
 
 
-def _opened(data: Any, workers: int | None = None) -> tuple[PythonImages, tuple[str, ...]]:
-    if isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
-        checks.require_channels_first(data[0].shape[1:])
-        source = TensorSource(*data)
-        return PythonImages.of(source, np.arange(len(source.labels))), ()
-    loader = data if isinstance(data, DataLoader) else None
-    dataset: Any = data if loader is None else loader.dataset
+def _tensor_source(images: Tensor | np.ndarray, labels: Any) -> TensorSource:
+    checks.require_channels_first(images.shape[1:])
+    return TensorSource(images, labels)
+
+
+def _open_dataset(data: Any, worker_count: int) -> tuple[PythonImages, tuple[str, ...]]:
+    """A Dataset, or the part of one that a DataLoader gives."""
+    dataset: Any = data.dataset if isinstance(data, DataLoader) else data
     _require_indexed(dataset)
-    rows, weights, collate, pool = np.arange(len(dataset)), None, None, Workers(workers or 0)
-    if loader is not None and len(rows):
-        rows, weights = _sampled(loader, len(rows))
-        collate = None if loader.collate_fn is torch_data.default_collate else loader.collate_fn
-        pool = Workers(workers or loader.num_workers, loader.worker_init_fn, loader.multiprocessing_context)
+    rows, weights, collate, workers = np.arange(len(dataset)), None, None, Workers(worker_count)
+    if isinstance(data, DataLoader) and len(rows):
+        rows, weights = _sampled(data, len(rows))
+        collate = None if data.collate_fn is torch_data.default_collate else data.collate_fn
+        workers = Workers(worker_count or data.num_workers, data.worker_init_fn, data.multiprocessing_context)
     if not len(rows):
         raise InputError("the data is empty: check its path, its filter and its indices")
     while type(dataset) is torch_data.Subset:
         indices, dataset = np.asarray(dataset.indices, dtype=np.int64), cast(Any, dataset.dataset)
         rows = indices[rows] % len(dataset)
     if type(dataset) is torch_data.TensorDataset and collate is None and len(rows) == len(dataset.tensors[0]):
-        images = PythonImages.of(_opened(checks.image_and_label(dataset.tensors))[0].source, rows)
+        images = PythonImages.of(_tensor_source(*checks.image_and_label(dataset.tensors)), rows)
     else:
-        images = replace(PythonImages.of(DatasetSource(dataset, rows, collate, pool), rows), workers=pool)
+        images = replace(PythonImages.of(DatasetSource(dataset, rows, collate, workers), rows), workers=workers)
     if weights is not None:
         images = replace(images, weights=np.bincount(rows, weights) / np.bincount(rows).clip(1))
     names = _class_names(dataset)

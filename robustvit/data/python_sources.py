@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ class TensorSource:
     def __init__(self, images: Any, labels: Any) -> None:
         self.images = checks.as_tensor("images", images)
         checks.require_pixels(self.images)
-        self.labels = checks.checked_labels(labels, len(self.images)).cpu().numpy()
+        self.labels = checks.checked_labels(labels, len(self.images))
         self.shape = tuple(self.images.shape[1:])
 
     def read(self, rows: np.ndarray, draws: np.ndarray) -> Tensor:
@@ -68,7 +69,7 @@ class DatasetSource:
         self.labels = np.zeros(len(dataset), np.int64)
         listed = None if collate else _listed_labels(dataset)
         if listed is not None and np.array_equal(listed[first], first_labels):
-            self.labels[rows] = checks.checked_labels(listed[rows], len(rows)).numpy()
+            self.labels[rows] = checks.checked_labels(listed[rows], len(rows))
             return
         chunks = [(chunk,) for chunk in np.split(rows, range(FIRST_BATCH, len(rows), FIRST_BATCH))]
         labels = chain.from_iterable(workers.map(self._read_labels, chunks))
@@ -104,7 +105,7 @@ class DatasetSource:
             cells = (self.dataset[row][key] for row in progress(rows.tolist(), "Reading groups"))
             return ["" if cell is None else str(np.asarray(cell)) for cell in cells]
 
-    def _read_labels(self, rows: np.ndarray) -> list[int]:
+    def _read_labels(self, rows: np.ndarray) -> np.ndarray:
         return self._batch(rows, rows)[1]
 
     def _items(self, rows: np.ndarray, draws: np.ndarray) -> list[tuple[Any, Any]]:
@@ -120,7 +121,7 @@ class DatasetSource:
                     items.append((images[0], labels[0]))
         return items
 
-    def _batch(self, rows: np.ndarray, draws: np.ndarray) -> tuple[Tensor, list[int]]:
+    def _batch(self, rows: np.ndarray, draws: np.ndarray) -> tuple[Tensor, np.ndarray]:
         images, labels = [], []
         for row, (image, label) in zip(rows, self._items(rows, draws), strict=True):
             tensor = checks.image_tensor(image)
@@ -133,7 +134,9 @@ class DatasetSource:
                 )
             images.append(tensor)
             labels.append(checks.label_number(label))
-        return checks.checked_images(torch.stack(images)), checks.checked_labels(labels, len(rows)).tolist()
+        batch = torch.stack(images)
+        checks.require_pixels(batch)
+        return batch.float().clamp_(0, 1).contiguous(), checks.checked_labels(labels, len(rows))
 
 
 def _listed_labels(dataset: Any) -> np.ndarray | None:
@@ -210,15 +213,16 @@ class Workers:
         """`function(*call)` for each call, in order."""
         if self.count:
             guard_forks()
-        answers = DataLoader(
-            _Calls(function, calls),
+        # With no batches, each call goes alone to `collate_fn`, which a DataLoader runs in its workers.
+        answers: DataLoader = DataLoader(
+            calls,  # type: ignore[arg-type]
             batch_size=None,
             num_workers=self.count,
             worker_init_fn=self.start,
             multiprocessing_context=self.context,
             # Or it would take its seed from the caller's generator.
             generator=torch.Generator(),
-            collate_fn=_as_it_is,
+            collate_fn=partial(_call, function),
         )
         for answer in answers:
             if isinstance(answer, InputError):
@@ -226,21 +230,9 @@ class Workers:
             yield answer
 
 
-def _as_it_is(answer: Any) -> Any:
-    return answer
-
-
-@dataclass(frozen=True)
-class _Calls(torch.utils.data.Dataset):
-    function: Callable
-    calls: Sequence[tuple]
-
-    def __len__(self) -> int:
-        return len(self.calls)
-
-    def __getitem__(self, index: int) -> Any:
-        try:
-            return self.function(*self.calls[index])
-        except InputError as error:
-            # Raised in a worker, its one line would arrive inside a traceback.
-            return error
+def _call(function: Callable, arguments: tuple) -> Any:
+    try:
+        return function(*arguments)
+    except InputError as error:
+        # Raised in a worker, its one line would arrive inside a traceback.
+        return error

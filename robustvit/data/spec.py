@@ -85,6 +85,11 @@ class DataSpec:
         keys = [key for key in ("flip", "find_copies", "exact_folder_names") if getattr(self, key) is None]
         return replace(self, **{key: getattr(stored, key) for key in keys})
 
+    def extra_images(self, devices: int) -> int:
+        """How many of each device's batch come from `extra`. At least one is the set's own."""
+        device_batch = self.batch_size // devices
+        return min(round(self.extra_share * device_batch), device_batch - 1) if self.extra else 0
+
     @property
     def is_generated(self) -> bool:
         """Whether stand-ins take the place of real images. The digits are always at hand."""

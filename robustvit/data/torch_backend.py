@@ -28,6 +28,8 @@ def is_resident(images: ImageSet, device: torch.device) -> bool:
 class TorchBackend:
     def __init__(self, images: ImageSet, transform: Transform, device: torch.device, workers: int) -> None:
         self.images, self.transform, self.device, self.workers = images, transform, device, workers
+        self._side = images.side or transform.size
+        self._image_type = np.dtype((np.uint8, (self._side, self._side, 3)))
 
     def batches(self, share: Share) -> Iterator[Tensor]:
         """The share goes to the device once, so a step on a resident set neither copies to it nor waits for it."""
@@ -50,14 +52,6 @@ class TorchBackend:
             decoded = scan(lambda index: images.pixels(index, self.transform), range(len(images)), "Decoding")
             array = np.fromiter(decoded, self._image_type, len(images))
         return torch.from_numpy(np.ascontiguousarray(array.transpose(0, 3, 1, 2))).to(self.device)
-
-    @property
-    def _side(self) -> int:
-        return self.images.side or self.transform.size
-
-    @property
-    def _image_type(self) -> np.dtype:
-        return np.dtype((np.uint8, (self._side, self._side, 3)))
 
     def _upload(self, values: np.ndarray, share: Share) -> tuple[Tensor, ...]:
         return torch.from_numpy(values).to(self.device).split(share.sizes)

@@ -5,6 +5,7 @@ Checkpoints store these, so no constant here can change.
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -88,9 +89,9 @@ def name_hash(path: str) -> int:
     return hashed(b"name " + ascii(as_text(path.rpartition(".")[0])).encode())
 
 
-def group_hash(group: str) -> int:
+def group_hashes(groups: Iterable[str]) -> np.ndarray:
     """0 for an image that is in no group."""
-    return hashed(b"group " + ascii(as_text(group)).encode()) if group else 0
+    return np.array([hashed(b"group " + ascii(as_text(group)).encode()) if group else 0 for group in groups], np.uint64)
 
 
 def pixel_hash(pixels: np.ndarray) -> int:

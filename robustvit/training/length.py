@@ -9,9 +9,8 @@ from robustvit.training.config import FitConfig
 def run_length(config: FitConfig, images: int, world_size: int = 1) -> tuple[int, int]:
     """The batches of an epoch, and the optimiser steps of the run."""
     data, options = config.data, config.trainer
-    device_batch = data.batch_size // world_size
-    added = min(round(data.extra_share * device_batch), device_batch - 1) if data.extra else 0
-    batches = len(step_sizes(images, data.batch_size - added * world_size, world_size))
+    own_images = data.batch_size - data.extra_images(world_size) * world_size
+    batches = len(step_sizes(images, own_images, world_size))
     batches = limited(batches, options.limit_train_batches)
     by_epochs = ceil(batches / options.accumulate_grad_batches) * options.max_epochs
     return batches, min(end for end in (by_epochs, options.max_steps) if end >= 0)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from robustvit.data.extra import MixedLoader, open_extra
+from robustvit.data.extra import open_extra
 from robustvit.data.images import ArrayImages
-from robustvit.data.loader import ImageLoader
+from robustvit.data.loader import ImageLoader, MixedLoader
 from robustvit.errors import InputError
 
 # Each image is filled with 100 plus its label.

@@ -15,7 +15,7 @@ from robustvit.data.sources.base import Source
 from robustvit.data.sources.layouts import find_parts, layout_warnings, own_role
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
-from robustvit.imaging.digests import group_hash
+from robustvit.imaging.digests import group_hashes
 from robustvit.text import as_text
 
 TRAIN_FOLDERS = ("train", "training")
@@ -115,8 +115,7 @@ class ImageFolders(Source):
 
 def _subfolder_hashes(files: Sequence[str]) -> np.ndarray:
     """Of the folder inside its class that each file lies in. A patient may have one in several classes."""
-    folders = (file.split("/")[1] if file.count("/") > 1 else "" for file in files)
-    return np.array([group_hash(folder) for folder in folders], np.uint64)
+    return group_hashes(file.split("/")[1] if file.count("/") > 1 else "" for file in files)
 
 
 def _is_flat(folder: Path, known: KnownSet) -> bool:

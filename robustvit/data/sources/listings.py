@@ -14,7 +14,7 @@ from robustvit.data.sources.base import Source
 from robustvit.data.sources.layouts import ROLES, role_in
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
-from robustvit.imaging.digests import group_hash
+from robustvit.imaging.digests import group_hashes
 from robustvit.text import as_text
 
 # The names of a column of classes, best first, without their case and punctuation.
@@ -79,7 +79,7 @@ class ListedImages(Source):
         label_of = {name: label for label, name in enumerate(self.class_names)}
         root, ids = listing.files()
         labels = np.array([label_of[name] for name in listing.labels], dtype=np.int64)
-        groups = np.array(list(map(group_hash, listing.groups)), np.uint64) if any(listing.groups) else None
+        groups = group_hashes(listing.groups) if any(listing.groups) else None
         return FileImages(labels, ids, None, root, groups=groups)
 
     def files(self) -> list[Path]:
