@@ -21,7 +21,7 @@ SQUARE_QUERIES = 100
 def require_torchattacks(purpose: str) -> None:
     """It is an extra, because installing it overwrites the packages `autoattack` and `robustbench`."""
     if find_spec("torchattacks") is None:
-        raise InputError(f"{purpose} needs torchattacks: run pip install 'robustvit[papers]'")
+        raise InputError(f"{purpose} needs torchattacks: in robustvit's clone, run pip install '.[papers]'")
 
 
 def run_torchattacks(
