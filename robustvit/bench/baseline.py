@@ -87,7 +87,8 @@ def train(timer: Timer, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpe
 class _Normalise(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.mean, self.std = (nn.Buffer(torch.tensor(values).view(3, 1, 1)) for values in (spec.mean, spec.std))
+        statistics = spec.card.preprocess.mean, spec.card.preprocess.std
+        self.mean, self.std = (nn.Buffer(torch.tensor(values).view(3, 1, 1)) for values in statistics)
 
     def forward(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std

@@ -22,7 +22,7 @@ from robustvit.models.card import ModelCard, card_of
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
 from robustvit.models.loading import is_onnx, load
 from robustvit.models.own import call_factory, wrap
-from robustvit.models.pretrained import named_classifier, run_at
+from robustvit.models.pretrained import named_classifier, pretrained_run
 from robustvit.models.reit import apply_reit, has_reit, set_reit_mode
 from robustvit.models.spec import ReitSpec
 from robustvit.results.run import BEST, CONFIG, LAST
@@ -47,7 +47,7 @@ class OpenedModel:
         trained = self.checkpoint.card
         if not card.classes:
             card = card.with_classes(trained.classes, trained.output_count, "file")
-        return card.having_seen(trained.seen)
+        return card.with_seen(trained.seen)
 
     def data(self, choice: DataChoice) -> DataSpec:
         given, stored = {key: each for key, each in asdict(choice).items() if each is not None}, self.checkpoint
@@ -134,7 +134,7 @@ def _build(checkpoint: str | Path | None, choice: ModelChoice) -> tuple[nn.Modul
     mean, std = choice.mean, choice.std
     if choice.name:
         model = named_classifier(choice.name, choice.pretrained, mean=mean, std=std, weights_key=choice.weights_key)
-        return model, run_at(choice.pretrained) if isinstance(choice.pretrained, str) else None
+        return model, pretrained_run(choice.pretrained) if isinstance(choice.pretrained, str) else None
     if choice.weights_key is not None or choice.pretrained is not True:
         raise InputError("--model.pretrained and --model.weights_key go with --model.name")
     if checkpoint is None:

@@ -17,7 +17,7 @@ from robustvit.evaluation.batching import BatchedModel
 from robustvit.evaluation.outputs import LOWEST_LOGIT, OutputReader, find_kind, output_values, require_finite
 from robustvit.evaluation.progress import Meter
 from robustvit.models.card import card_of
-from robustvit.models.outputs import as_logits, call_with_ending
+from robustvit.models.outputs import as_logits, trace_output
 from robustvit.models.state import Snapshot
 
 # Enough calls to notice a defence that tosses one coin for each batch.
@@ -109,8 +109,8 @@ class Victim:
         endings = []
 
         def watched(model: nn.Module, batch: Tensor) -> Tensor:
-            answer = call_with_ending(model, batch)
-            endings.append(answer.ending)
+            answer = trace_output(model, batch)
+            endings.append(answer.activation)
             return output_values(answer.output, len(batch))
 
         values, unusual = self.batched(watched, self._images), self.batched(watched, unusual_images(self._images))
@@ -168,8 +168,8 @@ def _directly(model: nn.Module, batch: Tensor) -> tuple[Any, None]:
 
 def _before_ending(model: nn.Module, batch: Tensor) -> tuple[Any, Tensor | None]:
     """What goes into a last softmax, sigmoid or tanh does not saturate."""
-    answer = call_with_ending(model, batch)
-    return answer.output, None if answer.before is None else answer.before.reshape(len(batch), -1)
+    answer = trace_output(model, batch)
+    return answer.output, None if answer.pre_activation is None else answer.pre_activation.reshape(len(batch), -1)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

@@ -53,8 +53,8 @@ def _instructions(spec: ModelSpec) -> list[str]:
     part = f"the central {preprocess.crop_fraction:.1%} of a photo's short side"
     if preprocess.crop_mode == "squash":
         part = "all of a photo, squeezed"
-    scaling = f", less the mean {spec.mean} and over the std {spec.std}" if spec.card.normalises else ""
+    scaling = f", less the mean {preprocess.mean} and over the std {preprocess.std}" if spec.card.normalises else ""
     return [
         f"It is a state dict for {network}",
-        f"That takes {part}, as {spec.channel_order.upper()} {spec.input_shape} in [0, 1]{scaling}",
+        f"That takes {part}, as {preprocess.channel_order.upper()} {spec.input_shape} in [0, 1]{scaling}",
     ]

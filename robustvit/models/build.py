@@ -56,7 +56,8 @@ def spec_for(
     card = spec.card.with_classes(class_names, len(class_names), "file")
     card = card.with_framing(Preprocess((loader_size, loader_size)), "default")
     if config.channel_order != "rgb":
-        card = card.with_normalisation(spec.mean, spec.std, config.channel_order, card.origin("normalisation"))
+        mean, std, _ = card.normalisation
+        card = card.with_normalisation(mean, std, config.channel_order, card.origin("normalisation"))
     return replace(spec, card=with_users_normalisation(card, config.mean, config.std), reit=reit)
 
 

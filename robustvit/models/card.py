@@ -71,7 +71,7 @@ class ModelCard:
             raise InputError(f"outputs must be {' or '.join(get_args(Outputs))}, not {outputs!r}")
         return self._with("outputs", origin if outputs else "default", outputs=outputs)
 
-    def having_seen(self, seen: SeenImages) -> Self:
+    def with_seen(self, seen: SeenImages) -> Self:
         """After a later run that saw these."""
         if not seen or seen == self.seen:
             return self
@@ -85,7 +85,7 @@ class ModelCard:
             raise InputError(f"classes= names {len(self.classes)} classes, and the model has {count} outputs")
         return self.with_classes((), count, "default")
 
-    def serves(self, classes: Sequence[str]) -> bool:
+    def outputs_fit(self, classes: Sequence[str]) -> bool:
         """Whether its outputs can be kept for these classes: they are its own, or it names none and has as many."""
         return max(self.output_count, 2) == len(classes) and self.classes in ((), tuple(classes))
 
@@ -158,7 +158,7 @@ def recorded_card(model: "nn.Module") -> ModelCard:
     # Layers that were trained together share one record.
     records = {id(plain): plain for layer in model.modules() if (plain := vars(layer).get(_SEEN))}
     for plain in records.values():
-        card = card.having_seen(SeenImages.from_plain(plain))
+        card = card.with_seen(SeenImages.from_plain(plain))
     return card
 
 
@@ -190,7 +190,7 @@ def _card_in(module: "nn.Module") -> ModelCard | None:
     else:
         return None
     for each in inner:
-        card = card.having_seen(each.seen)
+        card = card.with_seen(each.seen)
     return card
 
 

@@ -10,7 +10,7 @@ from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.imaging.seen import SeenImages
 from robustvit.models.card import HasCard, ModelCard, Outputs, attach_card
-from robustvit.models.outputs import as_logits, call_with_ending, logits_in, output_tensor
+from robustvit.models.outputs import as_logits, logits_in, output_tensor, trace_output
 from robustvit.models.spec import ModelSpec
 
 
@@ -42,20 +42,20 @@ class Classifier(nn.Module, HasCard):
 
     def record_training(self, framing: Preprocess, seen: SeenImages) -> None:
         """Call it before the first step. The backbone gets the card too, as that may be all that its owner keeps."""
-        card = self.spec.card.with_framing(framing, "file").having_seen(seen)
+        card = self.spec.card.with_framing(framing, "file").with_seen(seen)
         if card.origin("normalisation") == "default":
             card = card.with_normalisation(*card.normalisation, "file")
         self.set_card(card)
         attach_card(self.backbone, card)
 
     def forward(self, images: Tensor) -> Tensor:
-        size = self.spec.input_shape[1:]
-        if len(self.spec.mean) not in (1, images.shape[1]):
-            raise InputError(f"mean and std are for {len(self.spec.mean)} channels, and not {images.shape[1]}")
+        size, preprocess = self.spec.input_shape[1:], self.spec.card.preprocess
+        if len(preprocess.mean) not in (1, images.shape[1]):
+            raise InputError(f"mean and std are for {len(preprocess.mean)} channels, and not {images.shape[1]}")
         if not self.spec.is_own and images.shape[-2:] != size:
             shrinks = images.shape[-2] > size[0] or images.shape[-1] > size[1]
             images = F.interpolate(images, size, mode="bilinear", antialias=shrinks)
-        if self.spec.channel_order == "bgr":
+        if preprocess.channel_order == "bgr":
             images = images.flip(1)
         return logits_in(self.backbone((images - self.mean) / self.std))
 
@@ -97,8 +97,8 @@ class LogitsClassifier(Classifier):
         count = images.shape[0]
         if self.spec.card.outputs != "probabilities":
             return as_logits(output_tensor(super().forward(images), count))
-        answer = call_with_ending(super().forward, images)
-        if answer.ending in ("softmax", "sigmoid"):
+        traced = trace_output(super().forward, images)
+        if traced.activation in ("softmax", "sigmoid"):
             # A probability that has rounded to 0 or 1 has no gradient.
-            return as_logits(output_tensor(answer.before, count))
-        return as_logits(output_tensor(answer.output, count), "probabilities")
+            return as_logits(output_tensor(traced.pre_activation, count))
+        return as_logits(output_tensor(traced.output, count), "probabilities")

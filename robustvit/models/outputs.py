@@ -9,9 +9,9 @@ from torch.overrides import TorchFunctionMode
 
 from robustvit.errors import InputError
 
-Ending = Literal["softmax", "log_softmax", "sigmoid", "logsigmoid", "tanh", "linear"]
+Activation = Literal["softmax", "log_softmax", "sigmoid", "logsigmoid", "tanh", "linear"]
 # By the name of the function, which its forms in torch, in torch.nn.functional and on a tensor share.
-_ENDINGS: dict[str, Ending] = {
+_ACTIVATIONS: dict[str, Activation] = {
     **dict.fromkeys(["softmax", "special_softmax"], "softmax"),
     **dict.fromkeys(["log_softmax", "special_log_softmax"], "log_softmax"),
     **dict.fromkeys(["sigmoid", "special_expit"], "sigmoid"),
@@ -23,12 +23,12 @@ _ENDINGS: dict[str, Ending] = {
 _RESHAPING = {"squeeze", "unsqueeze", "flatten", "view", "reshape", "contiguous", "clone", "float", "to", "cpu"}
 
 
-class Answer(NamedTuple):
-    """A model's output, the function that made it (None where that cannot be seen), and that function's input."""
+class TracedOutput(NamedTuple):
+    """A model's output, its final activation (None where that cannot be seen), and that activation's input."""
 
     output: Any
-    ending: Ending | None
-    before: Tensor | None
+    activation: Activation | None = None
+    pre_activation: Tensor | None = None
 
 
 def logits_in(output: Any) -> Tensor:
@@ -74,35 +74,31 @@ def as_logits(values: Tensor, kind: str | None = None) -> Tensor:
     return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
 
 
-def call_with_ending(model: Callable[[Tensor], Any], images: Tensor) -> Answer:
-    """Call a model, and see which function it ends in. What went into a softmax or a sigmoid never saturates.
+def trace_output(model: Callable[[Tensor], Any], images: Tensor) -> TracedOutput:
+    """Call a model, and find its final activation. What goes into a softmax or a sigmoid never saturates.
 
     The inside of TorchScript and of an ONNX file cannot be seen.
 
-    >>> answer = call_with_ending(lambda z: z.sigmoid().squeeze(1), torch.tensor([[40.0]]))
-    >>> answer
-    Answer(output=tensor([1.]), ending='sigmoid', before=tensor([[40.]]))
+    >>> trace_output(lambda z: z.sigmoid().squeeze(1), torch.tensor([[40.0]]))
+    TracedOutput(output=tensor([1.]), activation='sigmoid', pre_activation=tensor([[40.]]))
     """
-    watcher = _LastEnding()
-    with watcher:
+    tracer = _ActivationTracer()
+    with tracer:
         output = model(images)
-    last = watcher.last
-    return last._replace(output=output) if last.output is logits_in(output) else Answer(output, None, None)
+    return tracer.last._replace(output=output) if tracer.last.output is logits_in(output) else TracedOutput(output)
 
 
-class _LastEnding(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.last = Answer(None, None, None)
+class _ActivationTracer(TorchFunctionMode):
+    last = TracedOutput(None)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
-        if name in _ENDINGS and args:
-            self.last = Answer(result, _ENDINGS[name], args[0])
+        if name in _ACTIVATIONS and args:
+            self.last = TracedOutput(result, _ACTIVATIONS[name], args[0])
         elif args and args[0] is self.last.output:
             if name in _RESHAPING:
-                self.last = Answer(result, self.last.ending, self.last.before)
+                self.last = TracedOutput(result, self.last.activation, self.last.pre_activation)
             elif result is args[0] or name == "__setitem__":
                 # It has been changed in place.
-                self.last = Answer(None, None, None)
+                self.last = TracedOutput(None)
         return result

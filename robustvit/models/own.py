@@ -15,7 +15,7 @@ from robustvit.models.card import ModelCard, Outputs, card_of, recorded_card
 from robustvit.models.class_names import Classes, published_classes, users_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.normalisation import PerChannel, with_users_normalisation
-from robustvit.models.outputs import Ending, call_with_ending, output_tensor
+from robustvit.models.outputs import Activation, output_tensor, trace_output
 from robustvit.models.sources import source_of
 from robustvit.models.spec import OWN, ModelSpec, Shape
 from robustvit.models.state import eval_mode, preserved
@@ -75,13 +75,13 @@ def prepare_for_training(model: nn.Module, class_names: Sequence[str], shape: Sh
     classifier = model if isinstance(model, Classifier) else wrap(model)
     if next(classifier.parameters(), None) is None:
         raise InputError(f"{classifier.spec.name.removeprefix(OWN)} has no parameters that torch can train")
-    values, ending = _first_outputs(classifier, shape)
+    values, activation = _first_outputs(classifier, shape)
     card = card.for_outputs(values.shape[1])
     if card.origin("outputs") != "user":
-        card = card.with_outputs(_output_kind(values, ending) if classifier.spec.is_own else "logits", "file")
+        card = card.with_outputs(_output_kind(values, activation) if classifier.spec.is_own else "logits", "file")
 
     spec, names = classifier.spec, tuple(class_names) or card.classes
-    if names and classifier.head() and not card.serves(names):
+    if names and classifier.head() and not card.outputs_fit(names):
         card = card.with_classes(names, len(names), "file")
         _replace_head(classifier, replace(spec, card=card))
     elif names:
@@ -124,8 +124,8 @@ def call_factory(factory: str) -> nn.Module:
 
 def _require_module(model: object) -> None:
     if not isinstance(model, nn.Module):
-        cure = f"make one first, as in {model.__name__}()" if isinstance(model, type) else "robustvit.load makes one"
-        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}: {cure}")
+        hint = f"make one first, as in {model.__name__}()" if isinstance(model, type) else "robustvit.load makes one"
+        raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}: {hint}")
 
 
 def _with_configured_classes(card: ModelCard, net: nn.Module) -> ModelCard:
@@ -138,30 +138,30 @@ def _with_configured_classes(card: ModelCard, net: nn.Module) -> ModelCard:
     return card.with_classes(names, len(names), "file") if names else card
 
 
-def _first_outputs(classifier: Classifier, shape: Shape) -> tuple[Tensor, Ending | None]:
+def _first_outputs(classifier: Classifier, shape: Shape) -> tuple[Tensor, Activation | None]:
     """For a black and a white image. The model and the random state are left as they were."""
     images = torch.stack([classifier.mean.new_zeros(shape), classifier.mean.new_ones(shape)])
     gpus = list({weight.device for weight in classifier.parameters() if weight.is_cuda})
     try:
         with torch.no_grad(), torch.random.fork_rng(gpus), preserved(classifier), eval_mode(classifier):
-            answer = call_with_ending(classifier, images)
+            traced = trace_output(classifier, images)
     except InputError:
         raise
     except Exception as error:  # The user's own code can fail in any way.
         raise InputError(f"the model fails on float32 images of shape {tuple(shape)}: {first_line(error)}") from error
-    values = output_tensor(answer.output, len(images))
+    values = output_tensor(traced.output, len(images))
     if not values.is_floating_point():
         raise InputError(f"the model returns {values.dtype}, and training needs logits: remove its argmax")
-    return values, answer.ending
+    return values, traced.activation
 
 
-def _output_kind(values: Tensor, ending: Ending | None) -> Outputs:
-    """An untrained model's values say little, so they count only where its last function cannot be seen."""
+def _output_kind(values: Tensor, activation: Activation | None) -> Outputs:
+    """An untrained model's values say little, so they count only where its final activation cannot be seen."""
     is_single, in_unit_range = values.shape[1] == 1, bool(((values >= 0) & (values <= 1)).all())
-    if is_single and ending in ("softmax", "log_softmax", "logsigmoid"):
-        raise InputError(f"the model's single output comes from a {ending}: return the logit, or its sigmoid")
-    if ending is not None:
-        return "probabilities" if ending in ("softmax", "sigmoid") else "logits"
+    if is_single and activation in ("softmax", "log_softmax", "logsigmoid"):
+        raise InputError(f"the model's single output comes from a {activation}: return the logit, or its sigmoid")
+    if activation is not None:
+        return "probabilities" if activation in ("softmax", "sigmoid") else "logits"
     if is_single and in_unit_range:
         raise InputError(
             "the model's single output could be a logit or a probability: "

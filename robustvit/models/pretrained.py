@@ -41,7 +41,7 @@ def named_classifier(
         if pretrained:
             load_weights(classifier, _published_weights(name), "the published weights")
             classifier.set_card(_exported_card(name, classifier.card))
-    elif run := run_at(pretrained, weights_key):
+    elif run := pretrained_run(pretrained, weights_key):
         if run.spec.name.partition(".")[0] != name.partition(".")[0]:
             raise InputError(f"{run.path} holds a {run.spec.name}, not a {name}: give it as the checkpoint")
         classifier = run.load()
@@ -63,13 +63,13 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
         # The head of one of timm's own names serves any classes of its number.
         published = source_of(name).pretrained_spec(name).card if ":" in name else ModelCard()
         weights, theirs = _published_weights(name), _exported_card(name, published)
-    elif run := run_at(source, weights_key):
+    elif run := pretrained_run(source, weights_key):
         weights, theirs = run.weights, run.card
     else:
         found = read_weights(Path(source).expanduser(), fresh.keys(), weights_key)
         weights, theirs = found.weights, _spec_from_file(classifier.spec, found).card
 
-    card = classifier.card.having_seen(theirs.seen)
+    card = classifier.card.with_seen(theirs.seen)
     if source is not True and theirs.origin("normalisation") != "default" and card.origin("normalisation") != "user":
         mean, std, order = theirs.normalisation
         # RGB is only the default of model.channel_order.
@@ -86,7 +86,7 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
 def starting_card(config: ModelConfig) -> ModelCard:
     """What is known of the weights that a run starts from: above all, the images that they have seen."""
     if isinstance(config.pretrained, str):
-        if run := run_at(config.pretrained):
+        if run := pretrained_run(config.pretrained):
             return run.card
         path = Path(config.pretrained).expanduser()
         exported = spec_in(safe_load(path), path)
@@ -97,7 +97,7 @@ def starting_card(config: ModelConfig) -> ModelCard:
     return _exported_card(config.name, ModelCard()) if config.pretrained else ModelCard()
 
 
-def run_at(pretrained: str, weights_key: str | None = None) -> Checkpoint | None:
+def pretrained_run(pretrained: str, weights_key: str | None = None) -> Checkpoint | None:
     """The checkpoint that `model.pretrained` names, or None for another file of weights."""
     path = Path(pretrained).expanduser()
     if not path.exists():
@@ -142,7 +142,7 @@ def _spec_from_file(spec: ModelSpec, found: WeightSet) -> ModelSpec:
             spec = source_of(spec.name).spec_from_args(spec, found.script_arguments)
     card = spec.card.with_classes(found.classes, len(found.classes), "file")
     if found.normalisation:
-        card = card.with_normalisation(*found.normalisation, spec.channel_order, "file")
+        card = card.with_normalisation(*found.normalisation, card.preprocess.channel_order, "file")
     return replace(spec, card=card)
 
 
@@ -152,7 +152,7 @@ def _exported_card(name: str, published: ModelCard) -> ModelCard:
     is_folder = ":" in name and isinstance(source, FolderSource) and not source.repository(name)
     if not is_folder or (exported := read_card(folder_in(name))) is None:
         return published
-    card = published.with_framing(exported.preprocess, "file").having_seen(exported.seen)
+    card = published.with_framing(exported.preprocess, "file").with_seen(exported.seen)
     # A library has no place for the two classes of a single output.
     is_unnamed = not card.classes and card.output_count in (0, exported.output_count)
     return card.with_classes(exported.classes, exported.output_count, "file") if is_unnamed else card

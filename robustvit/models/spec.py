@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from robustvit.errors import InputError, require_range
-from robustvit.imaging.preprocess import ChannelOrder
 from robustvit.models.card import ModelCard
 
 ReitVariant = Literal["paper", "authors"]
@@ -73,18 +72,6 @@ class ModelSpec:
         """Something to show for each logit. To match a model's classes with the data's, use `card.classes`."""
         count = 2 if self.card.output_count == 1 else self.card.output_count
         return self.card.classes + unnamed_classes(count)[len(self.card.classes) :]
-
-    @property
-    def mean(self) -> tuple[float, ...]:
-        return self.card.preprocess.mean
-
-    @property
-    def std(self) -> tuple[float, ...]:
-        return self.card.preprocess.std
-
-    @property
-    def channel_order(self) -> ChannelOrder:
-        return self.card.preprocess.channel_order
 
     @property
     def is_own(self) -> bool:

@@ -75,35 +75,35 @@ def fuse_attention(model: nn.Module) -> None:
             attention.replace_forward(layer)
 
 
-def frozen_twin(
+def frozen_copy(
     classifier: Classifier,
-    weight_of: Callable[[Tensor], Tensor] = Tensor.detach,
-    buffer_of: Callable[[Tensor], Tensor] = lambda buffer: buffer,
+    map_weight: Callable[[Tensor], Tensor] = Tensor.detach,
+    map_buffer: Callable[[Tensor], Tensor] = lambda buffer: buffer,
 ) -> Classifier:
-    """A second view of a network in training: in eval mode, with plain ReiT tokens and no weight gradients.
+    """A copy of a network in training: in eval mode, with plain ReiT tokens and no weight gradients.
 
     By default it shares the buffers and the weights' memory, so make it once the network is on its device.
     Running it changes nothing about the original: no mode, no buffer and no `.grad`.
 
     Args:
-        weight_of, buffer_of: Map each of the original's parameters and buffers to the twin's.
+        map_weight, map_buffer: From each of the original's parameters and buffers to the copy's.
     """
-    shared: dict[int, Any] = {id(buffer): buffer_of(buffer) for buffer in classifier.buffers()}
-    shared |= {id(weight): nn.Parameter(weight_of(weight), requires_grad=False) for weight in classifier.parameters()}
+    shared: dict[int, Any] = {id(buffer): map_buffer(buffer) for buffer in classifier.buffers()}
+    shared |= {id(weight): nn.Parameter(map_weight(weight), requires_grad=False) for weight in classifier.parameters()}
     # Such as activations that a layer keeps, and weight_norm's product. torch refuses to copy them.
     kept = (value for layer in classifier.modules() for value in vars(layer).values() if isinstance(value, Tensor))
     shared |= {id(value): value.detach() for value in kept if not value.is_leaf}
     with torch.no_grad():
-        twin = copy.deepcopy(classifier, shared)
-    set_reit_mode(twin, "plain")
-    for weight in twin.parameters():
+        frozen = copy.deepcopy(classifier, shared)
+    set_reit_mode(frozen, "plain")
+    for weight in frozen.parameters():
         weight.requires_grad_(False)
-    for layer in twin.modules():
+    for layer in frozen.modules():
         # Not by `eval()`, in which some adapters add themselves to the weights, here the original's too.
         layer.training = False
         if hasattr(layer, "attention_bias_cache"):
             layer.register_forward_pre_hook(_clear_bias_cache)
-    return twin
+    return frozen
 
 
 def _clear_bias_cache(layer: Any, _inputs: Any) -> None:
@@ -113,6 +113,6 @@ def _clear_bias_cache(layer: Any, _inputs: Any) -> None:
 
 @contextmanager
 def attack_mode(network: nn.Module) -> Iterator[None]:
-    """Give the network itself a twin's modes for a while. Frozen layers stay frozen afterwards."""
+    """Give the network itself the modes of a `frozen_copy` for a while. Frozen layers stay frozen afterwards."""
     with eval_mode(network), reit_mode(network, "plain"):
         yield

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from robustvit.attacks.pgd import Model, ascend
 from robustvit.data.checks import require_pixels
 from robustvit.errors import InputError, require_range
-from robustvit.models.outputs import as_logits, call_with_ending, output_tensor
+from robustvit.models.outputs import as_logits, output_tensor, trace_output
 from robustvit.models.speedups import attack_mode
 from robustvit.threats import Norm, Threat, named_threat
 
@@ -171,8 +171,8 @@ def _giving_logits(model: Model) -> Model:
         values = output_tensor(model(images), len(images))
         # One value outside [0, 1] settles it, so an ordinary model's device is waited for only once.
         may_be_probabilities = may_be_probabilities and bool(((values >= 0) & (values <= 1)).all())
-        if may_be_probabilities and (answer := call_with_ending(model, images)).ending in ("softmax", "sigmoid"):
-            values = output_tensor(answer.before, len(images))
+        if may_be_probabilities and (answer := trace_output(model, images)).activation in ("softmax", "sigmoid"):
+            values = output_tensor(answer.pre_activation, len(images))
         return as_logits(values)
 
     return logits

@@ -11,7 +11,7 @@ from robustvit.attacks.divergence import symmetric_kl
 from robustvit.attacks.pgd import Model
 from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
-from robustvit.models.speedups import frozen_twin
+from robustvit.models.speedups import frozen_copy
 from robustvit.strategies.modifier import has_stepped
 from robustvit.strategies.objective import Objective
 from robustvit.threats import Linf
@@ -79,7 +79,7 @@ class SMARTPlus(Objective):
         return self.cross_entropy(clean, labels) + self.lambda_s * smoothness.mean() + self.mu * proximity.mean()
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self.teacher = frozen_twin(pl_module.classifier, lambda weight: weight.detach().clone())
+        self.teacher = frozen_copy(pl_module.classifier, lambda weight: weight.detach().clone())
         for name, weight in self._restored.items():
             self.teacher.get_parameter(name).copy_(weight)
         self._restored = {}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robustvit.errors import first_line
 from robustvit.models.classifier import Classifier
-from robustvit.models.speedups import frozen_twin
+from robustvit.models.speedups import frozen_copy
 from robustvit.models.timing import pass_operations
 from robustvit.strategies import Objective
 from robustvit.training.compiling import Compiler
@@ -40,7 +40,7 @@ class Attacker:
         cast: dict[Tensor, Tensor] = {
             weight: weight.detach().bfloat16() for layer in multiplying for weight in layer.parameters(False)
         }
-        self.network = frozen_twin(classifier, lambda weight: cast.get(weight, weight.detach()))
+        self.network = frozen_copy(classifier, lambda weight: cast.get(weight, weight.detach()))
         # What the twin does not share: those casts, and all of a module that copies itself in its own way.
         pairs = zip(*([*each.parameters(), *each.buffers()] for each in (self.network, classifier)), strict=True)
         self._copies = {copy: original for copy, original in pairs if copy.data_ptr() != original.data_ptr()}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from robustvit.data.splits import Splits
 from robustvit.data.threads import default_workers
 from robustvit.models.classifier import Classifier
-from robustvit.models.speedups import frozen_twin
+from robustvit.models.speedups import frozen_copy
 from robustvit.models.timing import call_seconds, pass_operations, pass_seconds
 from robustvit.seeding import seeded
 from robustvit.strategies import Awp
@@ -76,7 +76,7 @@ def measure_pace(config: FitConfig, classifier: Classifier, images: Tensor) -> P
     """For batches like `images`. It works on a twin, so neither the classifier nor the random state changes."""
     device, bf16 = choose_device(config.trainer), choose_precision(config.trainer) == "bf16-mixed"
     images = images.to(device)
-    twin = frozen_twin(
+    twin = frozen_copy(
         classifier.as_logits(), lambda weight: weight.detach().to(device), lambda buffer: buffer.to(device, copy=True)
     )
     module_class(classifier).apply_shortcuts(twin, device, bf16)

@@ -22,7 +22,7 @@ from robustvit.models.prepared import prepared_weights
 from robustvit.models.pretrained import load_pretrained, starting_card
 from robustvit.models.reit import apply_reit
 from robustvit.models.spec import unnamed_classes
-from robustvit.models.speedups import frozen_twin
+from robustvit.models.speedups import frozen_copy
 from robustvit.strategies import Unfreeze
 from robustvit.strategies.modifier import frozen_layers
 from robustvit.strategies.objective import hooks
@@ -175,7 +175,7 @@ def _may_leave_weights_unused(config: FitConfig, classifier: Classifier, splits:
     """A user's own class may choose its layers anew for each batch, so one pass cannot tell."""
     if classifier.spec.is_own or any(isinstance(each, Unfreeze) for each in config.callbacks):
         return True
-    twin = frozen_twin(classifier).requires_grad_()
+    twin = frozen_copy(classifier).requires_grad_()
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
         logits = twin(twin.mean.new_zeros(1, *splits.shape))
     return any(each is None for each in torch.autograd.grad(logits.sum(), list(twin.parameters()), allow_unused=True))
@@ -189,7 +189,7 @@ def _require_trainable(classifier: Classifier, splits: Splits, device_batch: int
         raise InputError(f"no parameter of {name} requires a gradient, so there is nothing to train")
     try:
         # With buffers of its own, as a pass in training mode changes BatchNorm's statistics.
-        trial = frozen_twin(classifier, torch.Tensor.detach, torch.Tensor.clone)
+        trial = frozen_copy(classifier, torch.Tensor.detach, torch.Tensor.clone)
         for layer in trial.modules():
             layer.training = True
         outputs = trial(torch.zeros(min(device_batch, 2), *splits.shape, device=trained.device)).shape[1]

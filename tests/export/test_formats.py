@@ -111,7 +111,7 @@ def test_each_row_of_noise_does_for_its_image_what_the_generator_would(family, s
 @pytest.mark.slow
 def test_pt2_holds_a_program_for_any_size_with_its_classes():
     model = tiny.classifier("vit", ReitSpec(search_steps=1))
-    model.set_card(model.card.with_normalisation(model.spec.mean, model.spec.std, "bgr", "user"))
+    model.set_card(model.card.with_normalisation(*model.card.normalisation[:2], "bgr", "user"))
     model.spec = replace(model.spec, name=f"local-dir:{sys.prefix}/vit")
     graph, metadata = Graph(model), {"class_names": "", "card": ""}
     content = formats.to_pt2(graph).content

@@ -19,7 +19,7 @@ from robustvit.commands import main
 from robustvit.errors import FormatError, InputError
 from robustvit.models.onnx_model import open_session
 from robustvit.models.onnx_operators import OPERATORS
-from robustvit.models.outputs import call_with_ending
+from robustvit.models.outputs import trace_output
 from robustvit.results.store import read_report
 from tests import tiny
 from tests.models.onnx_graphs import graph, node
@@ -162,8 +162,8 @@ def test_the_onnx_packages_own_models_are_copied(name):
     folder = Path(onnx.__file__).parent / "backend/test/data/light"
     model = robustvit.load(folder / f"light_{name}.onnx")
     expected = numpy_helper.to_array(onnx.load_tensor(folder / f"light_{name}_output_0.pb"))
-    answer = call_with_ending(model, torch.linspace(0, 1, 3 * 224 * 224).view(1, 3, 224, 224).requires_grad_())
-    assert (answer.ending, answer.before.requires_grad) == ("softmax", True)
+    answer = trace_output(model, torch.linspace(0, 1, 3 * 224 * 224).view(1, 3, 224, 224).requires_grad_())
+    assert (answer.activation, answer.pre_activation.requires_grad) == ("softmax", True)
     np.testing.assert_allclose(answer.output.detach(), expected.reshape(1, -1), rtol=1e-3)
 
 

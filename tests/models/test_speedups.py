@@ -61,9 +61,9 @@ def test_under_bf16_a_depthwise_convolution_alone_works_in_float32(dtype):
 
 
 @pytest.mark.slow
-def test_a_frozen_twin_follows_the_weights_and_disturbs_nothing():
+def test_a_frozen_copy_follows_the_weights_and_disturbs_nothing():
     model, images = tiny.classifier("mobilevit").train(), tiny.batch()[0].requires_grad_()
-    twin = speedups.frozen_twin(model)
+    twin = speedups.frozen_copy(model)
     model(images).sum().backward()
     torch.optim.SGD(model.parameters(), lr=0.001).step()
     model.zero_grad()
@@ -106,9 +106,9 @@ def test_an_adapter_on_qkv_acts_and_learns_as_its_merged_weight_would(reit):
     torch.testing.assert_close(lora.up.weight.grad, whole.grad @ lora.down.weight.T)
 
 
-def test_a_frozen_twin_keeps_no_table_of_old_weights():
+def test_a_frozen_copy_keeps_no_table_of_old_weights():
     model = timm.create_model("tiny_vit_5m_224", embed_dims=[8] * 4, depths=[1] * 4, num_heads=[1] * 4).eval()
-    twin, images = speedups.frozen_twin(model), tiny.batch(size=64)[0]
+    twin, images = speedups.frozen_copy(model), tiny.batch(size=64)[0]
     with torch.no_grad():
         twin(images)
         for name, weight in model.named_parameters():

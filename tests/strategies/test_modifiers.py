@@ -11,7 +11,7 @@ from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.errors import InputError
 from robustvit.models.attention import attention_layers
 from robustvit.models.reit import RandomTerm
-from robustvit.models.speedups import frozen_twin
+from robustvit.models.speedups import frozen_copy
 from robustvit.strategies import PGD, BatchStatistics
 from robustvit.strategies.ard_prm import ArdPrm
 from robustvit.strategies.head_first import logistic_regression
@@ -178,7 +178,7 @@ def test_schedules_equal_torchs(schedule, reference):
 
 def test_with_batch_statistics_the_attack_sees_the_network_in_training_and_leaves_its_buffers():
     model, (images, _) = tiny.classifier("cnn").train(), tiny.batch()
-    twin, before = frozen_twin(model, torch.Tensor.detach), copy.deepcopy(model)
+    twin, before = frozen_copy(model, torch.Tensor.detach), copy.deepcopy(model)
     BatchStatistics().shape_attack(twin)
     attacked = twin(images)
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)

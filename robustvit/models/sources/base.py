@@ -130,7 +130,7 @@ def reading(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # The hub's client, its HTTP library and the parsers share no base class.
-        cure = "check its name or folder. For a machine with no network, `robustvit prepare` fetches it"
+        hint = "check its name or folder. For a machine with no network, `robustvit prepare` fetches it"
         if folder_in(name).is_dir():
-            cure = "check the JSON files there"
-        raise InputError(f"cannot read the model {name} ({first_line(error)[:300]}): {cure}") from error
+            hint = "check the JSON files there"
+        raise InputError(f"cannot read the model {name} ({first_line(error)[:300]}): {hint}") from error

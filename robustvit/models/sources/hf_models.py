@@ -116,23 +116,22 @@ class Transformers(FolderSource):
         network.config.update(_label_maps(_output_names(spec)))
 
     def save(self, classifier: Classifier, folder: Path) -> None:
-        spec, framing, imagenet = classifier.spec, classifier.card.preprocess, ImageNetInfo()
+        spec, preprocess, imagenet = classifier.spec, classifier.card.preprocess, ImageNetInfo()
         network: Any = classifier.backbone
         if list(spec.class_names) == imagenet.label_names():
             network.config.update(_label_maps(list(imagenet.label_descriptions())))
         with _quiet_transformers(spec.name) as transformers:
             network.save_pretrained(folder)
             # Whatever the model: these two can frame a photo as training did.
-            kind = (
-                transformers.BitImageProcessor if spec.channel_order == "rgb" else transformers.MobileViTImageProcessor
-            )
-            side = round(spec.image_size / framing.crop_fraction)
+            is_rgb = preprocess.channel_order == "rgb"
+            kind = transformers.BitImageProcessor if is_rgb else transformers.MobileViTImageProcessor
+            side = round(spec.image_size / preprocess.crop_fraction)
             kind(
-                size={"height": side, "width": side} if framing.crop_mode == "squash" else {"shortest_edge": side},
+                size={"height": side, "width": side} if preprocess.crop_mode == "squash" else {"shortest_edge": side},
                 crop_size={"height": spec.image_size, "width": spec.image_size},
-                resample=Image.Resampling[framing.interpolation.upper()],
-                image_mean=list(spec.mean),
-                image_std=list(spec.std),
+                resample=Image.Resampling[preprocess.interpolation.upper()],
+                image_mean=list(preprocess.mean),
+                image_std=list(preprocess.std),
             ).save_pretrained(folder)
 
 

@@ -121,16 +121,15 @@ class Timm(FolderSource):
         return fitted
 
     def save(self, classifier: Classifier, folder: Path) -> None:
-        spec = classifier.spec
-        if spec.channel_order != "rgb":
+        spec, preprocess, side = classifier.spec, classifier.card.preprocess, classifier.spec.image_size
+        if preprocess.channel_order != "rgb":
             raise InputError("timm's preprocessing cannot give BGR: use --format onnx or pt2")
         network: Any = classifier.backbone
-        kept = {key: value for key, value in network.pretrained_cfg.items() if not key.startswith("test_")}
-        framing, side = spec.card.preprocess, spec.image_size
+        record = {key: value for key, value in network.pretrained_cfg.items() if not key.startswith("test_")}
+        record |= {key: getattr(preprocess, key) for key in ("crop_mode", "interpolation", "mean", "std")}
         # Rounded down, as timm rounds the size down that it works out from this.
-        share = math.floor(1e4 * side / round(side / framing.crop_fraction)) / 1e4
-        crop = {"crop_pct": share, "crop_mode": framing.crop_mode, "interpolation": framing.interpolation}
-        network.pretrained_cfg = kept | crop | {"input_size": spec.input_shape, "mean": spec.mean, "std": spec.std}
+        crop_pct = math.floor(1e4 * side / round(side / preprocess.crop_fraction)) / 1e4
+        network.pretrained_cfg = record | {"crop_pct": crop_pct, "input_size": spec.input_shape}
         labels = {"label_names": list(spec.class_names[-spec.card.output_count :])}
         save_for_hf(network, str(folder), model_config=labels, model_args=spec.arguments, safe_serialization=True)
 
