@@ -50,7 +50,9 @@ def demo(out: str | None = None, epochs: int = 15, samples: int | None = None) -
     for name, overrides in RUNS.items():
         settings = Settings([BUNDLE / "configs/demo.yaml"], [*overrides.items(), ("trainer.max_epochs", epochs)])
         trained = fit(read_config(settings), folder / name)
-        quick = evaluate_into(trained, trained / "quick", suite="quick", samples=samples, curve=CURVE)
+        # A random model needs many draws at each eps, so its curve would cost several times the other two.
+        curve = [] if "reit" in overrides else CURVE
+        quick = evaluate_into(trained, trained / "quick", suite="quick", samples=samples, curve=curve)
         reports[name] = quick, evaluate_into(trained, trained / "adaptive", suite="adaptive", samples=samples)
     _print_summary(reports)
     print(f"Clean and attacked images: {folder / 'pgd' / 'adaptive' / EXAMPLES_PICTURE}")
