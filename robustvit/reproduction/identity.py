@@ -45,7 +45,8 @@ class TrainingIndex:
     def placed(self, job: T) -> T:
         """The job in the folder that it shares with every other spelling of it. Bad settings are refused."""
         config = job.config()
-        code, ignored = _code_names(config.resolved), ()
+        code = _code_names(config.resolved)
+        ignored: tuple[str, ...] = ()
         if config.awaits_sizing:
             ignored = _CHOSEN_BY_A_BUDGET if config.data.size else (*_CHOSEN_BY_A_BUDGET, "data.size")
         job = replace(job, file_digests=code_digests(code) | _file_digests(job.settings))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -82,12 +83,13 @@ class Planner:
 
     def _cell(self, labels: Labels, column: Column, published: float | None) -> PlannedCell:
         jobs, reads = [], []
+        seeds: Sequence[int | None] = self.table.seeds
         for method in [labels.method, column.minus] if column.minus else labels.method.split(" - "):
             term = labels._replace(method=method)
             rules = self._rules(term, column)
             last = Rule.model_construct(**{key: getattr(rule, key) for rule in rules for key in rule.model_fields_set})
             check_cell(last, f"the column {column.name} of the row {term}")
-            for seed in self.table.seeds or [None]:
+            for seed in seeds or [None]:
                 jobs.append(self._job(rules, last, term, seed))
                 reads.append(last.read.replace("{method}", method))
         return PlannedCell(tuple(jobs), tuple(reads), published)

@@ -1,6 +1,7 @@
 """Checking a table before any job starts. A slip in a pattern would otherwise train the wrong model."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import get_args
 
 from robustvit.data.known import known_set
@@ -20,7 +21,8 @@ def check_table(table: TableFile) -> None:
     if any(len(group.published) > len(table.columns) for group in table.rows):
         raise InputError("a row has more published values than there are columns")
     rows, columns = [labels for labels, _ in table.each_row()], [column.name for column in table.columns]
-    for kind, items in {"seed": table.seeds, "column": columns, "row": rows}.items():
+    lists: dict[str, Sequence[object]] = {"seed": table.seeds, "column": columns, "row": rows}
+    for kind, items in lists.items():
         if repeated := [item for item, uses in Counter(map(str, items)).items() if uses > 1]:
             raise InputError(f"the {kind} {repeated[0]} appears twice")
     for row in rows:

@@ -72,10 +72,10 @@ class Rule(Patterns, frozen=True):
     suite: str = "adaptive"
     norm: str | None = None
     eps: str | None = None
-    repeats: int = Field(1, ge=1, le=1000)
+    repeats: int = Field(default=1, ge=1, le=1000)
     reit: dict[str, Any] | None = {}
     attacks: Names = []
-    most_samples: int | None = Field(None, ge=1)
+    most_samples: int | None = Field(default=None, ge=1)
     read: str = ""
 
 

@@ -11,14 +11,18 @@ import timm
 import yaml
 
 from robustvit.commands import main
+from robustvit.reporting.commands import command_for
+from robustvit.reporting.survey import survey
 from robustvit.reporting.tables import read_table
 from robustvit.reproduction.datasets import write_shifted_stand_ins
+from robustvit.reproduction.paper_jobs import OnDeviceTest
 from robustvit.reproduction.table_files import table_names
 from robustvit.results.store import read_report, read_rows
 from tests.bench.scripted import scripted_timings
 from tests.reproduction.planned import evaluate_each_kind_once
 
 pytestmark = pytest.mark.slow
+NONE_KEPT = {"kept": 0, "threat": "L-inf 8/255 at 8 px", "accuracy": {}, "overlap": {}}
 SMALL = ["reit-table3", "--scale=smoke", "--wandb.mode=disabled"]
 
 
@@ -131,6 +135,33 @@ def test_a_study_averages_its_seeds_and_pairs_its_differences(tmp_path, monkeypa
     assert difference.interval[0] < 0 < difference.value == 50 < difference.interval[1]
     assert found["pgd"].ours.interval == (0, 100)
     assert found["pgd+reit - pgd"].ours is None
+
+
+def test_the_pages_commands_for_corrupted_and_shifted_sets_and_for_a_figure_run_where_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    monkeypatch.setattr("robustvit.reporting.formats.chart_png", lambda *_: b"")
+    monkeypatch.setattr(OnDeviceTest, "run", lambda job: job._store(scores=NONE_KEPT))
+    reproduce("my out", "lightweight-figure12", "lightweight-figure13", "--scale=smoke", "--model=mobilevit_xxs")
+    page = tmp_path / "my out/smoke"
+
+    def run_from_the_page(line, *flags):
+        monkeypatch.chdir(page)
+        words = shlex.split(line.strip("()"))
+        if words[0] == "cd":
+            monkeypatch.chdir(words[words.index("&&") - 1])
+        main([*words[words.index("robustvit") + 1 :], *flags])
+
+    found = survey(page).evaluations.values()
+    assert sorted(each.report.suite for each in found) == ["corruptions", "shift"]
+    for each in found:
+        run_from_the_page(each.command.line, f"--out={tmp_path / each.report.suite}")
+        assert read_report(tmp_path / each.report.suite).sets == each.report.sets
+
+    table = read_table(path := page / "tables/lightweight-figure13.table.json")
+    path.unlink()
+    run_from_the_page(command_for(page, table.command, table.working_directory, {}).line)
+    assert read_table(path).rows == table.rows
 
 
 def test_table_6_scales_each_round_to_an_epoch(tmp_path):
