@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx import helper
+from onnx import TensorProto, helper
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -34,6 +34,14 @@ def _gemm(
     a: Tensor, b: Tensor, c: Any = 0, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Tensor:
     return alpha * (a.mT if transA else a) @ (b.mT if transB else b) + beta * (0 if c is None else c)
+
+
+def _batch_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, epsilon: float = 1e-5, **settings: Any
+) -> Tensor:
+    if settings.get("training_mode"):
+        return F.batch_norm(x, None, None, scale, bias, training=True, eps=epsilon)
+    return F.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
 
 
 def _layer_norm(
@@ -165,14 +173,14 @@ def _constant(**only: Any) -> Tensor:
 def _quantise(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1, block_size: int = 0, **settings: int
 ) -> Tensor:
-    limits = torch.iinfo(_dtype(settings.get("output_dtype") or 2) if zero is None else zero.dtype)
+    limits = torch.iinfo(_dtype(settings.get("output_dtype") or TensorProto.UINT8) if zero is None else zero.dtype)
     levels = x / _along(x, scale, axis, block_size)
     rounded = levels + (levels.round() - levels).detach()
     return (rounded if zero is None else rounded + _along(x, zero, axis, block_size)).clamp(limits.min, limits.max)
 
 
 def _dequantise(
-    x: Tensor, scale: Any, zero: Tensor | None = None, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    x: Tensor, scale: Any, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
     centred = x.float() if zero is None else x.float() - _along(x, zero, axis, block_size)
     return centred * _along(x, scale, axis, block_size)
@@ -186,16 +194,13 @@ def _quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _conv_integer(x: Tensor, weight: Tensor, zero: Any = None, weight_zero: Any = None, **settings: Any) -> Tensor:
-    return spatial.conv(_dequantise(x, 1, zero), _dequantise(weight, 1, weight_zero, 0), **settings)
+    return spatial.conv(_dequantise(x, 1, zero), _dequantise(weight, 1, weight_zero, axis=0), **settings)
 
 
-def _quantised_conv(*inputs: Tensor, **settings: Any) -> Tensor:
-    x, weight, output, bias = (
-        inputs[:3],
-        inputs[3:6],
-        inputs[6:8],
-        [each * inputs[1] * inputs[4] for each in inputs[8:]],
-    )
+def _quantised_conv(*inputs: Any, **settings: Any) -> Tensor:
+    """Each tensor comes with its scale and zero point. The bias is in units of the product of the inputs' scales."""
+    x, weight, output = inputs[:3], inputs[3:6], inputs[6:8]
+    bias = [each * x[1] * weight[1] for each in inputs[8:]]
     return _quantise(spatial.conv(_dequantise(*x), _dequantise(*weight, axis=0), *bias, **settings), *output)
 
 
@@ -240,9 +245,7 @@ OPERATORS: dict[str, Operator] = {
     "ArgMax": partial(_index_of, torch.argmax),
     "ArgMin": partial(_index_of, torch.argmin),
     "AveragePool": spatial.average_pool,
-    "BatchNormalization": lambda x, scale, bias, mean, variance, epsilon=1e-5, training_mode=0, **_: F.batch_norm(
-        x, *((None, None) if training_mode else (mean, variance)), scale, bias, bool(training_mode), eps=epsilon
-    ),
+    "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": lambda x, like, **_for_float8: x.to(like.dtype),
     "Celu": F.celu,
@@ -290,7 +293,7 @@ OPERATORS: dict[str, Operator] = {
     "LpPool": lambda x, p=2, **settings: spatial.sum_pool(x.abs() ** p, **settings).clamp_min(1e-30) ** (1 / p),
     "LRN": _local_response_norm,
     "MatMulInteger": lambda a, b, a_zero=None, b_zero=None: (
-        _dequantise(a, 1, a_zero, -2) @ _dequantise(b, 1, b_zero, -1)
+        _dequantise(a, 1, a_zero, axis=-2) @ _dequantise(b, 1, b_zero, axis=-1)
     ),
     "Max": lambda *terms: reduce(torch.maximum, terms),
     "MaxPool": spatial.max_pool,

@@ -90,7 +90,7 @@ class Window:
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, group: int = 1, **settings: Any) -> Tensor:
-    window = Window(**settings | {"kernel_shape": weight.shape[2:]})
+    window = Window(settings.pop("kernel_shape", weight.shape[2:]), **settings)
     y = window.convolve(pad(x, window.pads_for(x), axes=window.axes), weight, group)
     return y if bias is None else y + bias.view(-1, *[1] * window.rank)
 
@@ -105,7 +105,7 @@ def conv_transpose(
     output_shape: Sequence[int] = (),
     **settings: Any,
 ) -> Tensor:
-    window = Window(**settings | {"kernel_shape": weight.shape[2:]})
+    window = Window(settings.pop("kernel_shape", weight.shape[2:]), **settings)
     y = window.convolve(x, weight, group, transposed=True)
     y, cuts = pad(y, [0] * window.rank + list(output_padding), axes=window.axes), window.pads
     if output_shape or window.auto_pad.startswith("SAME"):
