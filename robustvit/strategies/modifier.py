@@ -55,8 +55,10 @@ def run_fraction(trainer: Trainer) -> float:
     return trainer.global_step / max(trainer.estimated_stepping_batches, 1)
 
 
-def gives_one_answer(trainer: Trainer) -> bool:
-    """Whether the latest validation's images, if they are enough to tell, all got the same answer."""
+def predicts_one_class(trainer: Trainer) -> bool:
+    """Whether the latest validation's images, if they are enough to tell, all got the same prediction."""
+    if trainer.sanity_checking:
+        return False
     scores = trainer.callback_metrics
     return bool(scores.get("val/same_answer_share") == 1 and scores["val/images"] >= FEWEST_IMAGES)
 

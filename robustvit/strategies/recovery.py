@@ -9,7 +9,7 @@ from lightning import Trainer
 from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
 from robustvit.strategies.eps_warmup import stair_share
-from robustvit.strategies.modifier import Modifier, gives_one_answer, require_attack, run_fraction
+from robustvit.strategies.modifier import Modifier, predicts_one_class, require_attack, run_fraction
 from robustvit.strategies.objective import Objective
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False, kw_only=True)
 class Recovery(Modifier):
-    """When the model gives one answer to every validation image, eps falls to a tenth, and rises again in stairs.
+    """When the model predicts one class for all validation images, eps falls to a tenth, and rises again in stairs.
 
     The stairs take half of what is left of the run.
 
@@ -42,15 +42,15 @@ class Recovery(Modifier):
         self._collapses, self._share = [], 1.0
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.sanity_checking or not gives_one_answer(trainer) or run_fraction(trainer) >= 1:
+        if not predicts_one_class(trainer) or run_fraction(trainer) >= 1:
             return
         if len(self._collapses) == self.tries:
             raise InputError(
-                f"training has collapsed: after epoch {trainer.current_epoch + 1} the model still gives every "
-                "validation image one answer. Start anew with half the --threat.eps, or a lower --optimizer.lr"
+                f"training has collapsed: after epoch {trainer.current_epoch + 1} the model still predicts one class "
+                "for every validation image. Start anew with half the --threat.eps, or a lower --optimizer.lr"
             )
         self._collapses.append(run_fraction(trainer))
-        log.warning("To recover from giving one answer, the training attack starts again from a tenth of its eps.")
+        log.warning("To recover from predicting one class, the training attack starts again from a tenth of its eps.")
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if self._collapses:

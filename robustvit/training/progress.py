@@ -8,7 +8,7 @@ from lightning import Callback, Trainer
 from tqdm.auto import tqdm
 
 from robustvit.durations import time_left
-from robustvit.strategies.modifier import gives_one_answer
+from robustvit.strategies.modifier import predicts_one_class
 from robustvit.text import printable
 
 log = logging.getLogger(__name__)
@@ -43,9 +43,9 @@ class Progress(Callback):
             return
         scores = {name: trainer.callback_metrics.get(f"val/{name}_accuracy") for name in ("clean", "robust", "noisy")}
         words = ", ".join(f"{name} {score:.1%}" for name, score in scores.items() if score is not None)
-        if gives_one_answer(trainer):
+        if predicts_one_class(trainer):
             # No attack moves such a model, so its figures would pass for robustness.
-            words = "one answer for every image"
+            words = "one class for every image"
         self._scores = f"epoch {trainer.current_epoch + 1}: {words}"
         self.bar.set_postfix_str(self._status())
 
@@ -83,18 +83,18 @@ class CollapseWarning(Callback):
             )
 
 
-class OneAnswerWarning(Callback):
-    """Warns when a model starts to give one answer to every image. No attack moves it, so it looks robust."""
+class OneClassWarning(Callback):
+    """Warns when a model starts to predict one class for every image. No attack moves it, so it looks robust."""
 
     def __init__(self) -> None:
         self.is_stuck = False
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         scores, was_stuck = trainer.callback_metrics, self.is_stuck
-        self.is_stuck = gives_one_answer(trainer)
+        self.is_stuck = predicts_one_class(trainer)
         if self.is_stuck and not was_stuck:
             log.warning(
-                f"After epoch {trainer.current_epoch + 1} the model gives the same answer to every validation "
+                f"After epoch {trainer.current_epoch + 1} the model predicts one class for every validation "
                 f"image, so its robust accuracy of {float(scores['val/robust_accuracy']):.0%} means nothing. If that "
                 "lasts, try --eps_warmup=true, a smaller eps or a lower learning rate."
             )

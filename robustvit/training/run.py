@@ -9,6 +9,7 @@ from pathlib import Path
 from lightning import Callback
 from lightning.pytorch.callbacks import LambdaCallback, Timer
 from lightning.pytorch.loggers import Logger
+from torch import nn
 
 from robustvit.durations import OutOfTime, require_time, seconds_left
 from robustvit.files import fresh_folder
@@ -16,6 +17,7 @@ from robustvit.models.memory import reusing_memory
 from robustvit.models.reit import has_reit
 from robustvit.models.state import preserved
 from robustvit.results.run import METRICS, write_run
+from robustvit.strategies.modifier import frozen_layers
 from robustvit.strategies.reit import ReitRandomisation
 from robustvit.training import folder, slurm
 from robustvit.training.config import FitConfig
@@ -23,10 +25,10 @@ from robustvit.training.hardware import allowed_seconds
 from robustvit.training.loggers import MetricsCsv, start_wandb, wandb_mode
 from robustvit.training.module import module_class
 from robustvit.training.process import restored_process
-from robustvit.training.progress import CollapseWarning, OneAnswerWarning, Progress
+from robustvit.training.progress import CollapseWarning, OneClassWarning, Progress
 from robustvit.training.resume import resume_command
 from robustvit.training.saving import CheckpointWriter, Saving
-from robustvit.training.setup import Setup, set_training_modes, set_up
+from robustvit.training.setup import Setup, set_up
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +70,7 @@ def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
         cleanup.enter_context(reusing_memory(trainer.strategy.root_device))
         cleanup.enter_context(preserved(classifier, keep_weights=True))
         cleanup.enter_context(config.objective.in_run(config.threat, trainer.callbacks))  # type: ignore[attr-defined]
-        set_training_modes(classifier)
+        _set_training_modes(classifier)
         module = module_class(classifier)(classifier.as_logits(), config)
         try:
             trainer.fit(module, datamodule=setup.data, ckpt_path=setup.checkpoint, weights_only=True)
@@ -80,6 +82,14 @@ def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
             # A callback may have ended it early, which is a proper end too.
             _record(setup, out, trainer.global_step, planned_steps=trainer.global_step)
     return out
+
+
+def _set_training_modes(network: nn.Module) -> None:
+    """`train()`, but what is frozen keeps its mode, and its BatchNorm layers their statistics."""
+    modes = {layer: layer.training for layer in frozen_layers(network)}
+    network.train()
+    for layer, was_training in modes.items():
+        layer.training = was_training and not getattr(layer, "track_running_stats", False)
 
 
 def _loggers(setup: Setup, out: Path, cleanup: ExitStack) -> list[Logger]:
@@ -119,7 +129,7 @@ def _callbacks(setup: Setup, out: Path, extra: Sequence[Callback]) -> list[Callb
     if config.objective.attack_steps == 1:
         callbacks.append(CollapseWarning())
     # Saving follows the others, so that it saves their state after they have updated it.
-    return [*callbacks, OneAnswerWarning(), stopwatch, saving, *extra]
+    return [*callbacks, OneClassWarning(), stopwatch, saving, *extra]
 
 
 def _monitor(config: FitConfig) -> str:

@@ -17,7 +17,7 @@ from robustvit.durations import OutOfTime
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.results.run import BEST, LAST
-from robustvit.strategies.modifier import gives_one_answer
+from robustvit.strategies.modifier import predicts_one_class
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ class Saving(Callback):
         if trainer.sanity_checking:
             return
         # Where one class is most of the images, always giving it would otherwise win.
-        score = 0.0 if gives_one_answer(trainer) else float(trainer.callback_metrics[self.monitor])
+        score = 0.0 if predicts_one_class(trainer) else float(trainer.callback_metrics[self.monitor])
         if score >= self.best_score:
             self.best_score, self._improved = score, True
 

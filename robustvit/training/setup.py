@@ -24,7 +24,6 @@ from robustvit.models.reit import apply_reit
 from robustvit.models.spec import unnamed_classes
 from robustvit.models.speedups import frozen_copy
 from robustvit.strategies import Unfreeze
-from robustvit.strategies.modifier import frozen_layers
 from robustvit.strategies.objective import hooks
 from robustvit.training import slurm
 from robustvit.training.config import FitConfig
@@ -161,14 +160,6 @@ def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices
         classifier.set_card(classifier.card.with_classes((), outputs, "default"))
     _require_trainable(classifier.as_logits(), splits, config.data.batch_size // devices)
     return classifier
-
-
-def set_training_modes(network: nn.Module) -> None:
-    """`train()`, but what is frozen keeps its mode, and its BatchNorm layers their statistics."""
-    modes = {layer: layer.training for layer in frozen_layers(network)}
-    network.train()
-    for layer, was_training in modes.items():
-        layer.training = was_training and not getattr(layer, "track_running_stats", False)
 
 
 def _may_leave_weights_unused(config: FitConfig, classifier: Classifier, splits: Splits) -> bool:

@@ -78,6 +78,7 @@ def test_every_experiment_runs(name, root_flags, tmp_path, capsys):
     assert ("generated stand-ins" in capsys.readouterr().err) == (not root)
 
 
+@pytest.mark.slow
 def test_without_out_each_run_gets_its_own_folder_and_shows_progress(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     main(POCKET)
@@ -86,6 +87,7 @@ def test_without_out_each_run_gets_its_own_folder_and_shows_progress(tmp_path, m
     assert re.search(r"step 2/2, epoch 1: clean [\d.]+%, robust [\d.]+%", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 def test_resuming_needs_no_config(tmp_path):
     main([*POCKET, "--out", str(tmp_path)])
     main(["fit", "--out", str(tmp_path), "--ckpt_path=last", "--trainer.max_epochs=2"])
@@ -142,6 +144,7 @@ def test_help_lists_the_chosen_objectives_keys(capsys):
     assert all(flag in text for flag in ("--objective.beta", "--reit.intensity", "--data.root", "--ckpt_path"))
 
 
+@pytest.mark.slow
 def test_a_new_objective_is_one_file(tmp_path, monkeypatch, capsys):
     folder = shutil.copytree(BUNDLE / "robustvit/strategies", tmp_path / "strategies")
     (folder / "flat.py").write_text(

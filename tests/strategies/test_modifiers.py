@@ -1,5 +1,6 @@
 import copy
 import math
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -7,9 +8,11 @@ import torch
 from lightning import Callback
 from sklearn.linear_model import LogisticRegression
 
+import robustvit
 from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.errors import InputError
 from robustvit.models.attention import attention_layers
+from robustvit.models.build import build
 from robustvit.models.reit import RandomTerm
 from robustvit.models.speedups import frozen_copy
 from robustvit.strategies import PGD, BatchStatistics
@@ -35,6 +38,7 @@ def gradient_norm(module):
     return float(torch.cat([weight.grad.flatten() for weight in module.parameters()]).norm())
 
 
+@pytest.mark.slow
 def test_clipping_bounds_the_norm_and_logs_it_from_before(tmp_path):
     clipped, free = Watch(gradient_norm), Watch(gradient_norm)
     tiny.train(tmp_path / "clipped", extra=[clipped], objective="nat", clip__max_norm=0.01)
@@ -48,6 +52,7 @@ def trained_parts(module):
     return {".".join(name.split(".")[: 1 + name.startswith("blocks")]) for name in names}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epochs", "steps_per_group"), [(6, 3), (2, 1)], ids=["one an epoch", "short run"])
 def test_groups_thaw_from_back_to_front(tmp_path, epochs, steps_per_group):
     watch = Watch(trained_parts)
@@ -71,12 +76,14 @@ def test_a_fused_optimiser_takes_a_late_layer_as_torchs_plain_one_does(name):
     torch.testing.assert_close(fused, plain)
 
 
+@pytest.mark.slow
 def test_a_frozen_groups_batchnorm_stays_fixed_across_validation(tmp_path):
     watch = Watch(lambda module: int(module.classifier.backbone.bn1.num_batches_tracked))
     tiny.train(tmp_path, "cnn", extra=[watch], objective="fgsm", unfreeze__finish_by=0.8, trainer__max_epochs=3)
     assert watch.seen == [0] * 8 + [1]
 
 
+@pytest.mark.slow
 def test_reit_uses_plain_tokens_in_training_and_its_attack_and_searches_in_validation(tmp_path):
     uses = set()
 
@@ -132,6 +139,7 @@ def test_prm_resets_whole_patches(probability, patches):
     assert ((by_patch == 1).sum(1) == 16 - patches).all()
 
 
+@pytest.mark.slow
 def test_ard_and_prm_fade_over_the_warm_up(tmp_path):
     watch = Watch(lambda module: float(module.config.modifiers[0].probability))
     tiny.train(tmp_path, extra=[watch], objective__steps=2, ard_prm__warmup=0.5)
@@ -146,6 +154,7 @@ def test_pairs_that_make_no_sense_are_refused(tmp_path, family, objective, reaso
         tiny.train(tmp_path, family, objective=objective, ard_prm=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["fgsm", "pgd", "trades", "smart_plus"])
 @pytest.mark.parametrize(
     ("family", "threat"), [("swin", {}), ("vit", {"objective__norm": "l2", "objective__eps": 0.5})]
@@ -196,6 +205,7 @@ def test_the_first_head_is_scikit_learns_logistic_regression():
     assert ours.numpy() == pytest.approx(theirs.predict_proba(features), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_head_first_changes_the_head_alone_and_learns_with_no_step(tmp_path):
     settings = {"objective": "nat", "optimizer__lr": 0, "trainer__max_steps": 1, "data__augment": False}
     settings |= {"data__train_images": 200, "data__validation_images": 100, "data__batch_size": 100}
@@ -203,3 +213,16 @@ def test_head_first_changes_the_head_alone_and_learns_with_no_step(tmp_path):
     before, after = (tiny.weights(run / "last.ckpt") for run in (plain, fitted))
     assert {key.split(".")[2] for key in before if not torch.equal(before[key], after[key])} == {"head"}
     assert tiny.metrics(fitted, "val/clean_accuracy")[0] > tiny.metrics(plain, "val/clean_accuracy")[0] + 0.15
+
+
+def test_head_first_fits_a_single_output(tmp_path):
+    spec = tiny.classifier("cnn").spec
+    model = build(replace(spec, card=spec.card.with_classes((), 1, "default")))
+    labels = torch.arange(40) % 2
+    images = 0.3 * torch.rand(40, 3, 16, 16) + 0.7 * labels.view(-1, 1, 1, 1)
+    model.backbone.requires_grad_(False).get_classifier().requires_grad_()
+    trainer = {"max_epochs": 1, "limit_val_batches": 0, "precision": "32-true", "logger": False}
+    robustvit.fit(
+        model, (images, labels), objective="nat", head_first=True, optimizer={"lr": 0}, trainer=trainer, out=tmp_path
+    )
+    assert torch.equal((model(images) > 0).long(), labels[:, None])

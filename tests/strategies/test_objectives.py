@@ -96,6 +96,7 @@ def test_smart_plus_loss_and_gradients_equal_equation_13(case):
     torch.testing.assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in (actual, expected)))
 
 
+@pytest.mark.slow
 def test_the_teacher_averages_once_for_each_optimiser_step_and_has_reit(tmp_path):
     class Average(Callback):
         def on_train_start(self, trainer, module):

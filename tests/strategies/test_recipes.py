@@ -79,6 +79,7 @@ class Record(Callback):
 PLAIN_SGD = {"optimizer": {"name": "sgd", "lr": 0.1, "momentum": 0}, "schedule": {"name": "constant", "warmup": 0}}
 
 
+@pytest.mark.slow
 def test_an_awp_step_with_smoothed_labels_equals_its_formula(tmp_path):
     record = Record()
     strategies = {"objective": "nat", "awp__gamma": 0.05, "label_smoothing__amount": 0.2}
@@ -98,6 +99,7 @@ def test_an_awp_step_with_smoothed_labels_equals_its_formula(tmp_path):
     torch.testing.assert_close(record.weights[0], expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_average_follows_its_formula_is_what_loads_and_leaves_training_alone(tmp_path):
     averaged, plain = Record(), Record()
     tiny.train(tmp_path / "ema", "cnn", extra=[averaged], objective="nat", ema__decay=0.3, **PLAIN_SGD)
@@ -115,6 +117,7 @@ def test_the_average_follows_its_formula_is_what_loads_and_leaves_training_alone
     assert tiny.metrics(tmp_path / "ema", "val/clean_loss") != tiny.metrics(tmp_path / "plain", "val/clean_loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_eps_climbs_in_training_and_is_whole_in_validation(tmp_path, accelerator):
     class Measure(Callback):
@@ -152,6 +155,7 @@ def test_what_cannot_work_together_says_so(tmp_path, family, settings, reason):
         tiny.train(tmp_path, family, **settings)
 
 
+@pytest.mark.slow
 def test_ema_leaves_swins_position_index_alone_where_lightnings_average_does_not(tmp_path):
     class Spy(Callback):
         def on_validation_batch_end(self, trainer, module, *_):

@@ -25,6 +25,7 @@ def collapsed(epochs, eps):
     )
 
 
+@pytest.mark.slow
 def test_eps_starts_again_over_half_of_the_rest_and_a_resume_goes_on_with_that(tmp_path):
     settings, whole, resumed = SETTINGS | {"recovery": True, "trainer__max_epochs": 6}, [], []
     tiny.train(tmp_path / "whole", extra=[collapsed({1}, whole)], **settings)
@@ -40,11 +41,13 @@ def test_eps_starts_again_over_half_of_the_rest_and_a_resume_goes_on_with_that(t
     assert resumed == whole
 
 
+@pytest.mark.slow
 def test_a_run_that_stays_collapsed_stops(tmp_path):
     with pytest.raises(InputError, match=r"after epoch 3 .* half the --threat\.eps"):
         tiny.train(tmp_path, extra=[collapsed(range(9), [])], recovery=True, trainer__max_epochs=9, **SETTINGS)
 
 
+@pytest.mark.slow
 def test_one_answer_is_not_the_best_even_if_it_scores_highest(tmp_path, monkeypatch):
     names = "images", "robust_accuracy", "fgsm_accuracy", "same_answer_share"
     epochs = iter([(10, 0.5, 0.5, 0.8), (10, 0.9, 0.9, 1)])

@@ -71,6 +71,7 @@ def small_vit():
     return timm.create_model("vit_tiny_patch16_224", img_size=8, patch_size=4, embed_dim=12, depth=2, num_classes=2)
 
 
+@pytest.mark.slow
 def test_an_own_model_is_hardened_in_place_and_loads_into_its_own_class():
     model, train_set = Net(), TensorDataset(*dark_and_bright())
     strategies = {"threat": Linf(8 / 255), "objective": TRADES(beta=6, steps=2), "modifiers": [Ema()]}
@@ -84,6 +85,7 @@ def test_an_own_model_is_hardened_in_place_and_loads_into_its_own_class():
         robustvit.load("runs/mine")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["name", "factory"])
 def test_one_seed_gives_the_same_weights_from_python_and_from_the_command_line(source):
     sections = {"data": {"train_images": 20, "validation_images": 6}, "trainer": QUIET}
@@ -118,6 +120,7 @@ def test_the_same_objects_serve_twice_in_a_row_and_leave_the_callers_random_stat
     assert stored["objective"].items() >= {"norm": "l2", "eps": 0.5, "weight": 2}.items()
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_from_python_and_not_from_the_command_line(capsys):
     class Stop(Callback):
         def on_train_batch_start(self, trainer, *_):
@@ -217,6 +220,7 @@ def test_every_threat_is_trained_within_and_stored(threat):
     assert read_checkpoint(run.folder / "best.ckpt").threat == threat.fitted((0, 1, 6, 9))
 
 
+@pytest.mark.slow
 def test_a_union_from_the_command_line_is_resumed_evaluated_and_reported():
     members = "--threat.members=[{norm: linf, eps: 4/255}, {norm: patch, eps: 2}]"
     Path("tiny.yaml").write_text(yaml.safe_dump(tiny.settings(objective="n_fgsm", trainer__max_epochs=1)))

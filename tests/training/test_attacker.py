@@ -30,6 +30,7 @@ def share_that_differs(first, second):
     return float(((first - second).abs() > 1e-6).float().mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_compiled_attack_equals_the_plain_one_and_compiles_once(device):
     model, (images, labels) = tiny.classifier("vit", ReitSpec()).to(device), tiny.batch(device=device)
@@ -54,6 +55,7 @@ def test_the_compiled_attack_equals_the_plain_one_and_compiles_once(device):
                 assert share_that_differs(seeded(compiled, *batch), seeded(plain, *batch)) < 0.002
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "compiled"), [("vit", True), ("swin", False), ("mobilevit", False)])
 def test_a_fast_run_updates_the_weights_as_a_plain_one_does(tmp_path, monkeypatch, family, compiled):
     """Batches of 4, 4 and 3. Without the family's module there is no shortcut and no channels-last."""
@@ -78,6 +80,7 @@ def test_a_fast_run_updates_the_weights_as_a_plain_one_does(tmp_path, monkeypatc
     assert (fast - plain).norm() < 0.01 * (plain - start).norm()
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_run_goes_on(tmp_path, caplog):
     with torch._inductor.config.patch({"cpp.cxx": ("/no/such/compiler",), "force_disable_caches": True}):
         failed = tiny.train(tmp_path / "failed", objective="fgsm", speed__compile=True, model__arguments__embed_dim=18)

@@ -19,6 +19,7 @@ from robustvit.models.checkpoint import read_checkpoint
 from robustvit.training.setup import set_up
 from tests import tiny
 
+pytestmark = pytest.mark.slow
 QUIET = {"max_epochs": 1, "accelerator": "cpu", "precision": "32-true", "enable_progress_bar": False, "logger": False}
 CLASSES = ("healthy", "tumour")
 
@@ -132,3 +133,16 @@ def test_a_resume_on_other_training_images_is_refused(change):
         Image.new("RGB", (12, 12), "red").save(photo)
     with pytest.raises(InputError, match="have changed since"):
         tiny.fit(on_folder(), run, run / "last.ckpt")
+
+
+def test_a_resume_keeps_the_runs_own_ways_of_reading_a_folder():
+    """As those of earlier releases were: `eval` was no part then, and every photo was mirrored."""
+    save_noise("photos/train", 5), save_noise("photos/eval", 5, seed=1)
+    ways = {"data.exact_folder_names": True, "data.find_copies": False, "data.flip": True, "trainer.max_epochs": 1}
+    run = tiny.fit(on_folder(**ways))
+    before = read_checkpoint(run / "last.ckpt")
+    tiny.fit(on_folder(), run, run / "last.ckpt")
+    after = read_checkpoint(run / "last.ckpt")
+    assert (after.step, after.data, after.images, after.card) == (2, before.data, before.images, before.card)
+    with pytest.raises(InputError, match=r"its data\.flip is True"):
+        tiny.fit(on_folder(**{"data.flip": False}), run, run / "last.ckpt")

@@ -16,6 +16,7 @@ from tests import tiny
 POCKET = ["fit", "--config=experiments/cifar10_pocket.yaml", "--data.stand_ins=true", "--wandb.mode=disabled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -48,6 +49,7 @@ def test_compiling_counts_once_and_a_resume_counts_what_is_left():
     assert 2 * short - long == pytest.approx(estimate.COMPILING_SECONDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"objective": name} for name in ("nat", "apgd", "mart")] + [{"awp": True}])
 def test_the_passes_that_are_counted_are_those_that_are_run(tmp_path, settings):
     def count_calls(_, module):
@@ -61,6 +63,7 @@ def test_the_passes_that_are_counted_are_those_that_are_run(tmp_path, settings):
     assert counted == sum(passes) - (22 if settings.get("objective") == "apgd" else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["vit", "cnn"])
 def test_the_runs_own_network_is_timed_and_left_as_it_was(tmp_path, monkeypatch, family):
     monkeypatch.chdir(tmp_path)
@@ -75,6 +78,7 @@ def test_the_runs_own_network_is_timed_and_left_as_it_was(tmp_path, monkeypatch,
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_dry_run_gives_the_time_and_past_a_day_names_a_shorter_recipe(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(setup, "pace_on", lambda *_: Pace(0, 0.5, 0, 0, 1))
@@ -91,6 +95,7 @@ def test_a_model_that_enlarges_its_images_unasked_says_what_that_costs(monkeypat
     assert "about 12 times the work of --model.image_size=64" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_estimate_changes_nothing_about_the_run(tmp_path, monkeypatch, capsys):
     for name, fewest in {"told": 1, "untold": 10**9}.items():
         monkeypatch.setattr("robustvit.commands.fit.FEWEST_ESTIMATED_IMAGES", fewest)

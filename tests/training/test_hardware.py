@@ -49,6 +49,7 @@ def test_synchronised_batchnorm_computes_what_timms_layers_did():
     torch.testing.assert_close(sync.revert(model).eval()(images), expected)
 
 
+@pytest.mark.slow
 def test_synchronised_batchnorm_without_gpus_is_refused(tmp_path):
     with pytest.raises(InputError, match="GPUs alone"):
         tiny.train(tmp_path, "cnn", trainer__sync_batchnorm=True, trainer__strategy="ddp")

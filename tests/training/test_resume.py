@@ -26,6 +26,7 @@ def refusal(capsys, *words):
     return capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seconds", "accumulated"), [(1, 1), (4, 1), (3, 1), (1, 2)])
 def test_a_run_cut_by_max_time_goes_on_to_equal_an_unbroken_one(tmp_path, monkeypatch, seconds, accumulated):
     settings = {"objective": "fgsm", "trainer__accumulate_grad_batches": accumulated}
@@ -41,6 +42,7 @@ def test_a_run_cut_by_max_time_goes_on_to_equal_an_unbroken_one(tmp_path, monkey
     assert tiny.metrics(cut, "val/robust_loss") == tiny.metrics(unbroken, "val/robust_loss")
 
 
+@pytest.mark.slow
 def test_a_run_that_max_steps_ended_in_mid_epoch_is_extended_from_there(tmp_path):
     settings = {"objective": "nat", "schedule": {"name": "constant", "warmup": 0}}
     unbroken = tiny.train(tmp_path / "unbroken", **settings)
@@ -50,6 +52,7 @@ def test_a_run_that_max_steps_ended_in_mid_epoch_is_extended_from_there(tmp_path
     assert tiny.metrics(short, "train/loss") == tiny.metrics(unbroken, "train/loss")
 
 
+@pytest.mark.slow
 def test_without_last_a_run_goes_on_from_best_and_without_both_it_is_left_alone(tmp_path, capsys):
     run = tiny.train(tmp_path / "run", objective="nat")
     (run / "last.ckpt").rename(tmp_path / "last.ckpt")
@@ -64,6 +67,7 @@ def test_without_last_a_run_goes_on_from_best_and_without_both_it_is_left_alone(
     assert (run / "metrics.csv").read_text() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "reason"),
     [
@@ -79,6 +83,7 @@ def test_a_resume_that_cannot_equal_the_run_is_refused_and_changes_nothing(tmp_p
     assert (tmp_path / "config.yaml").read_text() == before
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_does_not_fit_on_the_disk_is_named_with_the_cause(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
@@ -90,6 +95,7 @@ def test_a_checkpoint_that_does_not_fit_on_the_disk_is_named_with_the_cause(tmp_
     assert not list(tmp_path.glob(".partial*"))
 
 
+@pytest.mark.slow
 def test_the_line_that_resumes_can_be_pasted_into_a_shell(tmp_path, caplog):
     run = tmp_path / "my run; $HOME"
     with pytest.raises(SystemExit, match="143"):
@@ -98,6 +104,7 @@ def test_the_line_that_resumes_can_be_pasted_into_a_shell(tmp_path, caplog):
     assert read_checkpoint(run / "last.ckpt").step == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["objective", "trainer"])
 def test_a_config_beside_a_checkpoint_runs_no_code_unless_it_is_given(tmp_path, monkeypatch, capsys, key):
     monkeypatch.chdir(tmp_path)
@@ -116,6 +123,7 @@ def test_a_config_beside_a_checkpoint_runs_no_code_unless_it_is_given(tmp_path, 
         assert (tmp_path / "imported").exists()
 
 
+@pytest.mark.slow
 def test_a_run_of_0_1_0_that_left_a_key_empty_goes_on_as_it_ran(tmp_path):
     tiny.train(tmp_path, objective="nat", data__augment=False, trainer__max_epochs=1)
     stored = torch.load(tmp_path / "last.ckpt", weights_only=True)

@@ -32,6 +32,7 @@ def stop_after(step):
     return LambdaCallback(on_train_batch_start=signal_self)
 
 
+@pytest.mark.slow
 def test_fit_equals_a_plain_training_loop(tmp_path):
     class Record(Callback):
         def on_train_start(self, trainer, module):
@@ -59,6 +60,7 @@ def test_fit_equals_a_plain_training_loop(tmp_path):
     torch.testing.assert_close(stored, record.model.backbone.state_dict(), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "step", "settings"),
     [
@@ -91,6 +93,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, family, step, settings):
         assert tiny.metrics(broken, column) == tiny.metrics(unbroken, column)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("during", ["the head's fit", "the sanity check"])
 def test_a_signal_before_the_first_step_saves_too(tmp_path, monkeypatch, during):
     settings = {"objective": "nat", "head_first": True, "trainer__num_sanity_val_steps": 2}
@@ -106,6 +109,7 @@ def test_a_signal_before_the_first_step_saves_too(tmp_path, monkeypatch, during)
     torch.testing.assert_close(tiny.weights(broken / "last.ckpt"), tiny.weights(unbroken / "last.ckpt"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_finished_run_stays_as_it_is_or_can_be_extended(tmp_path):
     tiny.train(tmp_path, objective="nat")
     before = (tmp_path / "metrics.csv").read_text()
@@ -115,6 +119,7 @@ def test_a_finished_run_stays_as_it_is_or_can_be_extended(tmp_path):
     assert tiny.metrics(tmp_path, "step").count(8) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -132,6 +137,7 @@ def test_a_checkpoint_of_another_run_is_refused_before_anything_is_written(tmp_p
     assert (tmp_path / "config.yaml").read_text() == before
 
 
+@pytest.mark.slow
 def test_no_run_overwrites_another(tmp_path):
     first = tiny.train(tmp_path / "first", objective="nat", trainer__max_epochs=1)
     with pytest.raises(InputError, match="already holds a run"):
@@ -152,6 +158,7 @@ def test_a_job_that_slurm_requeues_goes_on_by_itself(tmp_path, monkeypatch):
     assert resume_point(tmp_path, None) == tmp_path / "last.ckpt"
 
 
+@pytest.mark.slow
 def test_a_requeued_job_with_no_out_finds_the_folder_of_each_of_its_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SLURM_JOB_ID", "7")
@@ -172,6 +179,7 @@ def script_scores(monkeypatch, **columns):
     monkeypatch.setattr(ValidationScores, "finish", lambda _: {f"{k}_accuracy": v for k, v in next(rows).items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("objective", "best_step"), [("pgd", 6), ("nat", 3)])
 def test_best_is_chosen_by_robust_accuracy_or_for_nat_by_clean(tmp_path, monkeypatch, objective, best_step):
     script_scores(monkeypatch, clean=[0.9, 0.6, 0.7], robust=[0.1, 0.5, 0.4])
@@ -179,6 +187,7 @@ def test_best_is_chosen_by_robust_accuracy_or_for_nat_by_clean(tmp_path, monkeyp
     assert [read_checkpoint(tmp_path / name).step for name in ("best.ckpt", "last.ckpt")] == [best_step, 9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("robust", "warnings"), [([0.4, 0.01, 0.0], 1), ([0.4, 0.8, 0.85], 0)])
 def test_collapse_of_single_step_training_is_reported_once(tmp_path, monkeypatch, caplog, robust, warnings):
     script_scores(monkeypatch, clean=[0.9] * 3, fgsm=[0.45, 0.85, 0.9], robust=robust)
@@ -186,6 +195,7 @@ def test_collapse_of_single_step_training_is_reported_once(tmp_path, monkeypatch
     assert caplog.text.count("has collapsed: in epoch 2") == caplog.text.count("has collapsed") == warnings
 
 
+@pytest.mark.slow
 def test_validation_counts_each_image_once_and_scores_the_final_weights(tmp_path):
     data = {"name": "digits", "batch_size": 8, "train_images": 40, "validation_images": 23}
     trainer = {"max_steps": 7, "check_val_every_n_epoch": 5, "num_sanity_val_steps": 1, "accelerator": "cpu"}
@@ -194,6 +204,7 @@ def test_validation_counts_each_image_once_and_scores_the_final_weights(tmp_path
     assert read_checkpoint(tmp_path / "best.ckpt").step == 7
 
 
+@pytest.mark.slow
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     def ruin(trainer, module):
         if trainer.current_epoch == 1:
@@ -216,6 +227,7 @@ def test_a_cpu_gets_bf16_only_with_the_instructions_for_it(monkeypatch, capabili
     assert choose_precision(TrainerConfig(accelerator="cpu")) == expected
 
 
+@pytest.mark.slow
 def test_a_users_objective_is_one_class_in_their_own_file(tmp_path, monkeypatch):
     (tmp_path / "my_objective.py").write_text(
         "from robustvit.strategies import Objective\n"
@@ -234,17 +246,19 @@ def test_a_users_objective_is_one_class_in_their_own_file(tmp_path, monkeypatch)
     assert read_checkpoint(run / "last.ckpt").threat.eps == 0.2
 
 
-def test_a_model_that_gives_one_answer_to_every_image_is_named(tmp_path, caplog):
+@pytest.mark.slow
+def test_a_model_that_predicts_one_class_for_every_image_is_named(tmp_path, caplog):
     def silence(trainer, module):
         module.classifier.backbone.head.weight.data.zero_()
 
     settings = {"objective": "nat", "data__validation_images": 20, "optimizer__lr": 0}
     tiny.train(tmp_path, extra=[LambdaCallback(on_train_start=silence)], **settings)
-    assert caplog.text.count("gives the same answer to every validation image") == 1
+    assert caplog.text.count("predicts one class for every validation image") == 1
 
 
+@pytest.mark.slow
 def test_a_model_whose_answers_differ_is_not(tmp_path, caplog):
     settings = {"objective": "nat", "data__validation_images": 20, "data__train_images": 200, "trainer__max_epochs": 1}
     tiny.train(tmp_path, "cnn", optimizer__lr=0.01, **settings)
     assert tiny.metrics(tmp_path, "val/same_answer_share")[0] < 1
-    assert "same answer" not in caplog.text
+    assert "predicts one class" not in caplog.text

@@ -69,6 +69,7 @@ def test_too_short_a_budget_names_one_that_is_enough(budgeted):
     assert set_up(budgeted(66)).steps == 3
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_plan_on_a_faster_machine(budgeted, tmp_path):
     run = tiny.fit(budgeted(66), tmp_path / "run")
     again = set_up(budgeted(4810), run, run / "last.ckpt")
@@ -82,6 +83,7 @@ def test_a_callers_own_model_and_data_are_timed_too(tmp_path, monkeypatch):
     assert read_checkpoint(run.folder / "last.ckpt").step == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("counts", "said"),
     [
