@@ -35,7 +35,7 @@ class Progress(Callback):
                 dynamic_ncols=True,
                 bar_format="{desc} {percentage:3.0f}%|{bar}| step {n}/{total}{postfix}",
             )
-        self.bar.set_postfix_str(self._status(), refresh=False)
+        self.bar.set_postfix_str(self._status(trainer.global_step), refresh=False)
         self.bar.update(trainer.global_step - self.bar.n)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -47,7 +47,7 @@ class Progress(Callback):
             # No attack moves such a model, so its figures would pass for robustness.
             words = "one class for every image"
         self._scores = f"epoch {trainer.current_epoch + 1}: {words}"
-        self.bar.set_postfix_str(self._status())
+        self.bar.set_postfix_str(self._status(trainer.global_step))
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self.bar is not None:
@@ -56,10 +56,10 @@ class Progress(Callback):
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         self.on_train_end(trainer, pl_module)
 
-    def _status(self) -> str:
+    def _status(self, step: int) -> str:
         """The time left is by the mean over this start of the run, so that it includes validation."""
         bar = self.bar
-        left = time_left(bar.n - bar.initial, bar.total - bar.initial, bar.format_dict["elapsed"])
+        left = time_left(step - bar.initial, bar.total - bar.initial, bar.format_dict["elapsed"])
         return ", ".join(filter(None, [self._scores, left]))
 
 
