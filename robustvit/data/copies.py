@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from robustvit.data.threads import progress
-from robustvit.imaging.decoding import open_image
 from robustvit.imaging.digests import luma
 from robustvit.imaging.neighbours import nearest
 
@@ -32,12 +31,6 @@ class Picture(NamedTuple):
 
     pixels: np.ndarray
     lossy: bool = False
-
-    @classmethod
-    def read(cls, path: Path, bit_depth: int | None, black_level: int) -> Self:
-        image = open_image(path, bit_depth, black_level, draft=COMPARED_SIDE)
-        image.thumbnail((COMPARED_SIDE, COMPARED_SIDE), Image.Resampling.BILINEAR)
-        return cls(np.asarray(image), is_lossy(path))
 
 
 def is_lossy(path: Path) -> bool:

@@ -45,7 +45,7 @@ def published_folder(root: Path, *names: str) -> Path | None:
         return next((folder for folder in folders if squash(folder.name) in wanted), None)
 
     found = named([root, *subfolders(root)]) or named(subfolders(root.parent))
-    return found and (named(subfolders(found)) or found)
+    return None if found is None else named(subfolders(found)) or found
 
 
 def find_corruptions(root: Path, known: KnownSet) -> dict[str, Path]:

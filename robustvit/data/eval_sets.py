@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from robustvit.data.headers import checked, small_side
+from robustvit.data.headers import checked
 from robustvit.data.images import Effort, FileImages, ImageSet
 from robustvit.data.known import PHOTO_SIZE, known_set
 from robustvit.data.partition import MOST_DECODED, compare
@@ -69,8 +69,8 @@ def open_test_set(spec: DataSpec, seen: SeenImages = NOTHING_SEEN, preprocess: P
     A model that does not say what it has `seen` is taken to have seen the other parts of a user's set.
     """
     is_new_group = spec.group not in (None, seen.group)
-    known, spec = known_set(spec.name), replace(spec, group=spec.group or seen.group, find_copies=None)
-    source = find_source(known, spec)
+    spec = replace(spec, group=spec.group or seen.group, find_copies=None)
+    known, source = known_set(spec.name), find_source(spec)
     test = read_part(source, "train" if known.own and seen and not source.is_split else "test", spec, preprocess)
     if is_new_group:
         test.images.require_groups(spec.group)
@@ -113,9 +113,12 @@ def read_part(source: Source, part: str, spec: DataSpec, preprocess: Preprocess 
         # Training crops every image if any one is a photo. Damaged training files are no matter here.
         with suppress(InputError):
             if isinstance(train := source.read("train"), FileImages):
-                side = small_side(train.header(row)[0] for row in range(len(train)))
-                images = images if side == images.side else replace(images, side=None)
-    images, side = seen_whole(images) if spec.whole else images, images.side or PHOTO_SIZE
+                sizes = (train.header(row)[0] for row in range(len(train)))
+                if any(size != (images.side, images.side) for size in sizes):
+                    images = replace(images, side=None)
+    side = images.side or PHOTO_SIZE
+    if spec.whole:
+        images = seen_whole(images)
     return TestSet(images, source.class_names, side, np.arange(len(images)), assumptions=tuple(assumptions))
 
 

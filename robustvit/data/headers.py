@@ -1,6 +1,6 @@
 """What the files of a set have in common: the side of small squares, and the depth of files of 16 or 32 bits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from robustvit.data.images import FileImages, ImageSet
@@ -38,17 +38,14 @@ def checked(
                 "values. If they have another depth, give it as --data.bit_depth."
             )
         bit_depth = bit_depth or found
-    side = small_side(sizes) if find_side and sizes else None
-    return [
-        replace(part, side=side or part.side, bit_depth=bit_depth, black_level=black_level)
-        if isinstance(part, FileImages)
-        else part
-        for part in parts
-    ], assumptions
+    side = None
+    if find_side and len(sizes) == 1:
+        width, height = sizes.pop()
+        side = width if width == height <= LARGEST_SMALL_SIDE else None
+    return [_with_format(part, side, bit_depth, black_level) for part in parts], assumptions
 
 
-def small_side(sizes: Iterable[tuple[int, int]]) -> int | None:
-    """The side of images that are all the same small square. None for photos, as soon as one is met."""
-    sizes = iter(sizes)
-    width, height = first = next(sizes)
-    return width if width == height <= LARGEST_SMALL_SIDE and all(size == first for size in sizes) else None
+def _with_format(images: ImageSet, side: int | None, bit_depth: int | None, black_level: int) -> ImageSet:
+    if not isinstance(images, FileImages):
+        return images
+    return replace(images, side=side or images.side, bit_depth=bit_depth, black_level=black_level)

@@ -56,7 +56,7 @@ def _whole_clusters(
     return held
 
 
-def topped_up(images: Images, share: float, class_names: Sequence[str]) -> Images:
+def oversampled(images: Images, share: float, class_names: Sequence[str]) -> Images:
     """With the images of rare classes repeated in turn, until each class has this share of the largest's."""
     counts = np.bincount(images.labels)
     wanted = np.clip(int(share * counts.max()), counts, MOST_REPEATS * counts)

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from robustvit.data.copies import Picture
+from robustvit.data.copies import COMPARED_SIDE, Picture, is_lossy
 from robustvit.data.directories import class_folders, image_files
 from robustvit.data.threads import default_workers, map_ahead, scan
 from robustvit.data.transforms import Transform, to_float
@@ -228,7 +228,9 @@ class FileImages(ImageSet):
         return image
 
     def picture(self, index: int) -> Picture:
-        return Picture.read(self.path(index), self.bit_depth, self.black_level)
+        image = open_image(self.path(index), self.bit_depth, self.black_level, draft=COMPARED_SIDE)
+        image.thumbnail((COMPARED_SIDE, COMPARED_SIDE), Image.Resampling.BILINEAR)
+        return Picture(np.asarray(image), is_lossy(self.path(index)))
 
     def _fill_digests(self, digests: np.ndarray, effort: Effort) -> None:
         def fill(index: int) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from robustvit.data.spec import FROM_PYTHON
 from robustvit.errors import InputError
@@ -32,7 +32,7 @@ class KnownSet:
         side: Of its square images. None for photos, and where the files decide.
         classes: Gives the class names in label order, or none where the files decide.
         folders: Matches the `squash`ed names of the folders between a root and the set's files.
-        batches: Patterns for the names of its training and test batches, if it comes in CIFAR's formats.
+        batches: Patterns for the names of each part's batches, if it comes in CIFAR's formats.
         wnids: Whether it is of the ImageNet family, whose labelled test images lie in `val`.
         corrupted: The suffix of each corruption in its corrupted set, which is empty for folders. None if it has none.
         versions: Their names, by the number of test images.
@@ -46,7 +46,7 @@ class KnownSet:
     side: int | None = None
     classes: Callable[[], Sequence[str]] = tuple
     folders: str = ""
-    batches: tuple[str, ...] = ()
+    batches: dict[str, str] = field(default_factory=dict, compare=False)
     wnids: bool = False
     corrupted: str | None = None
     versions: tuple[tuple[int, str], ...] = ()
@@ -76,7 +76,7 @@ KNOWN_SETS = (
         32,
         CIFAR10_CLASSES.split,
         folders="cifar10(batchespy|batchesbin|python|binary|png|dataset)?|plaintext",
-        batches=(r"data_batch_\d+(\.bin)?|train.*\.parquet", r"test_batch(\.bin)?|test.*\.parquet"),
+        batches={"train": r"data_batch_\d+(\.bin)?|train.*\.parquet", "test": r"test_batch(\.bin)?|test.*\.parquet"},
         corrupted=".npy",
         url="https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
         md5="c58f30108f718f92721af3b95e74349a",
@@ -88,7 +88,7 @@ KNOWN_SETS = (
         32,
         CIFAR100_CLASSES.split,
         folders="cifar100(python|binary|png|dataset)?",
-        batches=(r"train(\.bin|.*\.parquet)?", r"test(\.bin|.*\.parquet)?"),
+        batches={"train": r"train(\.bin|.*\.parquet)?", "test": r"test(\.bin|.*\.parquet)?"},
         corrupted=".npy",
         url="https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
         md5="eb9058c3a382ffc7106e4002c42a8d85",

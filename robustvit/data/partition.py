@@ -32,8 +32,9 @@ class Parts(NamedTuple):
         return [part for part in self if part is not None]
 
     def replaced(self, present: Sequence[ImageSet]) -> Self:
-        train, *others = present
-        return type(self)(train, *(None if part is None else others.pop(0) for part in self[1:]))
+        """With these in place of the parts that are present."""
+        names = [name for name, part in self._asdict().items() if part is not None]
+        return self._replace(**dict(zip(names, present, strict=True)))
 
     def with_digests(self, digests: np.ndarray) -> Self:
         """From those of all parts, in order."""
@@ -65,8 +66,8 @@ def compare(parts: Sequence[ImageSet], *, thorough: bool) -> np.ndarray:
 
 def deal(
     parts: Parts, spec: DataSpec, earlier: SeenImages, *, official: bool = False, extra: ExtraImages | None = None
-) -> tuple[Parts, SeenImages | None]:
-    """The parts of a run, and all that its weights will have seen.
+) -> tuple[ImageSet, ImageSet, ImageSet | None, SeenImages | None]:
+    """The training, validation and test images of a run, and all that its weights will have seen.
 
     No validation image was trained on, no test image was trained or validated on, and neither were their copies or
     their groups. Parts that are missing come out of `train`, and such images are left out of those that are given.
@@ -82,7 +83,8 @@ def deal(
     digests, in_extra = None, Digests()
     if not official or earlier or extra or parts.validation is not None:
         digests = compare(parts.present(), thorough=not official and spec.find_copies is not False)
-        in_extra = extra.digests(digests) if extra else in_extra
+        if extra:
+            in_extra = extra.digests(digests)
         digests["use"] = np.maximum(earlier.uses(digests, official=official), SeenImages(in_extra).uses(digests))
         if not official:
             digests["use"] = _highest_in_cluster(digests)
@@ -97,11 +99,10 @@ def deal(
         train = train.subset([rows[name] for name in listed_ids if name in rows])
     if spec.train_images is not None:
         train = train.sample(spec.train_images, spec.split_seed, "balanced")
-    parts = Parts(train, validation, test)
     if digests is None:
-        return parts, None
-    seen = record(parts, digests, spec.group)
-    return parts, earlier | replace(seen, trained=seen.trained | in_extra)
+        return train, validation, test, None
+    seen = record(Parts(train, validation, test), digests, spec.group)
+    return train, validation, test, earlier | replace(seen, trained=seen.trained | in_extra)
 
 
 def record(parts: Parts, digests: np.ndarray, group: str | None = None) -> SeenImages:
@@ -112,7 +113,7 @@ def record(parts: Parts, digests: np.ndarray, group: str | None = None) -> SeenI
     return SeenImages(trained_on, validated_on, Digests.alone(test), len(test), group)
 
 
-def _separated(parts: Parts, spec: DataSpec, *, official: bool) -> Parts:
+def _separated(parts: Parts, spec: DataSpec, *, official: bool) -> tuple[ImageSet, ImageSet, ImageSet | None]:
     train, validation, test = parts
     seed, by_position = spec.split_seed, train.digests is None or spec.find_copies is False
     if test is None and not train.from_python:
@@ -125,7 +126,8 @@ def _separated(parts: Parts, spec: DataSpec, *, official: bool) -> Parts:
             # The order of images that a caller gives as `validation`.
             _, chosen = hold_out(chosen, len(chosen), seed)
     else:
-        validation = validation if by_position else _without("validation", validation, Use.TRAINED, [train])
+        if not by_position:
+            validation = _without("validation", validation, Use.TRAINED, [train])
         _, chosen = hold_out(validation, spec.validation_images, seed)
     if not len(train):
         raise InputError("there are too few images to train on some and hold others out")
@@ -138,7 +140,7 @@ def _separated(parts: Parts, spec: DataSpec, *, official: bool) -> Parts:
         test = _without("test", test, Use.VALIDATED, [] if official else [train, validation])
         if not len(test):
             log.warning("No test image is left, so this run can only be evaluated on new images.")
-    return Parts(train, chosen, test)
+    return train, chosen, test
 
 
 def _hold_out_test(images: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:

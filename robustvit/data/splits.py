@@ -14,7 +14,7 @@ from robustvit.data.directories import listed
 from robustvit.data.eval_sets import logged, read_part
 from robustvit.data.extra import ExtraImages, open_extra
 from robustvit.data.headers import LARGEST_SMALL_SIDE, checked
-from robustvit.data.holdout import hold_out, topped_up
+from robustvit.data.holdout import hold_out, oversampled
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
 from robustvit.data.partition import Parts, compare, deal, record
@@ -64,7 +64,8 @@ class Splits:
     @property
     def preprocess(self) -> Preprocess:
         """What makes an image file like these images. Large squares from Python are taken for cropped photos."""
-        (channels, height, width), train = self.shape, self.train
+        channels, height, width = self.shape
+        train = self.train
         preprocess = replace(_depth_of(train), size=(height, width), channels=channels)
         if isinstance(train, WholePhotos):
             return replace(preprocess, crop_mode="squash", crop_fraction=1.0)
@@ -99,8 +100,7 @@ def open_dataset(
         earlier: What the weights that the run starts from have seen. What they trained on is never held out.
         class_names: Those of these weights. If a user's set has the same classes, it takes their order.
     """
-    known = known_set(spec.name)
-    source = find_source(known, spec)
+    known, source = known_set(spec.name), find_source(spec)
     parts, remark = _read_parts(known, source, spec, with_validation=validation is None)
     names = source.class_names
     if len(names) < 2:
@@ -119,8 +119,7 @@ def open_dataset(
         parts = parts._replace(validation=_open_validation(validation, spec, names, parts.train, size))
     extra = None if spec.extra is None else open_extra(Path(spec.extra).expanduser(), native_size, len(names))
     official = not known.own and parts.test is not None and not spec.find_copies and spec.group is None
-    (train, chosen, test), seen = deal(parts, spec, earlier, official=official, extra=extra)
-    assert chosen is not None
+    train, chosen, test, seen = deal(parts, spec, earlier, official=official, extra=extra)
     assert test is not None
     which = f" ({listed(names)})" if known.own else ""
     note = as_text(
@@ -128,7 +127,7 @@ def open_dataset(
         f"{len(test):,} test images of {len(names):,} classes{which}{remark}"
     )
     flip = known.flip if spec.flip is None else spec.flip
-    train = topped_up(train, spec.balance, names)
+    train = oversampled(train, spec.balance, names)
     return Splits(names, native_size, size, train, chosen, test, printable(note), flip, extra, seen)
 
 
@@ -144,13 +143,11 @@ def open_python_dataset(
     images.require_groups(spec.group)
     shape = images.shape()
     given = None if validation is None else _open_validation(validation, spec, names, images, max(shape[1:]))
-    (train, chosen, _), seen = deal(Parts(images, given), spec, earlier)
-    assert chosen is not None
-    note = (
-        f"Images given from Python: {len(train):,} training and {len(chosen):,} validation images of shape {shape}"
-        f"{f' and {len(names):,} classes' if names else ''}"
-    )
-    train, native_size = topped_up(train, spec.balance, names), max(images.source.shape[1:])
+    train, chosen, _, seen = deal(Parts(images, given), spec, earlier)
+    note = f"Images given from Python: {len(train):,} training and {len(chosen):,} validation images of shape {shape}"
+    if names:
+        note += f" and {len(names):,} classes"
+    train, native_size = oversampled(train, spec.balance, names), max(images.source.shape[1:])
     return Splits(names, native_size, max(shape[1:]), train, chosen, None, note, bool(spec.flip), None, seen)
 
 
@@ -189,7 +186,7 @@ def _open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], t
     images: ImageSet
     if isinstance(given, str | os.PathLike):
         spec = replace(spec, name="folder", root=os.fspath(given))
-        on_disk = read_part(find_source(known_set("folder"), spec), "test", spec, _depth_of(train))
+        on_disk = read_part(find_source(spec), "test", spec, _depth_of(train))
         images, names = on_disk.images, on_disk.class_names
     else:
         images, names = python_images(given, spec)
@@ -197,8 +194,8 @@ def _open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], t
         raise InputError(f"the validation images have shape {found}, and the training images {shape}: make them alike")
     if set(names).isdisjoint(class_names):
         return images
-    if strangers := [names[label] for label in np.unique(images.labels) if names[label] not in class_names]:
-        raise InputError(f"the validation images have the class {strangers[0]}, and the training images do not")
+    if unknown := [names[label] for label in np.unique(images.labels) if names[label] not in class_names]:
+        raise InputError(f"the validation images have the class {unknown[0]}, and the training images do not")
     return _relabelled(images, names, class_names)
 
 

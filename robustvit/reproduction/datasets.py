@@ -59,7 +59,7 @@ class Dataset:
         return "no --data.root" if self.is_shifted or self.known.url is None else "downloaded"
 
     def source(self) -> Source:
-        return find_source(self.known, DataSpec(self.name, self.root))
+        return find_source(DataSpec(self.name, self.root))
 
     def problem(self) -> str | None:
         """Why it cannot be read. This downloads it if need be."""

@@ -10,7 +10,6 @@ from scipy.spatial import KDTree
 from robustvit.data.copies import WIDEST_RADIUS, Picture, find_copies
 from robustvit.data.eval_sets import open_test_set
 from robustvit.data.images import ArrayImages, read_class_folders
-from robustvit.data.known import known_set
 from robustvit.data.partition import compare
 from robustvit.data.sources import find_source
 from robustvit.data.spec import DataSpec
@@ -37,7 +36,7 @@ def shots(image, count, brighter=0):
 @pytest.mark.parametrize("form", ["as they are", "enlarged", "enlarged JPEG"])
 @pytest.mark.slow
 def test_no_two_digits_are_merged(form):
-    source = find_source(known_set("digits"), DataSpec())
+    source = find_source(DataSpec())
     digits = np.concatenate([source.read(part).array for part in ("train", "test")])
     if form != "as they are":
         digits = [Image.fromarray(digit).resize((28, 28), Image.Resampling.BILINEAR) for digit in digits]

@@ -4,7 +4,6 @@ from itertools import product
 import pytest
 
 from robustvit.data.eval_sets import open_test_set
-from robustvit.data.known import known_set
 from robustvit.data.sources import file_names, find_source
 from robustvit.data.spec import DataSpec
 from robustvit.data.splits import open_dataset
@@ -165,7 +164,7 @@ def test_the_column_of_classes_can_be_named_and_is_printed(root):
 
 def test_a_set_is_read_from_its_table_and_its_images(root):
     (root / "labels.csv").write_text(CLEAN, encoding="utf-8")
-    files = find_source(known_set("folder"), spec(root / "labels.csv")).files()
+    files = find_source(spec(root / "labels.csv")).files()
     assert files == [root / name for name in ("labels.csv", *EXPECTED)]
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from robustvit.data import whole_photos
-from robustvit.data.holdout import topped_up
+from robustvit.data.holdout import oversampled
 from robustvit.data.images import ArrayImages, FileImages
 from robustvit.data.transforms import Transform
 
@@ -45,8 +45,8 @@ def test_a_photo_is_decoded_once(ramp, tmp_path):
 def test_rare_classes_are_repeated_evenly_and_at_most_ten_times():
     labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 3, 4], [100, 40, 10, 1]))
     images = ArrayImages.of(np.zeros((151, 1, 1, 3), np.uint8), labels)
-    more = topped_up(images, 0.25, "abcde")
+    more = oversampled(images, 0.25, "abcde")
     assert np.bincount(more.labels).tolist() == [100, 40, 0, 25, 10]
     assert set(more.ids) == set(images.ids)
     assert set(np.unique(np.array(more.ids)[more.labels == 3], return_counts=True)[1]) == {2, 3}
-    assert topped_up(images, 0, "abcde") is images
+    assert oversampled(images, 0, "abcde") is images

@@ -10,12 +10,12 @@ import numpy as np
 from robustvit.data.archives import download
 from robustvit.data.holdout import hold_out
 from robustvit.data.images import ArrayImages
-from robustvit.data.known import PHOTO_SIZE, KnownSet, squash
+from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set, squash
 from robustvit.data.sources.base import Source
 from robustvit.data.sources.cifar import ARCHIVE_SUFFIXES, CifarFiles
 from robustvit.data.sources.folders import ImageFolders
 from robustvit.data.sources.hugging_face import find_shards
-from robustvit.data.sources.label_tables import find_tables, why_no_table
+from robustvit.data.sources.label_tables import find_tables, require_no_table
 from robustvit.data.sources.layouts import role_of
 from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.errors import InputError
@@ -36,7 +36,8 @@ class BuiltIn(Source):
         return self.parts.get(part)
 
 
-def find_source(known: KnownSet, spec: DataSpec) -> Source:
+def find_source(spec: DataSpec) -> Source:
+    known = known_set(spec.name)
     if known.name == FROM_PYTHON:
         raise InputError(
             "this run's images were given from Python: give --data.name and --data.root, or to train on, "
@@ -56,9 +57,9 @@ def find_source(known: KnownSet, spec: DataSpec) -> Source:
 
 
 def _search(known: KnownSet, root: Path, spec: DataSpec) -> Source:
+    find = _find_own if known.own and not spec.exact_folder_names else ImageFolders.at
     try:
         for place in _places(known, root, DEEPEST_SET):
-            find = _find_own if known.own and not spec.exact_folder_names else ImageFolders.at
             if source := CifarFiles.at(place, known) or find(place, known, spec):
                 return source
     except OSError as error:
@@ -89,9 +90,11 @@ def _find_own(root: Path, known: KnownSet, spec: DataSpec) -> Source | None:
     has_classes = len(names) > 1 or not all(map(_is_wrapper, names))
     if has_classes and spec.label is None:
         return folders
-    if (source := find_tables(root, spec)) is None and not has_classes and (cause := why_no_table(root)):
-        raise InputError(cause)
-    return source or folders
+    if source := find_tables(root, spec):
+        return source
+    if not has_classes:
+        require_no_table(root)
+    return folders
 
 
 def _is_wrapper(name: str) -> bool:

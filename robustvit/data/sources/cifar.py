@@ -4,9 +4,7 @@ import codecs
 import io
 import pickle
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +55,7 @@ def _parse_pickle(content: bytes, fine: bool) -> Batch:
 
 def _parse_binary(content: bytes, fine: bool) -> Batch:
     # CIFAR-100's records start with the coarse label.
-    records = np.frombuffer(content, np.uint8).reshape(-1, 3073 + fine)
+    records = np.frombuffer(content, np.uint8).reshape(-1, 3074 if fine else 3073)
     return _from_planes(records[:, -3072:]), records[:, -3073]
 
 
@@ -72,11 +70,7 @@ def _parse_parquet(content: bytes, fine: bool) -> Batch:
     return np.stack(list(scan(decode, table["img"].to_pylist(), "Decoding"))), labels
 
 
-_PARSERS: dict[str, Callable[[bytes, bool], Batch]] = {
-    "": _parse_pickle,
-    ".bin": _parse_binary,
-    ".parquet": _parse_parquet,
-}
+_PARSERS = {"": _parse_pickle, ".bin": _parse_binary, ".parquet": _parse_parquet}
 
 
 @dataclass(frozen=True)
@@ -89,28 +83,23 @@ class CifarFiles(Source):
     @classmethod
     def at(cls, place: Path, known: KnownSet) -> "CifarFiles | None":
         found = cls(known, place)
-        return found if known.batches and (found._is_archive or any(map(found._loose, known.batches))) else None
+        return found if known.batches and found.files() else None
 
     def read(self, part: str) -> ArrayImages | None:
-        if part == "validation":
+        if (pattern := self.known.batches.get(part)) is None:
             return None
-        files: dict[Path, bytes | None]
-        pattern = self.known.batches[part == "test"]
-        if self._is_archive:
-            contents = read_members(self.place, re.compile(pattern).fullmatch)
-            files = {self.place / name: content for name, content in contents.items()}
-        else:
-            files = dict.fromkeys(self._loose(pattern))
-        if not files:
+        archived = read_members(self.place, re.compile(pattern).fullmatch) if self._is_archive else {}
+        paths = [self.place / name for name in archived] if self._is_archive else self._loose(pattern)
+        if not paths:
             return None
         # One layout only, where a folder holds the same images in two.
-        suffix = min(path.suffix for path in files)
-        batches = [self._parse(path, files[path]) for path in sorted(files) if path.suffix == suffix]
+        suffix = min(path.suffix for path in paths)
+        batches = [self._parse(path, archived.get(path.name)) for path in sorted(paths) if path.suffix == suffix]
         pixels, labels = (np.concatenate(column) for column in zip(*batches, strict=True))
         return ArrayImages.of(pixels, labels, f"{part}/")
 
     def files(self) -> list[Path]:
-        return [self.place] if self._is_archive else sorted(chain(*map(self._loose, self.known.batches)))
+        return [self.place] if self._is_archive else sorted(self._loose("|".join(self.known.batches.values())))
 
     @property
     def class_names(self) -> tuple[str, ...]:

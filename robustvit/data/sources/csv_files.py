@@ -14,7 +14,7 @@ from typing import Self
 from robustvit.data.directories import IMAGE_SUFFIX, listed
 from robustvit.data.known import squash
 from robustvit.data.sources.layouts import role_of
-from robustvit.data.sources.listings import LABEL_COLUMNS, label_columns, named
+from robustvit.data.sources.listings import LABEL_COLUMNS, label_columns, named_column
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, first_line
 from robustvit.text import as_text
@@ -72,13 +72,14 @@ class LabelTable:
     def split(self) -> int | None:
         """The column that gives each row's part."""
         for column, name in enumerate(map(squash, self.header)):
-            if name in SPLIT_COLUMNS:
-                strangers = {value for value in {cells[column] for _, cells in self.rows} if not role_of(value).name}
-                if not strangers:
-                    return column
-                if name == "split":
-                    line, cells = next(row for row in self.rows if row[1][column] in strangers)
-                    raise InputError(f"{self.at(line)} has the split {cells[column]!r}: use train, val or test")
+            if name not in SPLIT_COLUMNS:
+                continue
+            unknown = next((row for row in self.rows if not role_of(row[1][column]).name), None)
+            if unknown is None:
+                return column
+            if name == "split":
+                line, cells = unknown
+                raise InputError(f"{self.at(line)} has the split {cells[column]!r}: use train, val or test")
         return None
 
     @cached_property
@@ -90,8 +91,10 @@ class LabelTable:
     @cached_property
     def groups(self) -> list[str]:
         """Each row's, or a blank."""
-        column = next(map(self.header.index, named(self.header, self.spec.group)), None)
-        return ["" if column is None else _value(cells[column]) or "" for _, cells in self.rows]
+        if (name := named_column(self.header, self.spec.group)) is None:
+            return [""] * len(self.rows)
+        column = self.header.index(name)
+        return [_value(cells[column]) or "" for _, cells in self.rows]
 
     @cached_property
     def _others(self) -> list[int]:
@@ -100,7 +103,7 @@ class LabelTable:
             column
             for column, name in enumerate(self.header)
             if column not in (self.image, self.split)
-            and [name] != named(self.header, self.spec.group)
+            and name != named_column(self.header, self.spec.group)
             and not (any(self.header) and name.isascii() and _ROW_NUMBER.fullmatch(squash(name)))
             and any(cells[column] for _, cells in self.rows)
         ]
@@ -122,9 +125,9 @@ class LabelTable:
         # Captions and measurements are all different.
         if len(others) > 1 or (like is None and len(set(labels)) > max(10, len(labels) // 2)):
             names = listed([self.header[column] or f"column {column + 1}" for column in others])
-            cure = "name that one label, or give it as --data.label" + (
-                ". If they are one-hot, keep only 0 and 1" if len(others) > 1 else ""
-            )
+            cure = "name that one label, or give it as --data.label"
+            if len(others) > 1:
+                cure += ". If they are one-hot, keep only 0 and 1"
             raise InputError(f"{self.path} does not say which column holds the classes ({names}): {cure}")
         return labels
 

@@ -24,7 +24,7 @@ from pyarrow import ipc, parquet
 from robustvit.data.archives import cache_folder, cached
 from robustvit.data.directories import image_files, listed
 from robustvit.data.sources.layouts import own_role, role_in, role_of
-from robustvit.data.sources.listings import ListedImages, Listing, label_columns, named
+from robustvit.data.sources.listings import ListedImages, Listing, label_columns, named_column
 from robustvit.data.spec import DataSpec
 from robustvit.data.threads import progress
 from robustvit.errors import InputError, first_line
@@ -53,11 +53,12 @@ class _Columns:
 
 def find_shards(root: Path, spec: DataSpec) -> ListedImages | None:
     """None unless `root` is, or holds, a parquet or arrow file with a column of images."""
-    place = root if root.is_dir() else root.parent
     if root.is_dir():
-        paths = [root / file for file in image_files(root, _SHARD)]
+        place, paths = root, [root / file for file in image_files(root, _SHARD)]
+    elif root.is_file() and _SHARD.search(root.name):
+        place, paths = root.parent, [root]
     else:
-        paths = [root] if root.is_file() and _SHARD.search(root.name) else []
+        return None
     by_origin = defaultdict(list)
     for path in paths:
         name = _NUMBERING.sub("", path.stem) if path.suffix == ".parquet" else ""
@@ -74,7 +75,8 @@ def find_shards(root: Path, spec: DataSpec) -> ListedImages | None:
     first = None
     for role, origin in _origins(place, list(columns), notes).items():
         shards, shown = by_origin[origin], place.absolute().name if origin == "." else origin
-        notes += _missing(shards) if root.is_dir() else []
+        if root.is_dir():
+            notes += _missing(shards)
         labels = _labels(shards, columns[origin])
         kept = {row: label for row, label in enumerate(labels) if label is not None}
         if len(kept) < len(labels):
@@ -82,7 +84,8 @@ def find_shards(root: Path, spec: DataSpec) -> ListedImages | None:
         if kept:
             files = partial(_files, home / role, shards, columns[origin].image, len(labels), list(kept))
             groups = _groups(shards, columns[origin].group, list(kept))
-            by_role[role], first = Listing(shown, list(kept.values()), groups, files), first or columns[origin]
+            by_role[role] = Listing(shown, list(kept.values()), groups, files)
+            first = first or columns[origin]
     if first is None:
         cure = f"they have no column {spec.label}" if spec.label else "give their column as --data.label"
         raise InputError(f"the images in {root} have no labels: {cure}")
@@ -95,8 +98,8 @@ def _origins(place: Path, origins: list[str], notes: list[str]) -> dict[str, str
     roles = {origin: role_in(reversed(Path(origin).parts)) or own_role(place) for origin in origins}
     chosen = {}
     for role in dict.fromkeys(filter(None, roles.values())) or [None]:
-        rivals = [origin for origin in origins if roles[origin] == role]
-        best = [origin for origin in rivals if role_of(Path(origin).name).plain] or rivals
+        candidates = [origin for origin in origins if roles[origin] == role]
+        best = [origin for origin in candidates if role_of(Path(origin).name).plain] or candidates
         if len(best) > 1:
             raise InputError(f"{place} holds several sets ({listed(best)}): give the folder of one as --data.root")
         chosen[role or "train"] = best[0]
@@ -145,7 +148,7 @@ def _columns(shard: Path, spec: DataSpec) -> _Columns | None:
         if len(class_labels) > 1:
             raise InputError(f"{shard} has several columns of classes ({listed(class_labels)}): give --data.label")
         labels = class_labels
-    label, group = next(iter(labels), None), next(iter(named(schema.names, spec.group)), None)
+    label, group = next(iter(labels), None), named_column(schema.names, spec.group)
     names = [as_text(str(name)) for name in features[label]["names"]] if label in class_labels else []
     # ImageNet has two cranes.
     counts = Counter(names)

@@ -48,11 +48,11 @@ def find_tables(root: Path, spec: DataSpec) -> ListedImages | None:
     entries, notes = _entries(place, tables)
     if not entries:
         raise InputError(f"{tables[0].table.path} has no labels: give it a column named {spec.label or 'label'}")
-    parts = defaultdict(list)
+    parts: dict[str, dict[str, _Entry]] = defaultdict(dict)
     # By name, so that sorting a table's rows changes no run.
-    for file in sorted(entries):
-        parts[entries[file].role].append(file)
-    by_role = {role: _listing(place, {file: entries[file] for file in files}) for role, files in parts.items()}
+    for file, entry in sorted(entries.items()):
+        parts[entry.role][file] = entry
+    by_role = {role: _listing(place, part) for role, part in parts.items()}
     if root.is_dir() and (unlisted := [file for file in image_files(place) if file not in entries]):
         notes.append(f"{len(unlisted):,} images under {place} have no label, and are left out: {listed(unlisted, 3)}.")
     spellings = defaultdict(list)
@@ -65,13 +65,14 @@ def find_tables(root: Path, spec: DataSpec) -> ListedImages | None:
     return ListedImages(place, [found.table.path for found in tables], columns, notes).with_parts(by_role)
 
 
-def why_no_table(root: Path) -> str | None:
-    """Where `find_tables` found none though there is a CSV."""
+def require_no_table(root: Path) -> None:
+    """Where `find_tables` found none, say what is wrong with any CSV that is there."""
     if not (paths := _table_paths(root)):
-        return None
+        return
     if len(rows := read_rows(paths[0])) < 2:
-        return f"{paths[0]} {'has no rows below its header' if rows else 'is empty'}: list each image and its label"
-    return f"no column of {paths[0]} names images that lie in or beside its folder"
+        fault = "has no rows below its header" if rows else "is empty"
+        raise InputError(f"{paths[0]} {fault}: list each image and its label")
+    raise InputError(f"no column of {paths[0]} names images that lie in or beside its folder")
 
 
 def _table_paths(root: Path) -> list[Path]:
@@ -104,7 +105,8 @@ def _entries(place: Path, tables: list[_Found]) -> tuple[dict[str, _Entry], list
     notes, like = [], None
     for table, table_role, folder, names in tables:
         labels = table.labels(like)
-        like = like or (table if any(labels) else None)
+        if like is None and any(labels):
+            like = table
         if blank := labels.count(None):
             notes.append(f"{blank:,} of the {len(labels):,} rows of {table.path} have no label, and are left out.")
         for (line, cells), label, group in zip(table.rows, labels, table.groups, strict=True):
@@ -120,7 +122,7 @@ def _entries(place: Path, tables: list[_Found]) -> tuple[dict[str, _Entry], list
                 raise InputError(f"{table.at(line)} names {cell!r}, which may be {listed(files, 3)}: give its path")
             entry = _Entry(label, role or "train", group, table, line)
             earlier = entries.setdefault((folder / files[0]).as_posix(), entry)
-            if earlier[:2] != entry[:2]:
+            if (earlier.label, earlier.role) != (entry.label, entry.role):
                 raise InputError(
                     f"{cell} is {earlier.label} ({earlier.role}) on {earlier.table.at(earlier.line)}, and {label} "
                     f"({entry.role}) on {table.at(line)}: an image can have one class and one part"
@@ -131,5 +133,5 @@ def _entries(place: Path, tables: list[_Found]) -> tuple[dict[str, _Entry], list
 def _listing(place: Path, entries: dict[str, _Entry]) -> Listing:
     paths = dict.fromkeys(entry.table.path for entry in entries.values())
     origin = " and ".join(path.absolute().relative_to(place.absolute()).as_posix() for path in paths)
-    labels, _, groups, *_ = zip(*entries.values(), strict=True)
+    labels, groups = [entry.label for entry in entries.values()], [entry.group for entry in entries.values()]
     return Listing(origin, labels, groups, lambda: (place, list(entries)))

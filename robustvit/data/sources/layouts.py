@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
@@ -55,6 +55,16 @@ def role_in(names: Iterable[str]) -> str | None:
     return next(filter(None, (role_of(name).name for name in names)), None)
 
 
+def held_out_roles(roles: Collection[str]) -> list[str]:
+    """The role that becomes the test part, then the one that becomes the validation part, then the unused.
+
+    >>> held_out_roles({"train", "val", "eval", "test"})
+    ['test', 'val', 'eval']
+    """
+    held_out = [role for role in ROLES if role != "train" and role in roles]
+    return held_out[:1] + sorted(held_out[1:], key=lambda role: role == "eval")
+
+
 def own_role(root: Path) -> str | None:
     """That of a root which is one part of a set. A name such as crash_test is the whole set's."""
     role = role_of(root.absolute().name)
@@ -66,7 +76,7 @@ class PartFolders(NamedTuple):
 
     place: Path
     train: Path | None
-    test: Path | None
+    test: Path | None = None
     validation: Path | None = None
 
 
@@ -117,24 +127,20 @@ def _split(place: Path, children: list[_Child]) -> PartFolders | None:
     held_out = [child for child in others if child.role.name != first.role.name and child.classes & first.classes]
     # A test folder of unknown classes is a mistake to point out, unless another folder can do its job.
     held_out = held_out or [child for child in others if child.role == Role("test", plain=True)]
-    strangers = sum(not child.role.plain for child in children if child is not first and child not in held_out)
+    ordinary = sum(not child.role.plain for child in children if child is not first and child not in held_out)
     if held_out:
         # seg_train and seg_test are parts. Among many other folders, toy_train and test_tube are classes.
-        is_split = any(child.role.plain for child in held_out) or (len(first.classes) > 1 and strangers <= 2)
+        is_split = any(child.role.plain for child in held_out) or (len(first.classes) > 1 and ordinary <= 2)
     else:
         # Beside bus and car, train/{steam,diesel} is a class. Beside one stray folder, it is still a part.
-        is_split = strangers <= (1 if first.role.plain else 0)
+        is_split = ordinary <= (1 if first.role.plain else 0)
     if not is_split:
         return None
     if first.role.name != "train":
         return PartFolders(place, None, first.home)
-    if not held_out:
-        return PartFolders(place, first.home, None)
-    test = held_out[0]
-    rest = sorted(held_out, key=lambda child: child.role.name == "eval")
-    return PartFolders(
-        place, first.home, test.home, next((c.home for c in rest if c.role.name != test.role.name), None)
-    )
+    # Of two folders with one role, the better comes last, and stays.
+    homes = {str(child.role.name): child.home for child in reversed(held_out)}
+    return PartFolders(place, first.home, *(homes[role] for role in held_out_roles(homes)[:2]))
 
 
 def layout_warnings(place: Path, used: set[str], *, holds_classes: bool) -> list[str]:

@@ -11,7 +11,7 @@ from robustvit.data.directories import in_label_order
 from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.known import squash
 from robustvit.data.sources.base import Source
-from robustvit.data.sources.layouts import ROLES, role_in
+from robustvit.data.sources.layouts import held_out_roles, role_in
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
 from robustvit.imaging.digests import group_hashes
@@ -23,13 +23,16 @@ LABEL_COLUMNS = ("label", "labels", "finelabel", "labelname", "class", "classnam
 
 def label_columns(header: Sequence[str], spec: DataSpec) -> list[str]:
     """The columns whose names say that they hold the classes, best first."""
-    wanted = LABEL_COLUMNS if spec.label is None else ()
-    return [name for each in wanted for name in header if squash(name) == each] + named(header, spec.label)
+    if spec.label is not None:
+        return [name for name in header if name == named_column(header, spec.label)]
+    return [name for usual in LABEL_COLUMNS for name in header if squash(name) == usual]
 
 
-def named(header: Sequence[str], wanted: str | None) -> list[str]:
+def named_column(header: Sequence[str], wanted: str | None) -> str | None:
     """The column that a user means, if it is there."""
-    return [name for name in header if wanted is not None and name.casefold() == as_text(wanted).casefold()][:1]
+    if wanted is None:
+        return None
+    return next((name for name in header if name.casefold() == as_text(wanted).casefold()), None)
 
 
 class Listing(NamedTuple):
@@ -54,19 +57,16 @@ class ListedImages(Source):
 
     def with_parts(self, by_role: dict[str, Listing], names: Sequence[str] = ()) -> "ListedImages":
         """Roles become parts as folders' do. Without `names`, the classes are those of the training images."""
-        held_out = [role for role in ROLES if role != "train" and role in by_role]
-        held_out[1:] = sorted(held_out[1:], key=lambda role: role == "eval")
+        held_out = held_out_roles(by_role)
         roles = {"train": "train"} | dict(zip(("test", "validation"), held_out, strict=False))
         listings = {part: by_role[role] for part, role in roles.items() if role in by_role}
-        notes = self.notes + [
-            f"{by_role[role].origin} is not used, as other parts do its job." for role in held_out[2:]
-        ]
+        unused = [f"{by_role[role].origin} is not used, as other parts do its job." for role in held_out[2:]]
         first, *others = listings.values()
         names = names or in_label_order(set(first.labels))
         for listing in others:
-            if strangers := set(listing.labels).difference(names):
-                raise InputError(f"{listing.origin} has the class {min(strangers)}, which {first.origin} does not")
-        return replace(self, listings=listings, notes=notes, class_names=tuple(names))
+            if unknown := set(listing.labels).difference(names):
+                raise InputError(f"{listing.origin} has the class {min(unknown)}, which {first.origin} does not")
+        return replace(self, listings=listings, notes=self.notes + unused, class_names=tuple(names))
 
     @property
     def is_split(self) -> bool:
