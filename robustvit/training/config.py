@@ -95,7 +95,7 @@ def read_config(
 ) -> FitConfig:
     """An `objective`, a `threat` or a built-in modifier among `callbacks` takes the place of its section."""
     _require_sections(settings)
-    sections = {
+    sections: dict[str, Any] = {
         name: settings.build(name, kind)[0] if name in SECTIONS or isinstance(settings.values.get(name), dict) else None
         for name, kind in (SECTIONS | OPTIONAL_SECTIONS).items()
     }

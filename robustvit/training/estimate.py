@@ -94,7 +94,7 @@ def measure_pace(config: FitConfig, classifier: Classifier, images: Tensor) -> P
     return Pace(attack_pass, training_pass, validation_pass, _step_seconds(config, trained), operations, device.type)
 
 
-def _step_seconds(config: FitConfig, weights: list[nn.Parameter]) -> float:
+def _step_seconds(config: FitConfig, weights: list[Tensor]) -> float:
     copies = [nn.Parameter(weight.detach().clone()) for weight in weights]
     gradients = [torch.ones_like(copy) for copy in copies]
     optimizer = build_optimizer(config.optimizer, copies, fused=True)

@@ -170,7 +170,7 @@ class ConvolutionalModule(RobustModule):
         # Convolutions are bound by memory traffic, and the fast kernels want channels last.
         # On Apple's GPUs, torch 2.11 to 2.13 gets BatchNorm wrong in that layout.
         if device.type != "mps":
-            network.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network.backbone.to(memory_format=torch.channels_last)
         super().apply_shortcuts(network, device, bf16)
 
 
