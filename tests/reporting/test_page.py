@@ -42,7 +42,7 @@ def no_pictures():
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, request):
     """Results that were made with relative paths in a project's folder, and then moved further down."""
     project = tmp_path_factory.mktemp("my project")
     with chdir(project):
@@ -58,7 +58,9 @@ def folder(tmp_path_factory):
         odd = tiny.train(Path("made", ODD), objective="fgsm", reit={"search_steps": 1}, trainer__max_epochs=1)
         plain = tiny.train(Path("made/plain"), objective="nat", optimizer__lr=0.01)
         quick = ["evaluate", "--suite=quick", "--device=cpu"]
-        main([*quick, f"--checkpoint={plain}", f"--out={plain}/quick", "--samples=20", "--curve=[2/255]"])
+        # That fixture gives the function that really draws.
+        with mock.patch("robustvit.results.pictures._draw_examples", request.getfixturevalue("_blank_examples")):
+            main([*quick, f"--checkpoint={plain}", f"--out={plain}/quick", "--samples=20", "--curve=[2/255]"])
         main(["evaluate", *AUDITED, "--suite=mine.yaml", "--threat.mask=mask.png", "--out=made/mask"])
         with no_pictures():
             main([*quick, f"--checkpoint={odd}", f"--out={odd}/quick", "--samples=2", "--reit.pair=false", "--seed=3"])
