@@ -6,13 +6,15 @@ None where the operator's own gradient will do.
 
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-# A step is spread over this share of the mean distance of its inputs from it.
-WIDTH = 0.5
+# A step is spread over this share of the mean distance of its inputs from it. A trace sets it for its own run.
+USUAL_WIDTH = 0.5
+STEP_WIDTH = ContextVar("STEP_WIDTH", default=USUAL_WIDTH)
 # A tanh, a sigmoid or a clamp is as good as a step if its inputs are this many times as large as its linear range.
 SATURATION = 10
 # A sine that goes through this many radians is noise to an attack, and its slope drowns the rest of the gradient.
@@ -39,14 +41,15 @@ def choice(name: str, args: tuple[Any, ...], indices: Tensor) -> Choice | None:
         return Choice(indices, _soft_argmax(scores, dim), dim)
     if name == "topk":
         # The defaults are the last dimension, and the largest values.
-        values, count, dim, largest = (*args, *(-1, True)[len(args) - 2 :])[:4]
+        values, count = args[:2]
+        dim, largest = (*args[2:], *(-1, True)[len(args) - 2 :])[:2]
         scores = values if largest else -values
         return Choice(indices, _step(scores - scores.topk(count, dim).values.amin(dim, keepdim=True)), dim)
     return None
 
 
 def _scaled(distances: Tensor) -> Tensor:
-    width = WIDTH * distances.detach().abs().nan_to_num(0, 0, 0).mean()
+    width = STEP_WIDTH.get() * distances.detach().abs().nan_to_num(0, 0, 0).mean()
     return distances / width.clamp_min(1e-12)
 
 

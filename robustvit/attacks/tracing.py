@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from robustvit.attacks.quantised import float_form
-from robustvit.attacks.relaxations import RELAXATIONS, Choice, choice
+from robustvit.attacks.relaxations import RELAXATIONS, STEP_WIDTH, USUAL_WIDTH, Choice, choice
 
 # A tensor of fewer values that a model makes from a list is a constant, such as its mean or its deviation.
 FEWEST_FOREIGN_VALUES = 5
@@ -47,12 +47,17 @@ class Trace(TorchDispatchMode):
         self._twins: dict[Any, tuple[Tensor, Tensor]] = {}
         self._indices: dict[int, tuple[Tensor, Choice | None]] = {}
 
-    def run(self, model: Callable[[Tensor], Any]) -> Any:
+    def run(self, model: Callable[[Tensor], Any], width: float = USUAL_WIDTH) -> Any:
+        """`width` is that of the stand-ins for steps."""
         with torch.enable_grad():
             images = self._register(self.images.clone()).detach()
+        earlier = STEP_WIDTH.set(width)
         # Fused attention keeps nothing for a backward pass when gradients are off. Any function mode turns off torch's.
-        with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _Unchanged(), self:
-            return model(images)
+        try:
+            with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), _Unchanged(), self:
+                return model(images)
+        finally:
+            STEP_WIDTH.reset(earlier)
 
     def twin(self, tensor: Tensor) -> Tensor:
         """An integer or a boolean tensor has a twin in floats only if it depends on the images."""

@@ -4,6 +4,7 @@ Their signs are keys of the messages in `verdict.py`. Every example that a check
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -50,7 +51,8 @@ class Diagnosis:
 def diagnose(judge: Judge, challenge: bool = False) -> Diagnosis:
     """With `challenge`, the attacks that only win against masking are tried even on a gradient that looks exact."""
     victim, probes = judge.victim, Probes(judge)
-    own, surrogates = Slope(probes, victim), find_surrogates(probes)
+    own = Slope(probes, victim)
+    surrogates = find_surrogates(probes, own)
     # If every operator was seen and none hides a gradient, the model's own is exact, whatever rounding makes of it.
     is_plain = any(each.traced.saw_all and each.slope.is_like(own) for each in surrogates)
     is_traced = any(each.traced.saw_all for each in surrogates)
@@ -128,14 +130,13 @@ class _Contest:
 
     def gradient_attack(self, source: Victim, threat: Threat | None = None, first_step: float = 2) -> Tensor:
         model, threat = self.probes.fixed(source), threat or self.threat
-        options = {"start": self.images, "steps": ATTACK_STEPS, "batch_size": source.batch_size}
-        return momentum_pgd(model, self.images, self.labels, threat, first_step=first_step, **options)[0]
+        attack = partial(momentum_pgd, steps=ATTACK_STEPS, first_step=first_step, batch_size=source.batch_size)
+        return attack(model, self.images, self.labels, threat, start=self.images)[0]
 
     def plain_steps(self, steps: int, size: float) -> Tensor:
         def attack(batch: Tensor) -> Tensor:
-            images, threat = self.images[batch], self.threat.of(batch)
-            options = {"start": images, "steps": steps, "step_size": size, "loss": margin}
-            return ascend(self.model, images, self.labels[batch], threat, **options)
+            images, labels, threat = self.images[batch], self.labels[batch], self.threat.of(batch)
+            return ascend(self.model, images, labels, threat, start=images, steps=steps, step_size=size, loss=margin)
 
         return torch.cat([attack(batch) for batch in torch.arange(len(self.index)).split(self.judge.victim.batch_size)])
 

@@ -1,5 +1,7 @@
 """Making adversarial examples strong enough to be used elsewhere. No figure depends on this."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -29,12 +31,12 @@ def strengthen(victim: Victim, threat: Threat, images: Tensor, labels: Tensor, e
     victim.meter.stage("strengthening the examples")
     source, labels = sound_gradient(judge) or victim, labels[index]
     highest = cross_entropy(source(examples[index]), labels)
+    draws = GRADIENT_DRAWS if victim.random else 1
+    attack = partial(momentum_pgd, steps=ATTACK_STEPS, batch_size=source.batch_size, loss=cross_entropy, draws=draws)
     for part in threat.parts():
         with judge.within(part):
-            options = {"steps": ATTACK_STEPS, "batch_size": victim.batch_size, "loss": cross_entropy}
-            options["draws"] = GRADIENT_DRAWS if victim.random else 1
             start = judge.admit(examples[index], index)
-            found, logits = momentum_pgd(source, images[index], labels, part.of(index), start=start, **options)
+            found, logits = attack(source, images[index], labels, part.of(index), start=start)
             found, losses = judge.admit(found, index), cross_entropy(logits, labels)
         better = (losses > highest) & clearly_wrong(victim.draw(found, judge.draws), labels).all(0)
         examples[index[better]], highest = found[better], torch.where(better, losses, highest)

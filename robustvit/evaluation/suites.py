@@ -9,7 +9,7 @@ from robustvit.attacks.torchattacks import require_torchattacks
 from robustvit.config.bundle import BUNDLE, find_file
 from robustvit.config.files import read_yaml
 from robustvit.errors import InputError, first_fault, require_format
-from robustvit.evaluation.single_attacks import SINGLE_ATTACKS, Attack, Count, Torchattacks, UserFunction
+from robustvit.evaluation.single_attacks import SINGLE_ATTACKS, Attack, Count, SingleAttack, Torchattacks, UserFunction
 from robustvit.threats import L1, L2, Linf, Threat
 from robustvit.threats.fraction import Fraction
 from robustvit.threats.threat import KINDS
@@ -102,7 +102,7 @@ class Distance(Attack, frozen=True):
 
 
 if TYPE_CHECKING:
-    Method = Attack
+    Method = Cascade | Distance | SingleAttack
 else:
     Method = Annotated[Union[Cascade, Distance, *SINGLE_ATTACKS], Field(discriminator="method")]
 
@@ -170,7 +170,7 @@ def read_suite(name: str) -> Suite:
         raise InputError(f"{path}: a suite has either attacks, or images set to corruptions or shift")
     if suite.distance and len(suite.attacks) > 1:
         raise InputError(f"{path}: method distance must be the suite's only attack")
-    names = [getattr(attack, "name", attack.method) for attack in suite.attacks]
+    names = [getattr(attack, "name", attack.kind) for attack in suite.attacks]
     if len(set(names)) < len(names):
         raise InputError(f"{path}: two attacks have the same name")
     for attack in suite.attacks:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.attacks.randomness import NoiseOff
+from robustvit.attacks.relaxations import USUAL_WIDTH
 from robustvit.attacks.tracing import Trace
 from robustvit.errors import InputError
 from robustvit.evaluation.probes import JUMP, Probes, Slope, top_gap
@@ -23,6 +24,8 @@ PASS_THROUGH, TRANSFER = "pass-through", "transfer"
 MOST_SCORES, EXPLAINED = 256, 0.75
 # A trace holds every tensor of a pass, which is about this many times what autograd holds.
 TRACE_MEMORY = 4
+# No one width of the stand-ins suits every network: a wide one sees far, and a narrow one sees which steps are near.
+NARROW_WIDTHS = (0.03, 0.125)
 
 
 class Head(NamedTuple):
@@ -39,13 +42,15 @@ class Traced:
         saw_all: Whether the trace has followed all that leads to those scores, in every call so far.
     """
 
-    def __init__(self, victim: Victim, heads: Sequence[Head] = (), skip_preprocessing: bool = False) -> None:
-        self.victim, self.heads, self.skip_preprocessing = victim, heads, skip_preprocessing
+    def __init__(
+        self, victim: Victim, heads: Sequence[Head] = (), skip_preprocessing: bool = False, width: float = USUAL_WIDTH
+    ) -> None:
+        self.victim, self.heads, self.skip_preprocessing, self.width = victim, heads, skip_preprocessing, width
         self.saw_all = not skip_preprocessing
 
     def __call__(self, model: nn.Module, batch: Tensor) -> tuple[Any, Tensor | None]:
         trace = Trace(batch, self.skip_preprocessing)
-        output, scores = trace.run(lambda images: self.victim.forward(model, images))
+        output, scores = trace.run(lambda images: self.victim.forward(model, images), self.width)
         output, inner = logits_in(output), _candidates(trace, self.victim)
         if not self.heads or any(head.position not in inner for head in self.heads):
             self.saw_all &= trace.first_gap is None and output.is_floating_point()
@@ -67,17 +72,25 @@ class Surrogate(NamedTuple):
     slope: Slope
 
 
-def find_surrogates(probes: Probes) -> list[Surrogate]:
+def find_surrogates(probes: Probes, own: Slope) -> list[Surrogate]:
     """As far as the model allows: through all of it, up to the scores inside it, and round its preprocessing."""
     victim = copy(probes.victim)
     victim.batch_size = max(1, victim.batch_size // TRACE_MEMORY)
     heads = _find_heads(victim, probes)
-    ways = [(PASS_THROUGH, Traced(victim))]
+    found: list[Surrogate] = []
+
+    def add(stage: str, traced: Traced) -> None:
+        if model := victim.through(traced):
+            found.append(Surrogate(stage, model, traced, Slope(probes, model)))
+
+    add(PASS_THROUGH, Traced(victim))
     if heads:
-        ways.append((TRANSFER, Traced(victim, heads)))
-    ways.append((TRANSFER, Traced(victim, heads, skip_preprocessing=True)))
-    models = ((stage, victim.through(traced), traced) for stage, traced in ways)
-    return [Surrogate(stage, model, traced, Slope(probes, model)) for stage, model, traced in models if model]
+        add(TRANSFER, Traced(victim, heads))
+    if found and not found[-1].slope.is_like(own):
+        for width in NARROW_WIDTHS:
+            add(TRANSFER if heads else PASS_THROUGH, Traced(victim, heads, width=width))
+    add(TRANSFER, Traced(victim, heads, skip_preprocessing=True))
+    return found
 
 
 def _find_heads(victim: Victim, probes: Probes) -> list[Head]:

@@ -49,6 +49,11 @@ def evaluate(plain, brief):
     return evaluate
 
 
+@pytest.fixture(autouse=True)
+def _few_restarts(monkeypatch):
+    monkeypatch.setattr("robustvit.evaluation.restarts.PATIENCE", 5)
+
+
 @pytest.fixture(scope="module")
 def truth(plain):
     """What the whole suite leaves of the bare network."""
@@ -135,6 +140,22 @@ def test_steps_inside_a_network_are_attacked_as_hard_as_by_a_stand_in_written_fo
     left = left_by_hand(net, net, images, labels)
     net[2].width = None
     assert count(evaluate(net)) <= left < left_by_hand(net, net, images, labels)
+
+
+def test_two_layers_of_signs_are_attacked_with_narrow_stand_ins_too(plain, evaluate):
+    _, images, labels = plain
+    signs = Sign(), Sign()
+    net = nn.Sequential(nn.Conv2d(1, 8, 3), signs[0], nn.Conv2d(8, 16, 3), signs[1], nn.Flatten(), nn.Linear(256, 10))
+    optimiser = torch.optim.Adam(net.parameters(), 0.01)
+    for _ in range(40):
+        optimiser.zero_grad()
+        F.cross_entropy(net(images), labels).backward()
+        optimiser.step()
+    left = {}
+    for width in (0.5, 0.05, None):
+        signs[0].width = signs[1].width = width
+        left[width] = left_by_hand(net, net, images, labels)
+    assert count(evaluate(net)) <= left[0.05] < left[0.5]
 
 
 def test_a_hard_vote_is_attacked_as_hard_as_by_its_members_mean(plain, train_mlp, wrap, evaluate):
