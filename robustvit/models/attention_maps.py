@@ -1,6 +1,7 @@
 """Where a transformer looks: rollout for ViT and DeiT, and the last layer's attention for Swin and MobileViT."""
 
 import math
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -26,10 +27,10 @@ def require_attention_map(model: Classifier) -> None:
         raise InputError(f"--attention needs {served}, and this model is {model.spec.name}")
 
 
+@torch.no_grad()
 def attention_map(model: Any, images: Tensor) -> Tensor:
     """One map (N, H, W) for each image, at the image's size, with a peak of 1."""
-    with torch.no_grad():
-        return logits_and_attention_map(model, images)[1]
+    return logits_and_attention_map(model, images)[1]
 
 
 def logits_and_attention_map(model: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,13 +42,10 @@ def logits_and_attention_map(model: Classifier, images: Tensor) -> tuple[Tensor,
     def record(layer: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> None:
         weights.append(attention.attention_weights(layer, args[0], kwargs.get("mask")).mean(1))
 
-    watched = layers if kind == "vit" else layers[-1:]
-    hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in watched]
-    try:
+    with ExitStack() as hooks:
+        for layer in layers if kind == "vit" else layers[-1:]:
+            hooks.enter_context(layer.register_forward_pre_hook(record, with_kwargs=True))
         logits = model(images)
-    finally:
-        for hook in hooks:
-            hook.remove()
 
     grid = {"vit": _rollout, "swin": _window_grid, "mobilevit": _unfolded_grid}[kind](model.backbone, weights)
     enlarged = F.interpolate(grid.unsqueeze(1), images.shape[-2:], mode="bilinear").squeeze(1)

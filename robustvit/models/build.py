@@ -48,10 +48,7 @@ def new_classifier(
 def spec_for(
     config: ModelConfig, class_names: Sequence[str], loader_size: int, reit: ReitSpec | None = None
 ) -> ModelSpec:
-    """That of `new_classifier`. Only a factory's model has to be built for it."""
-    if config.factory is not None:
-        with torch.random.fork_rng(devices=[]):
-            return new_classifier(config, class_names, loader_size, reit).spec
+    """For a model that is given by name. The user's changes are in it, and nothing is built."""
     spec = source_of(config.name).configured_spec(config, loader_size)
     card = spec.card.with_classes(class_names, len(class_names), "file")
     card = card.with_framing(Preprocess((loader_size, loader_size)), "default")
@@ -66,6 +63,8 @@ def build(spec: ModelSpec) -> Classifier:
     if spec.is_own:
         raise InputError(f"only its own code can build {spec.name.removeprefix(OWN)}")
     source = source_of(spec.name)
+    if forbidden := source.loading_arguments & spec.arguments.keys():
+        raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
     try:
         backbone = source.create(spec)
     except InputError:

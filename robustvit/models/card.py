@@ -168,7 +168,7 @@ def attach_card(network: "nn.Module", card: ModelCard) -> None:
     # With each layer, so that it follows the weights into whatever model is built from parts of this one.
     seen = card.seen.to_plain()
     for layer in network.modules():
-        if any(True for _ in layer.parameters(recurse=False)):
+        if list(layer.parameters(recurse=False)):
             vars(layer)[_SEEN] = seen
 
 

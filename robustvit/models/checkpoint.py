@@ -16,6 +16,7 @@ from robustvit.migrations.checkpoint import migrated
 from robustvit.models.build import build, load_weights
 from robustvit.models.card import ModelCard, attach_card
 from robustvit.models.classifier import Classifier
+from robustvit.models.own import require_module
 from robustvit.models.reit import apply_reit
 from robustvit.models.spec import OWN, ModelSpec
 from robustvit.models.weight_files import load_exactly
@@ -27,7 +28,7 @@ _HEADER_KEY = "robustvit"
 _WEIGHT_PREFIX = "classifier.backbone."
 
 
-class _ForeignFile(InputError):
+class NotACheckpoint(InputError):
     """Not a checkpoint of ours, though it may hold weights."""
 
 
@@ -64,30 +65,28 @@ class Checkpoint(Header):
 
     def load(self, model: nn.Module | None = None) -> Classifier:
         """The model in eval mode. Given a `model`, bare or from `wrap`, the weights go into that."""
-        spec = self.spec
-        if model is None and spec.is_own:
+        spec, origin = self.spec, f"the weights in {self.path}"
+        if model is not None:
+            require_module(model)
+            classifier = model if isinstance(model, Classifier) else Classifier(model, spec)
+            self._require_normalisation(classifier)
+            load_exactly(classifier.backbone, self.weights, f"{origin} do not fit {classifier.spec.name}")
+            if spec.reit is not None:
+                apply_reit(classifier, spec.reit)
+            classifier.spec = spec
+            classifier.set_card(spec.card)
+        elif spec.is_own:
             raise InputError(
                 f"{self.path} holds only the weights of your {spec.name.removeprefix(OWN)}: give an instance to "
                 "robustvit.load as model=, or give the command a function that makes one as --model.factory"
             )
-        origin = f"the weights in {self.path}"
-        if model is None:
+        else:
             # Building draws random weights, which must not move the caller's generator.
             with torch.random.fork_rng(devices=[]):
                 classifier = build(spec)
                 # A later version of a library may have renamed its layers.
                 load_weights(classifier, self.weights, origin)
-        elif isinstance(model, nn.Module):
-            classifier = model if isinstance(model, Classifier) else Classifier(model, spec)
-            self._require_normalisation(classifier)
-            load_exactly(classifier.backbone, self.weights, f"{origin} do not fit {classifier.spec.name}")
-        else:
-            raise InputError(f"model= takes an instance of torch.nn.Module, not a {type(model).__name__}")
-        if spec.reit is not None:
-            apply_reit(classifier, spec.reit)
-        classifier.spec = spec
-        classifier.set_card(self.card)
-        attach_card(classifier.backbone, self.card)
+        attach_card(classifier.backbone, spec.card)
         return classifier.eval()
 
     def resume_in(self, classifier: Classifier) -> None:
@@ -124,10 +123,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror or first_line(error)}") from error
     except Exception as error:  # A damaged file can fail anywhere in pickle or zip.
         hint = ": an ONNX file can only be evaluated, by itself" if path.suffix.lower() == ".onnx" else ""
-        raise _ForeignFile(f"{path} is damaged, or is no robustvit checkpoint{hint}") from error
+        raise NotACheckpoint(f"{path} is damaged, or is no robustvit checkpoint{hint}") from error
     plain = stored.get(_HEADER_KEY) if isinstance(stored, dict) else None
     if not isinstance(plain, dict):
-        raise _ForeignFile(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
+        raise NotACheckpoint(f"{path} is no robustvit checkpoint: bare weights go in --model.pretrained")
     require_format(path, plain.get("format"), FORMAT, 1, 2)
     try:
         plain = migrated(plain)
@@ -160,11 +159,3 @@ def find_checkpoint(file_or_run: Path | str) -> Path:
             f"{path} is no run: name a folder of transformers as hf:{path}, and timm's as local-dir:{path}"
         )
     raise InputError(f"{path} holds no {BEST} or {LAST}" if path.is_dir() else f"there is no checkpoint at {path}")
-
-
-def own_checkpoint(file_or_run: Path) -> Checkpoint | None:
-    """The checkpoint there, or None for a file of another kind. Its content decides, and not its suffix."""
-    try:
-        return read_checkpoint(find_checkpoint(file_or_run))
-    except _ForeignFile:
-        return None

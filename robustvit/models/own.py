@@ -45,7 +45,7 @@ def wrap(
     >>> wrap(nn.Flatten(), mean=0.5, std=0.25)(torch.ones(1, 1, 1, 2))
     tensor([[2., 2.]])
     """
-    _require_module(net)
+    require_module(net)
     card = net.spec.card if isinstance(net, Classifier) else _with_configured_classes(recorded_card(net), net)
     if isinstance(net, Classifier) and not net.spec.takes_raw_images and (mean is not None or std is not None):
         raise InputError(
@@ -70,7 +70,7 @@ def prepare_for_training(model: nn.Module, class_names: Sequence[str], shape: Sh
     A Classifier is changed in place. If its head is for other classes, it gets the one that `build` would draw now.
     Train the result's `as_logits()`.
     """
-    _require_module(model)
+    require_module(model)
     card = _with_configured_classes(card_of(model), model)
     classifier = model if isinstance(model, Classifier) else wrap(model)
     if next(classifier.parameters(), None) is None:
@@ -122,7 +122,7 @@ def call_factory(factory: str) -> nn.Module:
     return model
 
 
-def _require_module(model: object) -> None:
+def require_module(model: object) -> None:
     if not isinstance(model, nn.Module):
         hint = f"make one first, as in {model.__name__}()" if isinstance(model, type) else "robustvit.load makes one"
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}: {hint}")

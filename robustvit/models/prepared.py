@@ -19,7 +19,7 @@ from robustvit.models.sources.timm_models import timm_defaults
 log = logging.getLogger(__name__)
 
 
-def weights_file(name: str, folder: Path | str) -> Path:
+def _weights_file(name: str, folder: Path | str) -> Path:
     """A timm model's is named by its tag too, whether or not `name` gives that."""
     words = [_as_file_name(name)] if ":" in name else [name.partition(".")[0], timm_defaults(name).tag]
     return Path(folder).expanduser() / ".".join(filter(None, [*words, "safetensors"]))
@@ -43,7 +43,7 @@ def prepare_weights(name: str, folder: Path) -> dict[str, str]:
             if filecmp.cmpfiles(folder_in(name), place, names, shallow=False)[0] != names:
                 raise InputError(f"{folder} already holds another version of {name}: choose another --out")
         return {"model.name": f"{source.folder_prefix}{place}"}
-    if not (file := weights_file(name, folder)).is_file():
+    if not (file := _weights_file(name, folder)).is_file():
         log.info("Fetching the weights of %s", name)
         weights = named_classifier(name).backbone.state_dict()
         with atomic_path(file) as scratch:
@@ -57,7 +57,8 @@ def _copy_model(source: FolderSource, name: str, target: Path) -> None:
     with atomic_folder(target) as scratch, reading(name):
         if hub := source.repository(name):
             repository, _, revision = hub.partition("@")
-            weights = HUB_WEIGHTS[0 if file_exists(repository, HUB_WEIGHTS[0], revision=revision or None) else 1]
+            safetensors, pickled = HUB_WEIGHTS
+            weights = safetensors if file_exists(repository, safetensors, revision=revision or None) else pickled
             files = [
                 Path(hf_hub_download(repository, file, revision=revision or None))
                 for file in (*source.config_files, weights)
@@ -81,5 +82,5 @@ def _prepared_file(name: str, root: str | None) -> Path | None:
     """A user's own images lie up to three levels down in a prepared folder, as in folder/annotations/labels.csv."""
     if root is None:
         return None
-    files = (weights_file(name, folder) for folder in (Path(root), *Path(root).parents[:3]))
+    files = (_weights_file(name, folder) for folder in (Path(root), *Path(root).parents[:3]))
     return next((file for file in files if file.is_file()), None)

@@ -9,7 +9,7 @@ import torch
 from robustvit.errors import InputError, decoding, first_line
 from robustvit.models.build import build, load_weights, published_spec
 from robustvit.models.card import ModelCard, card_of
-from robustvit.models.checkpoint import Checkpoint, own_checkpoint
+from robustvit.models.checkpoint import Checkpoint, NotACheckpoint, find_checkpoint, read_checkpoint
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.exported import read_card, spec_in
@@ -98,12 +98,15 @@ def starting_card(config: ModelConfig) -> ModelCard:
 
 
 def pretrained_run(pretrained: str, weights_key: str | None = None) -> Checkpoint | None:
-    """The checkpoint that `model.pretrained` names, or None for another file of weights."""
+    """The checkpoint that `model.pretrained` names, or None for other weights. Content decides, and not the suffix."""
     path = Path(pretrained).expanduser()
     if not path.exists():
         raise InputError(f"model.pretrained is true, false or a file of weights, and {path} does not exist")
-    run = own_checkpoint(path)
-    if run and weights_key is not None:
+    try:
+        run = read_checkpoint(find_checkpoint(path))
+    except NotACheckpoint:
+        return None
+    if weights_key is not None:
         raise InputError(f"{run.path} is a run of robustvit's, which has one set of weights: leave out weights_key")
     return run
 

@@ -109,13 +109,13 @@ def apply_reit(model: nn.Module, spec: ReitSpec) -> None:
         attention.replace_forward(layer)
         scale_query = attention.is_windowed(layer) if spec.scale_query is None else spec.scale_query
         layer.addend = RandomTerm(spec, scale_query).train(layer.training)
-    for blocks in model.modules():
-        if _is_uniform_stack(blocks, layers) and _begin_shared_search not in blocks._forward_pre_hooks.values():
+    for module in model.modules():
+        if _is_uniform_stack(module, layers) and _begin_shared_search not in module._forward_pre_hooks.values():
             # Activation checkpointing calls the blocks one by one, so each layer then searches, and replays, alone.
-            blocks.register_forward_pre_hook(_begin_shared_search)
-            blocks.register_forward_hook(_end_shared_search, always_call=True)
-        if isinstance(blocks, Classifier):
-            blocks.spec = replace(blocks.spec, reit=spec)
+            module.register_forward_pre_hook(_begin_shared_search)
+            module.register_forward_hook(_end_shared_search, always_call=True)
+        if isinstance(module, Classifier):
+            module.spec = replace(module.spec, reit=spec)
 
 
 def _is_uniform_stack(module: nn.Module, layers: list[nn.Module]) -> bool:
@@ -138,14 +138,17 @@ def add_reit(model: AnyModel, intensity: float = 0.1, **settings: Any) -> AnyMod
     return model
 
 
+def _random_terms(model: nn.Module) -> list[RandomTerm]:
+    return [module for module in model.modules() if isinstance(module, RandomTerm)]
+
+
 def has_reit(model: nn.Module) -> bool:
-    return any(isinstance(module, RandomTerm) for module in model.modules())
+    return bool(_random_terms(model))
 
 
 def set_reit_mode(model: nn.Module, mode: Mode) -> None:
-    for module in model.modules():
-        if isinstance(module, RandomTerm):
-            module.mode = mode
+    for term in _random_terms(model):
+        term.mode = mode
 
 
 def reit_mode(model: nn.Module, mode: Mode) -> AbstractContextManager[None]:
@@ -160,7 +163,7 @@ def tokens_chosen_by(model: nn.Module, chooser: Chooser) -> AbstractContextManag
 
 @contextmanager
 def _temporarily_set(model: nn.Module, attribute: str, value: Any) -> Iterator[None]:
-    before = {term: getattr(term, attribute) for term in model.modules() if isinstance(term, RandomTerm)}
+    before = {term: getattr(term, attribute) for term in _random_terms(model)}
     for term in before:
         setattr(term, attribute, value)
     try:

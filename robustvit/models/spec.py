@@ -74,6 +74,11 @@ class ModelSpec:
         return self.card.classes + unnamed_classes(count)[len(self.card.classes) :]
 
     @property
+    def output_names(self) -> tuple[str, ...]:
+        """One for each of the network's outputs. A single output is named by the class that it scores."""
+        return self.class_names[-self.card.output_count :]
+
+    @property
     def is_own(self) -> bool:
         return self.name.startswith(OWN)
 

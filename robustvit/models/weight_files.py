@@ -15,6 +15,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from robustvit.data.directories import listed
 from robustvit.errors import InputError, decoding
 from robustvit.models.class_names import in_output_order
 from robustvit.models.exported import spec_in
@@ -67,7 +68,26 @@ def read_weights(path: Path, wanted: Collection[str], key: str | None = None, *,
         key: The name of the set, or a part of it, where there are several.
         to_score: Refuse to guess, as a figure would then be another model's. A start for training may be guessed.
     """
-    sets = _sets_in(path, wanted)
+    stored = safe_load(path)
+    chosen = _choose_set(_sets_in(stored, path, wanted), path, key, to_score)
+    sections = [*(stored.get(name) for name in _SETTINGS), stored]
+    settings = {name.lower(): value for section in sections for name, value in _entries(section).items()}
+    with decoding(f"the mean or the std in {path}"):
+        statistics = {name: value for name, value in settings.items() if _LISTED_STATISTIC.fullmatch(name)}
+        normalisation = _normalisation({name: value for name, value in statistics.items() if _is_per_channel(value)})
+    lists = (
+        settings[name] for name in _CLASS_LISTS if isinstance(settings.get(name), dict | list | tuple | np.ndarray)
+    )
+    return replace(
+        chosen,
+        normalisation=chosen.normalisation or normalisation,
+        classes=in_output_order(next(lists, ())),
+        script_arguments=_entries(stored.get("args")),
+        exported=spec_in(stored, path),
+    )
+
+
+def _choose_set(sets: list[WeightSet], path: Path, key: str | None, to_score: bool) -> WeightSet:
     named = [each for each in sets if key is None or each.name == key]
     named = named or [each for each in sets if f".{key}." in f".{each.name}."]
     if not named:
@@ -77,12 +97,12 @@ def read_weights(path: Path, wanted: Collection[str], key: str | None = None, *,
         usual = [each for name in _USUAL_SETS for each in named if each.name == name]
         if to_score or not usual:
             names = ", ".join(each.name for each in named)
-            raise InputError(f"{path} holds different weights under each of {names}: {_choose(named[0].name)}")
+            raise InputError(f"{path} holds different weights under each of {names}: {_how_to_choose(named[0].name)}")
         chosen = usual[0]
     if chosen.unused and to_score and key is None:
         raise InputError(
             f"{path} also holds {some_keys(chosen.unused)}, which this model has no place for: give the whole model "
-            f"as --model.factory. To score the network alone, {_choose(chosen.name)}"
+            f"as --model.factory. To score the network alone, {_how_to_choose(chosen.name)}"
         )
     if len(sets) > 1 or chosen.unused:
         others = [*(each.name for each in sets if each is not chosen), *chosen.unused]
@@ -105,16 +125,11 @@ def load_exactly(network: nn.Module, weights: Weights, refusal: str) -> None:
     network.load_state_dict(weights)
 
 
-def some_keys(keys: Iterable[Any]) -> str:
-    """
-    >>> some_keys("ab"), some_keys("abcde")
-    ('a, b', 'a, b, c, d, ...')
-    """
-    names = [str(key) for key in keys]
-    return ", ".join(names[:4] + ["..."] * (len(names) > 4)) or "none"
+def some_keys(keys: Iterable[str]) -> str:
+    return listed(list(keys), 4) or "none"
 
 
-def _choose(name: str) -> str:
+def _how_to_choose(name: str) -> str:
     return f"choose with --model.weights_key={shlex.quote(name)}, or weights_key= in Python"
 
 
@@ -122,24 +137,14 @@ def _are_equal(one: Weights, other: Weights) -> bool:
     return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
 
 
-def _sets_in(path: Path, wanted: Collection[str]) -> list[WeightSet]:
+def _sets_in(stored: Any, path: Path, wanted: Collection[str]) -> list[WeightSet]:
     """Those that have the wanted keys. If none has, all: the library may know them by older names."""
-    stored = safe_load(path)
     if isinstance(stored, Namespace):
         raise InputError(f"{path} holds a whole pickled model, which needs its own code: save its state_dict()")
     if not (holders := dict(_state_dicts(stored, ""))):
         raise InputError(f"{path} holds no weights. Its keys: {some_keys(_entries(stored))}")
     sets = [each for holder, weights in holders.items() for each in _sets_among(weights, holder, wanted)]
-    sets = sets or [WeightSet(holder.removesuffix("."), weights) for holder, weights in holders.items()]
-
-    sections = [*(stored.get(name) for name in _SETTINGS), stored]
-    notes = {key.lower(): value for section in sections for key, value in _entries(section).items()}
-    with decoding(f"the mean or the std in {path}"):
-        named = {key: value for key, value in notes.items() if _LISTED_STATISTIC.fullmatch(key)}
-        listed = _normalisation({key: value for key, value in named.items() if _is_per_channel(value)})
-    shared: dict[str, Any] = {"classes": _listed_classes(notes), "script_arguments": _entries(stored.get("args"))}
-    shared["exported"] = spec_in(stored, path)
-    return [replace(each, normalisation=each.normalisation or listed, **shared) for each in sets]
+    return sets or [WeightSet(holder.removesuffix("."), weights) for holder, weights in holders.items()]
 
 
 def _entries(stored: Any) -> dict[str, Any]:
@@ -160,11 +165,6 @@ def _sets_among(weights: Weights, holder: str, wanted: Collection[str]) -> Itera
     for prefix in prefixes:
         own = {key.removeprefix(prefix): each for key, each in kept.items() if key.startswith(prefix)}
         yield WeightSet((holder + prefix).removesuffix("."), own, normalisation, unused)
-
-
-def _listed_classes(notes: dict[str, Any]) -> tuple[str, ...]:
-    found = (notes[key] for key in _CLASS_LISTS if isinstance(notes.get(key), dict | list | tuple | np.ndarray))
-    return in_output_order(next(found, ()))
 
 
 def _state_dicts(stored: Any, name: str) -> Iterator[tuple[str, Weights]]:

@@ -7,7 +7,7 @@ from torch import nn
 import robustvit
 from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError
-from robustvit.models.build import new_classifier, spec_for
+from robustvit.models.build import new_classifier
 from robustvit.models.checkpoint import Header, read_checkpoint, write_checkpoint
 from robustvit.models.config import ModelConfig
 from robustvit.models.own import prepare_for_training
@@ -105,7 +105,7 @@ def test_a_wrapped_factory_trains_and_loads_bare_or_wrapped(tmp_path):
     model = {"factory": f"{__name__}.wrapped_net"}
     classifier, images = new_classifier(ModelConfig(**model), "0123456789", 8).eval(), torch.rand(2, 3, 8, 8)
     path = saved(classifier, tmp_path / "own.ckpt")
-    assert read_checkpoint(path).spec == spec_for(ModelConfig(**model), "0123456789", 8)
+    assert read_checkpoint(path).spec == new_classifier(ModelConfig(**model), "0123456789", 8).spec
     expected = classifier.backbone((images - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) / 0.5)
     for given in (net(3, 10), wrapped_net()):
         torch.testing.assert_close(robustvit.load(path, model=given)(images), expected)

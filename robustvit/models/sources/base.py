@@ -1,5 +1,6 @@
 """What robustvit asks of a library of models."""
 
+import difflib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,10 +30,14 @@ class Source(ABC):
 
     Attributes:
         prefixes: One of them starts the name of each of its models, such as "hf:".
+        size_argument: The argument that gives the input's size, for those of its models that are built for one.
+        loading_arguments: Are refused. Through them, a checkpoint's spec could open files or reach the network.
     """
 
     library: str
     prefixes: tuple[str, ...]
+    size_argument: str | None = None
+    loading_arguments: frozenset[str] = frozenset()
 
     @abstractmethod
     def pretrained_spec(self, name: str) -> ModelSpec:
@@ -59,7 +64,8 @@ class Source(ABC):
 
     def head_names(self, network: Any) -> tuple[str, ...]:
         """The names of the layers that give the logits."""
-        return ([name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1],)
+        names = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        return (names[-1],)
 
     def convert_weights(self, weights: Weights, spec: ModelSpec) -> Weights:
         """Weights that differ from the network's in names or shapes, as it takes them."""
@@ -74,7 +80,8 @@ class Source(ABC):
 
     def resized_spec(self, spec: ModelSpec, side: int) -> ModelSpec:
         """The model for square images of this side."""
-        return replace(spec, image_size=side, shape=None)
+        arguments = {key: side if key == self.size_argument else value for key, value in spec.arguments.items()}
+        return replace(spec, image_size=side, shape=None, arguments=arguments)
 
     def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """The model as the library's training script made it, from the arguments that it stores beside the weights."""
@@ -117,6 +124,11 @@ def hub_address(repository: str, files: Sequence[str] = HUB_WEIGHTS) -> str | No
     """None if any of the files has been downloaded."""
     is_cached = any(isinstance(try_to_load_from_cache(repository, file), str) for file in files)
     return None if is_cached else f"{constants.ENDPOINT}/{repository}/resolve/main/{files[0]}"
+
+
+def did_you_mean(name: str, known: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, known, n=3, cutoff=0.4)
+    return f": did you mean {' or '.join(close)}?" if close else ""
 
 
 def folder_in(name: str) -> Path:

@@ -85,11 +85,12 @@ class Transformers(FolderSource):
         return None if folder_in(name).is_dir() else _name_or_path(name)
 
     def download_url(self, name: str) -> str | None:
-        return (repository := self.repository(name)) and hub_address(repository)
+        repository = self.repository(name)
+        return hub_address(repository) if repository else None
 
     def create(self, spec: ModelSpec) -> nn.Module:
         with _quiet_transformers(spec.name) as transformers:
-            config = _config(transformers, spec.arguments, _output_names(spec))
+            config = _config(transformers, spec.arguments, spec.output_names)
             return transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
 
     def head_names(self, network: Any) -> tuple[str, ...]:
@@ -113,7 +114,7 @@ class Transformers(FolderSource):
 
     def set_classes(self, network: Any, spec: ModelSpec) -> None:
         network.num_labels = spec.card.output_count
-        network.config.update(_label_maps(_output_names(spec)))
+        network.config.update(_label_maps(spec.output_names))
 
     def save(self, classifier: Classifier, folder: Path) -> None:
         spec, preprocess, imagenet = classifier.spec, classifier.card.preprocess, ImageNetInfo()
@@ -155,11 +156,6 @@ def _quiet_transformers(name: str) -> Iterator[Any]:
         yield transformers
     finally:
         transformers.logging.set_verbosity(verbosity)
-
-
-def _output_names(spec: ModelSpec) -> tuple[str, ...]:
-    """A single output is named by the class that it scores."""
-    return spec.class_names[-spec.card.output_count :]
 
 
 def _label_maps(names: Sequence[str]) -> dict[str, Any]:

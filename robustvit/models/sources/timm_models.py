@@ -1,6 +1,5 @@
 """timm's models: by their own names, as `hf-hub:NAME`, or as `local-dir:FOLDER`."""
 
-import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
@@ -20,13 +19,11 @@ from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.normalisation import checked_normalisation
-from robustvit.models.sources.base import FolderSource, folder_in, hub_address, make_spec, reading
+from robustvit.models.sources.base import FolderSource, did_you_mean, folder_in, hub_address, make_spec, reading
 from robustvit.models.spec import ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights
 
-PATCH_KERNEL = "patch_embed.proj.weight"
-# Through these, a spec read from a checkpoint could make timm open files or reach the network.
-_LOADING_ARGUMENTS = {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"}
+_PATCH_KERNEL = "patch_embed.proj.weight"
 # Flags of train.py that change a network's answers and none of its keys, with their names in `create_model`.
 _FLAGS_OF_THE_NETWORK = {"gp": "global_pool", "bn_eps": "bn_eps"}
 
@@ -34,6 +31,10 @@ _FLAGS_OF_THE_NETWORK = {"gp": "global_pool", "bn_eps": "bn_eps"}
 class Timm(FolderSource):
     library, prefixes = "timm", ("hf-hub:", "local-dir:")
     folder_prefix, config_files = "local-dir:", ("config.json",)
+    size_argument = "img_size"
+    loading_arguments = frozenset(
+        {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"}
+    )
 
     def accepts(self, name: str) -> bool:
         return super().accepts(name) or (":" not in name and timm.is_model(name))
@@ -61,10 +62,6 @@ class Timm(FolderSource):
             )
         spec = replace(spec, dropped_strides=config.dropped_strides, conv_stem=config.conv_stem)
         return replace(spec, arguments=spec.arguments | sizes | config.arguments)
-
-    def resized_spec(self, spec: ModelSpec, side: int) -> ModelSpec:
-        sizes = {"img_size": side} if "img_size" in spec.arguments else {}
-        return replace(super().resized_spec(spec, side), arguments=spec.arguments | sizes)
 
     def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """From timm's train.py, which takes what it is not told from the record of the model that it was given."""
@@ -100,8 +97,6 @@ class Timm(FolderSource):
 
     def create(self, spec: ModelSpec) -> nn.Module:
         timm_defaults(_architecture(spec))
-        if forbidden := _LOADING_ARGUMENTS & set(spec.arguments):
-            raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
         return timm.create_model(_architecture(spec), num_classes=spec.card.output_count, **spec.arguments)
 
     def head_names(self, network: Any) -> tuple[str, ...]:
@@ -116,8 +111,8 @@ class Timm(FolderSource):
         fitted = timm.create_model(
             _architecture(spec), pretrained=True, pretrained_cfg_overlay=overlay, num_classes=classes, **spec.arguments
         ).state_dict()
-        if PATCH_KERNEL in weights and weights[PATCH_KERNEL].shape[-1] % fitted[PATCH_KERNEL].shape[-1] == 0:
-            fitted[PATCH_KERNEL] = shrink_kernel(weights[PATCH_KERNEL], fitted[PATCH_KERNEL].shape[-1])
+        if _PATCH_KERNEL in weights and weights[_PATCH_KERNEL].shape[-1] % fitted[_PATCH_KERNEL].shape[-1] == 0:
+            fitted[_PATCH_KERNEL] = _shrink_kernel(weights[_PATCH_KERNEL], fitted[_PATCH_KERNEL].shape[-1])
         return fitted
 
     def save(self, classifier: Classifier, folder: Path) -> None:
@@ -130,7 +125,7 @@ class Timm(FolderSource):
         # Rounded down, as timm rounds the size down that it works out from this.
         crop_pct = math.floor(1e4 * side / round(side / preprocess.crop_fraction)) / 1e4
         network.pretrained_cfg = record | {"crop_pct": crop_pct, "input_size": spec.input_shape}
-        labels = {"label_names": list(spec.class_names[-spec.card.output_count :])}
+        labels = {"label_names": list(spec.output_names)}
         save_for_hf(network, str(folder), model_config=labels, model_args=spec.arguments, safe_serialization=True)
 
 
@@ -140,8 +135,8 @@ SOURCE = Timm()
 def timm_defaults(name: str) -> PretrainedCfg:
     """timm's record of a model's input and weights. Unknown names are refused."""
     if not timm.is_model(name):
-        close = difflib.get_close_matches(name.lower().replace("-", "_"), timm.list_models(), n=3, cutoff=0.4)
-        raise InputError(f"timm has no model {name!r}" + (f": did you mean {' or '.join(close)}?" if close else ""))
+        hint = did_you_mean(name.lower().replace("-", "_"), timm.list_models())
+        raise InputError(f"timm has no model {name!r}{hint}")
     try:
         return timm.models.get_pretrained_cfg(name) or PretrainedCfg()
     except RuntimeError:
@@ -149,7 +144,7 @@ def timm_defaults(name: str) -> PretrainedCfg:
         raise InputError(f"timm has no weight tag {name!r}. It has: {', '.join(tags)}") from None
 
 
-def shrink_kernel(kernel: Tensor, side: int) -> Tensor:
+def _shrink_kernel(kernel: Tensor, side: int) -> Tensor:
     """Sum blocks of a patch kernel, so that a small patch gives what its nearest-neighbour enlargement gave."""
     return kernel.unflatten(3, (side, -1)).unflatten(2, (side, -1)).sum((3, 5))
 
@@ -168,21 +163,18 @@ def _spec_and_record(name: str) -> tuple[ModelSpec, PretrainedCfg]:
 
 def _with_input(record: PretrainedCfg, size: int | Sequence[int] | None, channels: int | None) -> PretrainedCfg:
     """`size` is a side, or ends with a height and a width."""
-    shape = (channels or record.input_size[0], *((size, size) if isinstance(size, int) else size or record.input_size))
-    return replace(record, input_size=(channels or shape[-3], shape[-2], shape[-1]))
+    shape = (size, size) if isinstance(size, int) else size or record.input_size
+    *_, own_channels, height, width = record.input_size[0], *shape
+    return replace(record, input_size=(channels or own_channels, height, width))
 
 
 def _from_record(name: str, record: PretrainedCfg, architecture: str | None, arguments: dict[str, Any]) -> ModelSpec:
     channels, height, width = record.input_size
+    side = max(height, width)
     framing: dict[str, Any] = {"crop_mode": record.crop_mode, "interpolation": record.interpolation}
-    fraction = max(height, width) / math.floor(max(height, width) / record.crop_pct)
+    framing["crop_fraction"] = side / math.floor(side / record.crop_pct)
     preprocess = Preprocess(
-        (height, width),
-        crop_fraction=fraction,
-        channels=channels,
-        mean=tuple(record.mean),
-        std=tuple(record.std),
-        **framing,
+        (height, width), channels=channels, mean=tuple(record.mean), std=tuple(record.std), **framing
     )
     if record.fixed_input_size:
         arguments = arguments | {"img_size": height if height == width else (height, width)}
@@ -203,11 +195,10 @@ def _stored_record(name: str) -> tuple[PretrainedCfg, str, dict[str, Any]]:
 
 
 def _class_names(record: PretrainedCfg) -> tuple[str, ...]:
-    if labels := record.label_names:
-        if isinstance(labels, dict):  # timm's form for a list with gaps.
-            return published_classes(
-                [labels.get(str(at), name) for at, name in enumerate(unnamed_classes(record.num_classes))]
-            )
+    labels = record.label_names
+    if labels and isinstance(labels, dict):  # timm's form for a list with gaps.
+        labels = [labels.get(str(at), name) for at, name in enumerate(unnamed_classes(record.num_classes))]
+    if labels:
         return published_classes(labels)
     if subset := infer_imagenet_subset(record.to_dict()):
         return tuple(ImageNetInfo(subset).label_names())

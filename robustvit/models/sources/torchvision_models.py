@@ -1,6 +1,5 @@
 """torchvision's classifiers, as `torchvision:resnet18` or, with the name of its weights, `...18.IMAGENET1K_V1`."""
 
-import difflib
 import re
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -16,12 +15,10 @@ from torchvision.models.vision_transformer import interpolate_embeddings
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.class_names import published_classes
-from robustvit.models.sources.base import Source, make_spec
+from robustvit.models.sources.base import Source, did_you_mean, make_spec
 from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights
 
-# Through these, a spec read from a checkpoint could make torchvision reach the network.
-_LOADING_ARGUMENTS = {"weights", "pretrained"}
 # These two rescale their input when given published weights, and have side heads that only their own recipe trains.
 _WITH_SIDE_HEADS = ("googlenet", "inception_v3")
 _SIDE_HEADS = ("aux1.", "aux2.", "AuxLogits.")
@@ -31,6 +28,7 @@ _DOTTED_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])\.")
 
 class Torchvision(Source):
     library, prefixes = "torchvision", ("torchvision:",)
+    size_argument, loading_arguments = "image_size", frozenset({"weights", "pretrained"})
 
     def check_name(self, name: str) -> None:
         _entry(name)
@@ -52,10 +50,6 @@ class Torchvision(Source):
         names = published_classes(weights.meta["categories"])
         return make_spec(name, preprocess, names, len(names), arguments=arguments)
 
-    def resized_spec(self, spec: ModelSpec, side: int) -> ModelSpec:
-        sizes = {"image_size": side} if "image_size" in spec.arguments else {}
-        return replace(super().resized_spec(spec, side), arguments=spec.arguments | sizes)
-
     def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """From references/classification/train.py."""
         if not {"val_crop_size", "val_resize_size", "interpolation"} <= script_arguments.keys():
@@ -74,8 +68,6 @@ class Torchvision(Source):
         return None if Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).is_file() else url
 
     def create(self, spec: ModelSpec) -> nn.Module:
-        if forbidden := _LOADING_ARGUMENTS & set(spec.arguments):
-            raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
         return models.get_model(_entry(spec.name)[0], num_classes=spec.card.output_count, **spec.arguments)
 
     def convert_weights(self, weights: Weights, spec: ModelSpec) -> Weights:
@@ -96,9 +88,7 @@ def _entry(name: str) -> tuple[str, Any]:
     """The architecture, and torchvision's record of its weights."""
     architecture, _, tag = name.removeprefix("torchvision:").partition(".")
     if architecture not in (known := models.list_models(models)):
-        close = difflib.get_close_matches(architecture.lower(), known, n=3, cutoff=0.4)
-        hint = f": did you mean {' or '.join(close)}?" if close else ""
-        raise InputError(f"torchvision has no classifier {architecture!r}{hint}")
+        raise InputError(f"torchvision has no classifier {architecture!r}{did_you_mean(architecture.lower(), known)}")
     tags = models.get_model_weights(architecture).__members__
     if (tag := tag.upper() or "DEFAULT") not in tags:
         raise InputError(f"torchvision has no weights {tag} for {architecture}. It has: {', '.join(tags)}")
