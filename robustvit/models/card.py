@@ -30,6 +30,7 @@ class ModelCard:
         output_count: 0 until it is known.
         outputs: None until it is known.
         origins: A topic that is left out is a default.
+        guesses: Sentences on what was assumed of the network itself. Training settles that, so no file keeps them.
     """
 
     preprocess: Preprocess = field(default_factory=Preprocess)
@@ -38,6 +39,7 @@ class ModelCard:
     outputs: Outputs | None = None
     seen: SeenImages = field(default_factory=SeenImages, repr=False)
     origins: Mapping[Topic, Origin] = field(default_factory=dict, compare=False)
+    guesses: tuple[str, ...] = field(default=(), compare=False)
 
     def origin(self, topic: Topic) -> Origin:
         return self.origins.get(topic, "default")
@@ -90,7 +92,7 @@ class ModelCard:
         return max(self.output_count, 2) == len(classes) and self.classes in ((), tuple(classes))
 
     def assumptions(self, *topics: Topic) -> list[str]:
-        """A sentence for each of these topics, or of all, that neither a file nor the user has settled."""
+        """A sentence for each of these topics, or of all, that no file or user has settled, and the `guesses`."""
         mean, std, _ = self.normalisation
         sentences: dict[Topic, str] = {
             "framing": "Nothing records how this model's photos were cut out, so the central "
@@ -107,7 +109,8 @@ class ModelCard:
             )
         if self.classes:
             sentences["classes"] = "The weights name no classes, so those of the published model are used."
-        return [sentences[topic] for topic in topics or get_args(Topic) if self.origin(topic) == "default"]
+        unsettled = [sentences[topic] for topic in topics or get_args(Topic) if self.origin(topic) == "default"]
+        return [*unsettled, *self.guesses]
 
     def to_plain(self) -> dict[str, Any]:
         return {

@@ -42,7 +42,7 @@ class Classifier(nn.Module, HasCard):
 
     def record_training(self, framing: Preprocess, seen: SeenImages) -> None:
         """Call it before the first step. The backbone gets the card too, as that may be all that its owner keeps."""
-        card = self.spec.card.with_framing(framing, "file").with_seen(seen)
+        card = replace(self.spec.card, guesses=()).with_framing(framing, "file").with_seen(seen)
         if card.origin("normalisation") == "default":
             card = card.with_normalisation(*card.normalisation, "file")
         self.set_card(card)

@@ -21,6 +21,7 @@ from robustvit.models.sources.base import FolderSource, folder_in
 from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights, WeightSet, read_weights, some_keys
 
+log = logging.getLogger(__name__)
 # The weights that are resampled for another size of image, patch or window.
 _RESAMPLED = ("pos_embed", "position_embedding", "position_bias_table", "patch_embed.proj.weight")
 
@@ -68,6 +69,8 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
     else:
         found = read_weights(Path(source).expanduser(), fresh.keys(), weights_key)
         weights, theirs = found.weights, _spec_from_file(classifier.spec, found).card
+        for guess in theirs.guesses:
+            log.info(guess)
 
     card = classifier.card.with_seen(theirs.seen)
     if source is not True and theirs.origin("normalisation") != "default" and card.origin("normalisation") != "user":
@@ -136,11 +139,11 @@ def _spec_from_file(spec: ModelSpec, found: WeightSet) -> ModelSpec:
     if exported := found.exported:
         if exported.name == spec.name or spec.is_own:
             return exported
-        return replace(
-            source_of(spec.name).resized_spec(spec, exported.image_size), card=exported.card, shape=exported.shape
-        )
+        source = source_of(spec.name)
+        spec = replace(source.resized_spec(spec, exported.image_size), card=exported.card, shape=exported.shape)
+        return source.spec_from_args(spec, {})
     spec = replace(spec, card=replace(spec.card, origins={"outputs": "file"}))
-    if found.script_arguments and not spec.is_own:
+    if not spec.is_own:
         with decoding(f"`args` beside {found.name or 'the weights'}"):
             spec = source_of(spec.name).spec_from_args(spec, found.script_arguments)
     card = spec.card.with_classes(found.classes, len(found.classes), "file")

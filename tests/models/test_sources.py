@@ -20,7 +20,7 @@ from robustvit.commands import main
 from robustvit.errors import InputError
 from robustvit.models import sources
 from robustvit.models.build import build, new_classifier
-from robustvit.models.card import ModelCard
+from robustvit.models.card import ModelCard, card_of
 from robustvit.models.config import ModelConfig
 from robustvit.models.own import prepare_for_training
 from robustvit.models.pretrained import load_pretrained, named_classifier
@@ -172,6 +172,25 @@ def test_torchvision_takes_its_head_from_the_file(tmp_path):
     torch.testing.assert_close(model(image), expected)
     assert prepare_for_training(model, tuple("abcd"), (3, 32, 32)).head_parameters()[0].equal(theirs.fc.weight)
     torch.testing.assert_close(robustvit.load(saved(model, tmp_path / "x.ckpt"))(image), expected)
+
+
+@pytest.mark.slow
+def test_googlenets_transform_input_is_read_from_the_scripts_arguments_or_else_listed_as_assumed(tmp_path):
+    theirs = torchvision.models.googlenet(num_classes=2, aux_logits=False, init_weights=False).eval()
+    script = {"val_crop_size": 16, "val_resize_size": 16, "interpolation": "bilinear"}
+
+    def loaded(**notes):
+        torch.save({"model": theirs.state_dict(), **notes}, tmp_path / "x.pth")
+        model = robustvit.load("torchvision:googlenet", weights=tmp_path / "x.pth")
+        return model, "transform_input" in " ".join(card_of(model).assumptions("normalisation"))
+
+    for start, expected in [(None, False), ("IMAGENET1K_V1", True)]:
+        model, is_assumed = loaded(args=script | {"weights": start})
+        assert (model.backbone.transform_input, is_assumed) == (expected, False)
+    model, is_assumed = loaded()
+    assert (model.backbone.transform_input, is_assumed) == (True, True)
+    model.record_training(model.card.preprocess, model.card.seen)
+    assert model.card.assumptions("normalisation") == []
 
 
 def test_a_folder_of_timms_gives_its_own_logits_and_classes(tmp_path):

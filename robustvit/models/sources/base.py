@@ -84,7 +84,7 @@ class Source(ABC):
         return replace(spec, image_size=side, shape=None, arguments=arguments)
 
     def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
-        """The model as the library's training script made it, from the arguments that it stores beside the weights."""
+        """The model as the library's training script made it, from any arguments that are stored with the weights."""
         return spec
 
     def set_classes(self, network: Any, spec: ModelSpec) -> None:

@@ -65,6 +65,8 @@ class Timm(FolderSource):
 
     def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """From timm's train.py, which takes what it is not told from the record of the model that it was given."""
+        if not script_arguments:
+            return spec
         given = {key: value for key, value in script_arguments.items() if value}
         trained = str(given.get("model"))
         # Other scripts store arguments too, and may crop or normalise in ways that those do not show.

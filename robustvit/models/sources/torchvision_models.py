@@ -22,6 +22,10 @@ from robustvit.models.weight_files import Weights
 # These two rescale their input when given published weights, and have side heads that only their own recipe trains.
 _WITH_SIDE_HEADS = ("googlenet", "inception_v3")
 _SIDE_HEADS = ("aux1.", "aux2.", "AuxLogits.")
+_TRANSFORM_INPUT = (
+    "The weights do not record torchvision's transform_input, so it is on, as for the published ones. If they were "
+    "trained from scratch it was probably off: build their model in a function, and give that as --model.factory."
+)
 # The published DenseNets date from when a layer could be called norm.1, which is now norm1.
 _DOTTED_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])\.")
 
@@ -53,7 +57,11 @@ class Torchvision(Source):
     def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """From references/classification/train.py."""
         if not {"val_crop_size", "val_resize_size", "interpolation"} <= script_arguments.keys():
-            return spec
+            guesses = (_TRANSFORM_INPUT,) if spec.arguments.get("transform_input") else ()
+            return replace(spec, card=replace(spec.card, guesses=guesses))
+        if "transform_input" in spec.arguments:
+            from_published = bool(script_arguments.get("weights") or script_arguments.get("pretrained"))
+            spec = replace(spec, arguments=spec.arguments | {"transform_input": from_published})
         side, interpolation = script_arguments["val_crop_size"], script_arguments["interpolation"]
         fraction = side / script_arguments["val_resize_size"]
         framing = Preprocess((side, side), crop_fraction=fraction, interpolation=interpolation)
