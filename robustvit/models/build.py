@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
+from timm.layers import LayerNorm2d
 from torch import nn
 
-from robustvit.errors import InputError, first_line, require_range
+from robustvit.errors import InputError, require_range
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
-from robustvit.models.conv_stem import add_conv_stem
+from robustvit.models.families import family
 from robustvit.models.normalisation import with_users_normalisation
 from robustvit.models.own import call_factory, prepare_for_training, wrap
 from robustvit.models.reit import apply_reit
@@ -63,19 +65,10 @@ def build(spec: ModelSpec) -> Classifier:
     if spec.is_own:
         raise InputError(f"only its own code can build {spec.name.removeprefix(OWN)}")
     source = source_of(spec.name)
-    if forbidden := source.loading_arguments & spec.arguments.keys():
-        raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
-    try:
-        backbone = source.create(spec)
-    except InputError:
-        raise
-    except Exception as error:  # Each library has its own ways to refuse an argument.
-        raise InputError(
-            f"{source.library} cannot build {spec.name}: {type(error).__name__}: {first_line(error)}"
-        ) from error
+    backbone = source.checked_create(spec)
     _drop_strides(backbone, spec)
     if spec.conv_stem:
-        add_conv_stem(backbone)
+        _add_conv_stem(backbone)
     classifier = Classifier(backbone, spec, source.head_names(backbone))
     if spec.reit is not None:
         apply_reit(classifier, spec.reit)
@@ -89,6 +82,21 @@ def _drop_strides(backbone: nn.Module, spec: ModelSpec) -> None:
     require_range("model.dropped_strides", spec.dropped_strides, 0, len(strided))
     for convolution in strided[: spec.dropped_strides]:
         convolution.stride = (1, 1)
+
+
+def _add_conv_stem(vit: Any) -> None:
+    """3 x 3 convolutions for the patch projection. Each halves the side and doubles the width (Singh et al. 2023)."""
+    projection = vit.patch_embed.proj if family(vit) == "vit" else None
+    if not isinstance(projection, nn.Conv2d) or projection.stride[0] not in (2, 4, 8, 16, 32):
+        raise InputError("model.conv_stem needs a ViT or DeiT from timm whose patch_size is 2, 4, 8, 16 or 32")
+    width, halvings = projection.out_channels, projection.stride[0].bit_length() - 1
+    layers: list[nn.Module] = []
+    inputs = projection.in_channels
+    for remaining in reversed(range(halvings)):
+        outputs = max(width >> remaining, 8)
+        layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), LayerNorm2d(outputs), nn.GELU()]
+        inputs = outputs
+    vit.patch_embed.proj = nn.Sequential(*layers, nn.Conv2d(inputs, width, 1))
 
 
 def load_weights(classifier: Classifier, weights: Weights, origin: str) -> None:

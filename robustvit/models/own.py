@@ -188,6 +188,6 @@ def _require_enough_outputs(card: ModelCard, names: tuple[str, ...]) -> None:
 def _replace_head(classifier: Classifier, spec: ModelSpec) -> None:
     log.info("%s gets a fresh head, for the data's %d classes", spec.name, len(spec.class_names))
     with torch.random.fork_rng(devices=[]):
-        fresh = source_of(spec.name).create(spec)
+        fresh = source_of(spec.name).checked_create(spec)
     for name, layer in classifier.head().items():
         classifier.backbone.set_submodule(name, fresh.get_submodule(name).to(classifier.mean).train(layer.training))

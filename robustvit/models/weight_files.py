@@ -75,13 +75,11 @@ def read_weights(path: Path, wanted: Collection[str], key: str | None = None, *,
     with decoding(f"the mean or the std in {path}"):
         statistics = {name: value for name, value in settings.items() if _LISTED_STATISTIC.fullmatch(name)}
         normalisation = _normalisation({name: value for name, value in statistics.items() if _is_per_channel(value)})
-    lists = (
-        settings[name] for name in _CLASS_LISTS if isinstance(settings.get(name), dict | list | tuple | np.ndarray)
-    )
+    lists = [each for each in map(settings.get, _CLASS_LISTS) if isinstance(each, dict | list | tuple | np.ndarray)]
     return replace(
         chosen,
         normalisation=chosen.normalisation or normalisation,
-        classes=in_output_order(next(lists, ())),
+        classes=in_output_order(lists[0] if lists else ()),
         script_arguments=_entries(stored.get("args")),
         exported=spec_in(stored, path),
     )

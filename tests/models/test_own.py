@@ -72,6 +72,13 @@ def test_other_classes_get_the_head_that_the_command_line_draws():
     assert torch.equal(body, classifier.backbone.pos_embed)
 
 
+def test_a_new_head_is_never_built_from_arguments_that_open_files(tmp_path):
+    classifier = tiny.classifier("cnn")
+    classifier.spec.arguments["checkpoint_path"] = str(tmp_path / "x.pth")
+    with pytest.raises(InputError, match="may not hold checkpoint_path"):
+        prepare_for_training(classifier, ("a", "b", "c"), (3, 16, 16))
+
+
 @pytest.mark.parametrize(
     ("mean", "std", "reason"),
     [

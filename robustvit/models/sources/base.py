@@ -51,6 +51,18 @@ class Source(ABC):
     def create(self, spec: ModelSpec) -> nn.Module:
         """With random weights, and `spec.card.output_count` outputs."""
 
+    def checked_create(self, spec: ModelSpec) -> nn.Module:
+        """`create`, for arguments that come from a user or a file."""
+        if forbidden := self.loading_arguments & spec.arguments.keys():
+            raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
+        try:
+            return self.create(spec)
+        except InputError:
+            raise
+        except Exception as error:  # Each library has its own ways to refuse an argument.
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            raise InputError(f"{self.library} cannot build {spec.name}: {cause}") from error
+
     def accepts(self, name: str) -> bool:
         return name.startswith(self.prefixes) and name not in self.prefixes
 

@@ -166,8 +166,8 @@ def _spec_and_record(name: str) -> tuple[ModelSpec, PretrainedCfg]:
 def _with_input(record: PretrainedCfg, size: int | Sequence[int] | None, channels: int | None) -> PretrainedCfg:
     """`size` is a side, or ends with a height and a width."""
     shape = (size, size) if isinstance(size, int) else size or record.input_size
-    *_, own_channels, height, width = record.input_size[0], *shape
-    return replace(record, input_size=(channels or own_channels, height, width))
+    own_channels = shape[-3] if len(shape) > 2 else record.input_size[0]
+    return replace(record, input_size=(channels or own_channels, shape[-2], shape[-1]))
 
 
 def _from_record(name: str, record: PretrainedCfg, architecture: str | None, arguments: dict[str, Any]) -> ModelSpec:
