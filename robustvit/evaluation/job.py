@@ -41,7 +41,7 @@ ORDER_IMAGES = 256
 NORMALISATION_IMAGES = 64
 BY_ORDER = "The model's classes are taken to be the images' own, in their order, as nothing matches them by name."
 PartT = TypeVar("PartT")
-ResultT = TypeVar("ResultT", Report, Certificate)
+ResultT = TypeVar("ResultT", bound=Report | Certificate)
 
 
 class Chunk(NamedTuple):
@@ -92,8 +92,7 @@ class Job(ABC, Generic[PartT, ResultT]):
     shorter: ClassVar[str]
 
     def __init__(self, victim: Victim, opened: OpenedModel, sets: ImageSets, command: str) -> None:
-        self.victim, self.opened, self.command = victim, opened, command
-        self.sets: ImageSets = sets
+        self.victim, self.opened, self.sets, self.command = victim, opened, sets, command
         self.card = opened.card.for_outputs(victim.outputs)
         self.clean = next(iter(sets))
         self.classes = self._match(self.clean)

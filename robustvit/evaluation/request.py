@@ -25,8 +25,8 @@ from robustvit.results.report import Report
 from robustvit.results.store import Store
 
 log = logging.getLogger(__name__)
-# Fewer are done about as soon as they are timed.
-FEWEST_ESTIMATED_IMAGES = 50
+# Fewer are done about as soon as they are timed, unless the model took this long to examine.
+FEWEST_ESTIMATED_IMAGES, SLOW_SECONDS = 50, 10
 
 
 def evaluate_into(checkpoint: str | Path | None = None, out: str | Path | None = None, **flags: Any) -> Report:
@@ -36,7 +36,8 @@ def evaluate_into(checkpoint: str | Path | None = None, out: str | Path | None =
 
 def run_evaluation(request: EvaluationRequest) -> Report:
     with evaluation_for(request) as job:
-        if job.images_left(request.folder) >= FEWEST_ESTIMATED_IMAGES:
+        is_slow = job.victim.meter.format_dict["elapsed"] > SLOW_SECONDS
+        if job.images_left(request.folder) >= (1 if is_slow else FEWEST_ESTIMATED_IMAGES):
             log.info(job.estimate(request.folder))
         return job.run(request.folder or fresh_folder(request.verb))
 
