@@ -17,6 +17,7 @@ def class_margins(logits: Tensor, labels: Tensor) -> Tensor:
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
     """The margin of the likeliest wrong class.
 
+    >>> import torch
     >>> margin(torch.tensor([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]]), torch.tensor([0, 1]))
     tensor([-1.,  2.])
     """
@@ -35,6 +36,7 @@ def clearly_wrong(logits: Tensor, labels: Tensor) -> Tensor:
 def with_answers(logits: Tensor, answers: Tensor) -> Tensor:
     """Logits whose highest is clearly each image's answer, even in a tie. The gradient stays as it is.
 
+    >>> import torch
     >>> with_answers(torch.tensor([[1.0, 2.0], [2.0, 2.0], [1.0, 2.0]]), torch.tensor([1, 0, 0]))
     tensor([[1.0000, 2.0000],
             [2.0030, 2.0000],
