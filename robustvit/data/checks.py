@@ -75,7 +75,8 @@ def checked_labels(given: Any, count: int) -> np.ndarray:
 def image_and_label(item: Any) -> tuple[Any, Any]:
     """Of a data set's item, or of a batch. What follows them in a tuple, such as an index or a path, is dropped."""
     if isinstance(item, Mapping):
-        image, label = (next((key for key in keys if key in item), None) for keys in (IMAGE_KEYS, LABEL_KEYS))
+        image = next((key for key in IMAGE_KEYS if key in item), None)
+        label = next((key for key in LABEL_KEYS if key in item), None)
         if image is None or label is None:
             raise InputError(
                 f"the data's items have the keys {', '.join(map(str, item))}: name the image "

@@ -98,7 +98,7 @@ class DaliBackend:
         else:
             sources = tuple(np.ascontiguousarray(images.pixels(index, transform)) for index in indices)
         if images.side is None:
-            boxes = [transform.box(*size, int(draw)) for size, draw in zip(sizes, draws, strict=True)]
+            boxes = [transform.box(w, h, int(draw)) for (w, h), draw in zip(sizes, draws, strict=True)]
             starts = np.array([(top, left) for left, top, _, _ in boxes], np.float32)
             ends = np.array([(bottom, right) for _, _, right, bottom in boxes], np.float32)
         else:

@@ -12,7 +12,8 @@ from robustvit.data.images import ImageSet, ranks_in_class
 log = logging.getLogger(__name__)
 Images = TypeVar("Images", bound=ImageSet)
 
-MOST_REPEATS, FEWEST_TO_LEARN_FROM = 10, 10
+MOST_REPEATS = 10
+FEWEST_TO_LEARN_FROM = 10
 
 
 def hold_out(
@@ -39,11 +40,13 @@ def _whole_clusters(
 ) -> np.ndarray:
     """The first clusters that give each class as many images as are `wanted`: just those, if each is a cluster."""
     class_sizes, held = np.bincount(labels), kept.copy()
-    quotas, counts = (np.bincount(labels[each], minlength=len(class_sizes)) for each in (wanted, kept))
+    quotas = np.bincount(labels[wanted], minlength=len(class_sizes))
+    counts = np.bincount(labels[kept], minlength=len(class_sizes))
     missing = quotas.sum() - counts.sum()
     by_cluster = np.argsort(clusters, kind="stable")
     starts, ends = (np.searchsorted(clusters[by_cluster], clusters, side) for side in ("left", "right"))
-    for row in np.flatnonzero(allowed & ~kept & (by_cluster[starts] == np.arange(len(labels)))):
+    is_first_of_cluster = by_cluster[starts] == np.arange(len(labels))
+    for row in np.flatnonzero(allowed & ~kept & is_first_of_cluster):
         if missing <= 0:
             break
         members = by_cluster[starts[row] : ends[row]]

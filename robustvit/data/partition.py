@@ -48,6 +48,7 @@ def compare(parts: Sequence[ImageSet], *, thorough: bool) -> np.ndarray:
     starts = [0, *accumulate(map(len, parts))]
     if starts[-1] > MOST_DECODED and not thorough:
         tails = [part.digest(Effort.TAIL) for part in parts]
+        # Images that are in memory have no file, and so are known by their pixels.
         digests = np.concatenate(
             [each if each["tail"].any() else part.digest() for part, each in zip(parts, tails, strict=True)]
         )
@@ -107,9 +108,11 @@ def deal(
 
 def record(parts: Parts, digests: np.ndarray, group: str | None = None) -> SeenImages:
     """Of a run on these parts. Others among all the `digests` count with the part that holds their copies."""
-    trained, validated = (np.isin(digests["cluster"], part.digest_field("cluster")) for part in parts.present()[:2])
+    train, validation, *_ = parts.present()
+    is_trained = np.isin(digests["cluster"], train.digest_field("cluster"))
+    is_validated = np.isin(digests["cluster"], validation.digest_field("cluster")) & ~is_trained
     test = digests[:0] if parts.test is None or parts.test.digests is None else parts.test.digests
-    trained_on, validated_on = (Digests.with_copies(digests[rows]) for rows in (trained, validated & ~trained))
+    trained_on, validated_on = Digests.with_copies(digests[is_trained]), Digests.with_copies(digests[is_validated])
     return SeenImages(trained_on, validated_on, Digests.alone(test), len(test), group)
 
 

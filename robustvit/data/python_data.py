@@ -19,7 +19,7 @@ from robustvit.data import checks
 from robustvit.data.batches import Share
 from robustvit.data.copies import Picture, is_lossy
 from robustvit.data.images import Effort, ImageSet, Indices
-from robustvit.data.python_sources import FIRST_BATCH, DatasetSource, TensorSource, Workers, seed_generators
+from robustvit.data.python_sources import DatasetSource, TensorSource, Workers, in_batches, seed_generators
 from robustvit.data.spec import DataSpec
 from robustvit.data.threads import progress
 from robustvit.data.transforms import Transform, resized
@@ -96,11 +96,10 @@ class PythonImages(ImageSet):
         return order, draws
 
     def _fill_digests(self, digests: np.ndarray, effort: Effort) -> None:
-        starts = range(0, len(self), FIRST_BATCH)
         workers = self.workers if effort == Effort.PIXELS else Workers()
-        found = workers.map(self._digests, [(self.rows[start : start + FIRST_BATCH], effort) for start in starts])
-        for start in progress(starts, "Looking for copies", unit="batches"):
-            digests[start : start + FIRST_BATCH] = next(found)
+        calls = [(rows, effort) for rows in in_batches(self.rows)]
+        batches = progress(workers.map(self._digests, calls), "Looking for copies", len(calls), "batches")
+        digests[:] = np.concatenate(list(batches))
 
     def _digests(self, rows: np.ndarray, effort: Effort) -> np.ndarray:
         digests = np.zeros(len(rows), DIGEST)
@@ -200,13 +199,15 @@ def _sampled(loader: DataLoader, count: int) -> tuple[np.ndarray, np.ndarray | N
     if type(sampler) is torch_data.SubsetRandomSampler:
         return np.sort(np.asarray(sampler.indices, dtype=np.int64)), None
     if type(sampler) in (torch_data.RandomSampler, torch_data.WeightedRandomSampler):
-        weighted = hasattr(sampler, "weights")
-        weights = sampler.weights.cpu().numpy() if weighted else np.ones(len(sampler.data_source))
+        is_weighted = hasattr(sampler, "weights")
+        weights = sampler.weights.cpu().numpy() if is_weighted else np.ones(len(sampler.data_source))
         rows = np.flatnonzero(weights)
         if len(sampler) != len(rows):
             log.warning(f"The sampler's num_samples of {len(sampler):,} is not used: a pass has {len(rows):,} images.")
         # Without replacement, a whole pass holds each image once whatever its weight.
-        return rows, weights[rows] if weighted and (sampler.replacement or len(sampler) < len(rows)) else None
+        favours_some = is_weighted and (sampler.replacement or len(sampler) < len(rows))
+        return rows, weights[rows] if favours_some else None
+    # A sampler of the caller's own is tried twice.
     passes = []
     with seeded(0):
         for seed in range(2):

@@ -71,8 +71,7 @@ class DatasetSource:
         if listed is not None and np.array_equal(listed[first], first_labels):
             self.labels[rows] = checks.checked_labels(listed[rows], len(rows))
             return
-        chunks = [(chunk,) for chunk in np.split(rows, range(FIRST_BATCH, len(rows), FIRST_BATCH))]
-        labels = chain.from_iterable(workers.map(self._read_labels, chunks))
+        labels = chain.from_iterable(workers.map(self._read_labels, [(batch,) for batch in in_batches(rows)]))
         self.labels[rows] = list(progress(labels, "Reading labels", len(rows)))
 
     def read(self, rows: np.ndarray, draws: np.ndarray) -> Tensor:
@@ -192,6 +191,10 @@ def _transform_inputs(dataset: Any) -> Iterator[list[np.ndarray | None]]:
         yield inputs
     finally:
         vars(dataset)["transform"] = transform
+
+
+def in_batches(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(FIRST_BATCH, len(rows), FIRST_BATCH))
 
 
 def seed_generators(draw: int) -> None:

@@ -78,10 +78,6 @@ class Preprocess:
         """The same part of each image, at another resolution."""
         return replace(self, size=(size, size) if isinstance(size, int) else size)
 
-    def read(self, path: Path | str) -> np.ndarray:
-        """The `pixels` of an image file."""
-        return self.pixels(self.open(path))
-
     def open(self, path: Path | str) -> Image.Image:
         """An image file as upright 8-bit RGB, at its own size."""
         return open_image(path, self.bit_depth, self.black_level)

@@ -101,7 +101,8 @@ def test_a_set_has_one_depth_which_stays_with_the_model(tmp_path, caplog):
     assert "taken to use 12" in caplog.text
     dark = save_deep(tmp_path / "dark", 1000)
     assert grey_levels(open_test_set(dark, preprocess=splits.preprocess).images) == {62}
-    assert round(splits.preprocess.read(tmp_path / "dark/cat/1000.png").max() * 255) == 62
+    image = splits.preprocess.open(tmp_path / "dark/cat/1000.png")
+    assert round(splits.preprocess.pixels(image).max() * 255) == 62
     assert grey_levels(open_test_set(replace(dark, bit_depth=16)).images) == {3}
     assert "taken to use 10" in open_test_set(dark).assumptions[0]
     given = save_deep(tmp_path / "validation", 800).root

@@ -30,7 +30,8 @@ class FileNames:
 
     def find(self, cell: str, role: str | None = None) -> list[str]:
         """The files that fit best. `role` is that of the cell's table: Kaggle numbers each part's files anew."""
-        *folders, name = parts = [part for part in re.split(r"[\\/]", cell) if part not in ("", ".", "..")] or [""]
+        parts = [part for part in re.split(r"[\\/]", cell) if part not in ("", ".", "..")] or [""]
+        *folders, name = parts
         key = _key(parts)
         # The cell may lack a file's first folders, or have those of another machine before them.
         endings = (self._by_path.get(key[start:]) for start in range(1, len(key)))

@@ -43,10 +43,7 @@ class ImageFolders(Source):
         # The `test` folders of the ImageNet family have no labels.
         test_folders = VAL_FOLDERS if known.wnids else ("test", "testing", *VAL_FOLDERS)
         children = {folder.name.lower(): folder for folder in subfolders(place)}
-        train, test = (
-            next((children[name] for name in names if name in children and _is_part(children[name], known)), None)
-            for names in (TRAIN_FOLDERS, test_folders)
-        )
+        train, test = _first_part(children, TRAIN_FOLDERS, known), _first_part(children, test_folders, known)
         if train or test:
             return cls(known, spec, place, train, test)
         if not _is_part(place, known):
@@ -126,6 +123,10 @@ def _is_flat(folder: Path, known: KnownSet) -> bool:
         and all(name == "images" for name in class_folders(folder))
         and any(image_files(folder))
     )
+
+
+def _first_part(children: dict[str, Path], names: Sequence[str], known: KnownSet) -> Path | None:
+    return next((children[name] for name in names if name in children and _is_part(children[name], known)), None)
 
 
 def _is_part(folder: Path, known: KnownSet) -> bool:
