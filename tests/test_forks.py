@@ -42,7 +42,7 @@ def dali_pipeline():
 
     loader = ImageLoader(open_dataset(DataSpec(train_images=20)).train, 10, 8, backend="dali")
     assert len(list(loader)) == 2
-    garbage = as_garbage(loader._source._pipeline)
+    garbage = as_garbage(loader._batches.__self__._pipeline)
     del loader
     callers_fork_spares(garbage)
 
