@@ -16,7 +16,7 @@ from robustvit.errors import InputError, require_range
 from robustvit.evaluation.api import evaluate
 from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.opened_model import open_model
-from robustvit.evaluation.progress import Meter
+from robustvit.evaluation.progress import Progress
 from robustvit.evaluation.victim import Victim, choose_device
 from robustvit.models.state import evaluating
 from robustvit.seeding import seeded
@@ -71,8 +71,8 @@ def compare(
     if not (right := ours.distances > 0).any():
         raise InputError("the model gets none of these images right, so there is no distance to compare")
     cases, our_distances = [], ours.distances[right]
-    with evaluating(model, device) as snapshot, Meter() as meter:
-        victim, ball = Victim(snapshot, images, batch_size, meter), named_threat(norm, 0)
+    with evaluating(model, device) as snapshot, Progress() as progress:
+        victim, ball = Victim(snapshot, images, batch_size, progress), named_threat(norm, 0)
         images, labels = images[right].to(victim.device), labels[right].to(victim.device)
         for name, attack in references(norm).items():
             before, batches = victim.passes, zip(images.split(batch_size), labels.split(batch_size), strict=True)

@@ -227,7 +227,7 @@ def _strengthened(
         victim.keep, made = classes.keep, []
         for rows in chunks(len(images), prod(sets.shape)):
             part = slice(rows.start, rows.stop)
-            victim.meter.chunk(rows.start, len(rows), len(images))
+            victim.progress.chunk(rows.start, len(rows), len(images))
             strong = strengthen(victim, protocol.threat.of(part), sets.read(images, rows), labels[part], examples[part])
             made.append(strong.to(examples.device))
     return torch.cat(made)

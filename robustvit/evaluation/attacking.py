@@ -162,7 +162,7 @@ class Evaluation(Job[Part, Report]):
         images, labels = (each[index - start] for each in self._read(chunk.found, chunk.rows))
         if examples is None:
             log.info("Attacking %s broken images again, to save their examples", f"{len(wanted):,}")
-            self.victim.meter.set_description_str(f"Broken images among {start + 1:,} to {chunk.rows.stop:,}", False)
+            self.victim.progress.set_description_str(f"Broken images among {start + 1:,} to {chunk.rows.stop:,}", False)
             again = replace(self.protocol, threat=self.protocol.threat.of(index), curve=())
             _, examples = measure(self.victim, again, images, labels, [row.id for row in wanted.values()], 0)
         else:

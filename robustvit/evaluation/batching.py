@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from robustvit.durations import require_time
 from robustvit.errors import InputError, first_line
 from robustvit.evaluation.outputs import LOWEST_LOGIT, output_values, require_finite
-from robustvit.evaluation.progress import Meter
+from robustvit.evaluation.progress import Progress
 from robustvit.models.state import Snapshot
 from robustvit.seeding import seeded
 
@@ -48,8 +48,8 @@ class BatchedModel:
 
     _format: BatchFormat
 
-    def __init__(self, snapshot: Snapshot, images: Tensor, batch_size: int, meter: Meter) -> None:
-        self.snapshot, self._spare, self._meter = snapshot, images, meter
+    def __init__(self, snapshot: Snapshot, images: Tensor, batch_size: int, progress: Progress) -> None:
+        self.snapshot, self._spare, self._progress = snapshot, images, progress
         self.adapts, self.passes = False, 0
         self._find_format(batch_size)
 
@@ -71,7 +71,7 @@ class BatchedModel:
 
     def count(self, batch: Tensor) -> None:
         self.passes += len(batch)
-        self._meter.update(len(batch))
+        self._progress.update(len(batch))
         require_time()
 
     def _run(self, call: Call, images: Tensor) -> Tensor:

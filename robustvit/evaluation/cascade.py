@@ -53,7 +53,7 @@ class _Cascade:
         """Restarts are dear, so only the soundest gradient gets them. `title` is shown in place of the stages."""
         attack, broken = RoundAttack(judge), 0
         for name, stage in groupby(self.rounds, lambda each: each.name):
-            judge.victim.meter.stage(title or name, judge.open)
+            judge.victim.progress.stage(title or name, judge.open)
             open_before = int(judge.open.sum())
             for each in stage:
                 attack.run(each)
@@ -61,7 +61,7 @@ class _Cascade:
             yield name
         is_rough = broken > max(1, LATE_SHARE * len(judge.images)) or attack.widening >= RESTART_WIDENING
         if is_rough and not judge.victim.random and judge.standing.any() and may_restart():
-            judge.victim.meter.stage(title or "hops", judge.open)
+            judge.victim.progress.stage(title or "hops", judge.open)
             self.converged = restart_near_best(judge, attack.best, "hops")
             yield "hops"
 
@@ -75,7 +75,7 @@ class _Cascade:
         judge, index = self.judge, self.judge.open.nonzero().squeeze(1)
         if not len(index):
             return 0
-        scores.meter.stage(BLACK_BOX, judge.open)
+        scores.progress.stage(BLACK_BOX, judge.open)
         model = with_fixed_noise(scores, new_seed()) if scores.random else scores
         images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
         judge.offer(BLACK_BOX, square_search(model, images, labels, threat, queries, not scores.random), index)

@@ -99,11 +99,11 @@ class _DistanceSearch:
 
     def run(self, name: str | None = None) -> None:
         """`name` takes the place of the rounds' own."""
-        attack, meter = _MinimumNorm(self.found, self.judge), self.judge.victim.meter
-        meter.stage(name or "linear")
+        attack, progress = _MinimumNorm(self.found, self.judge), self.judge.victim.progress
+        progress.stage(name or "linear")
         attack.linearise(self.plan.rivals, name or "linear")
         for number, each in enumerate(self.plan.rounds):
-            meter.stage(name or each.name)
+            progress.stage(name or each.name)
             attack.shrink(each, name or each.name)
             if number == 0:
                 self._try_other_images()
@@ -117,7 +117,7 @@ class _DistanceSearch:
 
     def random_search(self, scores: Victim, queries: int) -> int:
         found, before = self.found, self.found.distances.clone()
-        scores.meter.stage(BLACK_BOX)
+        scores.progress.stage(BLACK_BOX)
         for quantile in SEARCHED_QUANTILES:
             ball = replace(found.ball, eps=found.eps_at(quantile))
 

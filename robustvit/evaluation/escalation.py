@@ -33,7 +33,7 @@ class Search(Protocol):
 def escalate(judge: Judge, search: Search, queries: int) -> Iterator[str]:
     """Yields the name of each stage as it ends, and leaves the signs with the judge."""
     if judge.standing.any():
-        judge.victim.meter.stage("checks", judge.open)
+        judge.victim.progress.stage("checks", judge.open)
         were_open = int(judge.open.sum())
         found = diagnose(judge, challenge=True)
         judge.signs |= found.signs

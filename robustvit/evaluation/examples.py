@@ -28,7 +28,7 @@ def strengthen(victim: Victim, threat: Threat, images: Tensor, labels: Tensor, e
     index = clearly_wrong(victim.draw(examples, judge.draws), labels).all(0).nonzero().squeeze(1)
     if not len(index) or not threat.eps or victim.batch_dependent:
         return examples
-    victim.meter.stage("strengthening the examples")
+    victim.progress.stage("strengthening the examples")
     source, labels = sound_gradient(judge) or victim, labels[index]
     highest = cross_entropy(source(examples[index]), labels)
     draws = GRADIENT_DRAWS if victim.random else 1

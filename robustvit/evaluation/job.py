@@ -24,7 +24,7 @@ from robustvit.evaluation.classes import Classes, match_classes, require_order
 from robustvit.evaluation.identity import ImageHashes, are_alike, hash_images, sample_outputs
 from robustvit.evaluation.image_sets import ImageSets, NamedSet
 from robustvit.evaluation.opened_model import OpenedModel
-from robustvit.evaluation.progress import Meter
+from robustvit.evaluation.progress import Progress
 from robustvit.evaluation.victim import RANDOMNESS_IMAGES, Victim
 from robustvit.models.card import Topic
 from robustvit.models.own import published_normalisation
@@ -69,9 +69,9 @@ def examined(model: nn.Module, sets: ImageSets, device: torch.device, batch_size
     if 0 < images.max() <= 1 / 255 + PIXEL_SLACK and _is_nearly_black(sets):
         raise InputError("no pixel is brighter than 1/255, as if the images had been divided by 255 twice")
     classes = len(test.class_names) or int(test.images.labels.max()) + 1
-    with evaluating(model, device) as snapshot, Meter() as meter:
+    with evaluating(model, device) as snapshot, Progress() as progress:
         with seeded(sets.seed):
-            victim = Victim(snapshot, images, batch_size, meter, classes)
+            victim = Victim(snapshot, images, batch_size, progress, classes)
         yield victim
 
 
@@ -171,7 +171,7 @@ class Job(ABC, Generic[PartT, ResultT]):
             if store and store.has_part(chunk.number):
                 yield self._resumed(chunk, store.part(chunk.number))
             else:
-                self.victim.meter.chunk(done, len(chunk.rows), total)
+                self.victim.progress.chunk(done, len(chunk.rows), total)
                 part = self._measure(chunk, store.folder if store else None)
                 if store:
                     store.save_part(chunk.number, part)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from robustvit.durations import time_left
 
 
-class Meter(tqdm):
+class Progress(tqdm):
     """Counts passes, and shows the running stage. Once a chunk is done, it also shows the time left."""
 
     def __init__(self, **options: Any) -> None:

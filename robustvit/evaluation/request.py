@@ -36,7 +36,7 @@ def evaluate_into(checkpoint: str | Path | None = None, out: str | Path | None =
 
 def run_evaluation(request: EvaluationRequest) -> Report:
     with evaluation_for(request) as job:
-        is_slow = job.victim.meter.format_dict["elapsed"] > SLOW_SECONDS
+        is_slow = job.victim.progress.format_dict["elapsed"] > SLOW_SECONDS
         if job.images_left(request.folder) >= (1 if is_slow else FEWEST_ESTIMATED_IMAGES):
             log.info(job.estimate(request.folder))
         return job.run(request.folder or fresh_folder(request.verb))

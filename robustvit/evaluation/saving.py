@@ -43,7 +43,7 @@ def make_pngs(
     """The tensors go with `rows`, and the protocol's threat is that of the whole set."""
     draws, positions, made = protocol.suite.draws if victim.random else 1, list(rows), []
     names = names or list(map(str, range(victim.classes)))
-    victim.meter.stage("saving PNGs")
+    victim.progress.stage("saving PNGs")
     for first in range(0, len(rows), victim.batch_size):
         batch = slice(first, first + victim.batch_size)
         clean, truth, examples = (each[batch].to(victim.device) for each in (images, labels, worst))

@@ -59,7 +59,7 @@ class Scores:
 def attack_alone(judge: Judge, attack: SingleAttack, scores: Scores) -> None:
     """Score an attack by itself, and then let its examples compete for the worst case."""
     victim, threat, name = judge.victim, judge.threat, attack.title(judge.victim)
-    victim.meter.stage(name, judge.open)
+    victim.progress.stage(name, judge.open)
     index = scores.covered.nonzero().squeeze(1)
     correct = torch.full_like(judge.clean, torch.nan)
     distance = correct.clone()
@@ -98,7 +98,7 @@ def check_single_attacks(judge: Judge, suite: Suite, scores: Scores) -> None:
     if judge.victim.random and not has_eot:
         judge.signs.add("no eot")
     elif judge.standing.any() and not judge.victim.batch_dependent:
-        judge.victim.meter.stage("checks", judge.open)
+        judge.victim.progress.stage("checks", judge.open)
         if signs := diagnose(judge).signs:
             judge.signs |= signs | {"masked"}
 

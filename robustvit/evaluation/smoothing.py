@@ -92,7 +92,7 @@ def certify_chunk(
 ) -> CertifiedPart:
     before, inconclusive = victim.passes, []
     sigma, draws = smoothing.sigma, smoothing.draws
-    victim.meter.stage("certifying")
+    victim.progress.stage("certifying")
     answers = victim.draw(images)[0].argmax(1)
     chosen = votes(victim, images, sigma, SELECTION_DRAWS).argmax(1)
     counts = votes(victim, images, sigma, draws)
@@ -102,7 +102,7 @@ def certify_chunk(
 
     broken_at = np.where(_outvoted(counts, labels, chosen), 0, np.inf)
     if smoothing.attack:
-        victim.meter.stage("attacking")
+        victim.progress.stage("attacking")
         # The checks are about the gradient, so every image counts as right for them.
         with seeded(0):
             source = sound_gradient(Judge(victim, images, answers, L2(sigma), CHECK_DRAWS))

@@ -15,7 +15,7 @@ from robustvit.attacks.tracing import Trace
 from robustvit.errors import InputError
 from robustvit.evaluation.batching import BatchedModel
 from robustvit.evaluation.outputs import LOWEST_LOGIT, OutputReader, find_kind, output_values, require_finite
-from robustvit.evaluation.progress import Meter
+from robustvit.evaluation.progress import Progress
 from robustvit.models.card import card_of
 from robustvit.models.outputs import as_logits, trace_output
 from robustvit.models.state import Snapshot
@@ -44,9 +44,10 @@ class Victim:
     """
 
     def __init__(
-        self, snapshot: Snapshot, images: Tensor, batch_size: int, meter: Meter, classes: int | None = None
+        self, snapshot: Snapshot, images: Tensor, batch_size: int, progress: Progress, classes: int | None = None
     ) -> None:
-        self.model, self.model_device, self.batch_size, self.meter = snapshot.model, snapshot.device, batch_size, meter
+        self.model, self.model_device = snapshot.model, snapshot.device
+        self.batch_size, self.progress = batch_size, progress
         # The scores are kept in float64, which Apple's GPUs lack. There, the model alone runs on the GPU.
         self.device = torch.device("cpu") if snapshot.device.type == "mps" else snapshot.device
         self.keep: Sequence[int] | None = None
@@ -54,7 +55,7 @@ class Victim:
         self.assumptions: list[str] = []
 
         self._images = images[:RANDOMNESS_IMAGES].to(self.device)
-        self.batched = BatchedModel(snapshot, self._images, batch_size, meter)
+        self.batched = BatchedModel(snapshot, self._images, batch_size, progress)
         self.batch_dependent = self.batched.batch_dependent
         self.differentiable = False
         self._examine_outputs(classes)
