@@ -21,6 +21,7 @@ from tests.reproduction.photos import write_images
 
 CNN = ["--model.name=test_resnet", "--objective=nat", "--optimizer.lr=0", "--trainer.max_steps=1"]
 CNN += ["--data.batch_size=4", "--data.size=16", "--trainer.limit_val_batches=0", "--wandb.mode=disabled"]
+CNN += ["--trainer.precision=32-true"]
 
 
 @pytest.fixture(autouse=True)
