@@ -23,16 +23,16 @@ _LAYERS = {"convolution": 0, "mm": 0, "addmm": 1}
 
 
 class Trace(TorchDispatchMode):
-    """Runs a model without autograd, as it is run when it is judged, and gives each of its tensors a twin that has it.
+    """Runs a model without autograd, as when it is judged, and gives each of its tensors a shadow that has a graph.
 
-    A twin holds the same values. Its graph ignores `detach`, `.data`, `no_grad`, hooks and custom backward passes, and
-    goes through smooth stand-ins where an operator has no useful gradient. The operators of TorchScript are seen too.
+    A shadow holds the same values. Its graph ignores `detach`, `.data`, `no_grad`, hooks and custom backward passes,
+    and goes through smooth stand-ins where an operator has no useful gradient. TorchScript's operators are seen too.
 
     Args:
         skip_preprocessing: Hand the gradient at each layer that reads an image straight to `images`.
 
     Attributes:
-        scores: The twins of shape (N, width) that depend on the images, in the order in which they were computed.
+        scores: The shadows of shape (N, width) that depend on the images, in the order in which they were computed.
         first_gap: The number of `scores` at the time when a part of the computation was first missed, such as a trip
             through NumPy. None if all of it was seen.
     """
@@ -44,7 +44,7 @@ class Trace(TorchDispatchMode):
         self.scores: list[Tensor] = []
         self.first_gap: int | None = None
         # By place in memory, which `.data` and `detach` keep. The tensors are held, so that no place is used twice.
-        self._twins: dict[Any, tuple[Tensor, Tensor]] = {}
+        self._shadows: dict[Any, tuple[Tensor, Tensor]] = {}
         self._indices: dict[int, tuple[Tensor, Choice | None]] = {}
 
     def run(self, model: Callable[[Tensor], Any], width: float = USUAL_WIDTH) -> Any:
@@ -59,14 +59,14 @@ class Trace(TorchDispatchMode):
         finally:
             STEP_WIDTH.reset(earlier)
 
-    def twin(self, tensor: Tensor) -> Tensor:
-        """An integer or a boolean tensor has a twin in floats only if it depends on the images."""
-        if tensor.is_floating_point() and _place(tensor) not in self._twins:
+    def shadow(self, tensor: Tensor) -> Tensor:
+        """An integer or a boolean tensor has a shadow in floats only if it depends on the images."""
+        if tensor.is_floating_point() and _place(tensor) not in self._shadows:
             self._register(tensor.detach())
-        return self._twins.get(_place(tensor), (tensor, tensor))[1]
+        return self._shadows.get(_place(tensor), (tensor, tensor))[1]
 
-    def float_twin(self, tensor: Tensor) -> Tensor:
-        return self.twin(tensor) if tensor.is_floating_point() else tensor
+    def float_shadow(self, tensor: Tensor) -> Tensor:
+        return self.shadow(tensor) if tensor.is_floating_point() else tensor
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = operator.overloadpacket.__name__, kwargs or {}
@@ -74,32 +74,36 @@ class Trace(TorchDispatchMode):
             # A subclass of Tensor first turns the operator into plain ones.
             return NotImplemented
         if name in ("detach", "detach_", "lift_fresh"):
-            if name == "lift_fresh" and args[0].numel() >= FEWEST_FOREIGN_VALUES and _place(args[0]) not in self._twins:
+            if (
+                name == "lift_fresh"
+                and args[0].numel() >= FEWEST_FOREIGN_VALUES
+                and _place(args[0]) not in self._shadows
+            ):
                 self._note_gap()
             return operator(*args, **kwargs)
         # The model may go on to change in place what a backward pass needs, so that is copied.
         copying = saved_tensors_hooks(lambda tensor: tensor.detach().clone(), lambda tensor: tensor)
         with enable_reentrant_dispatch(), no_dispatch(), torch.inference_mode(False), torch.enable_grad(), copying:
             tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-            depends = any(self.twin(each).requires_grad or each.data_ptr() in self._indices for each in tensors)
+            depends = any(self.shadow(each).requires_grad or each.data_ptr() in self._indices for each in tensors)
             result = self._relaxed(operator, args, kwargs, tensors) if depends else None
             if result is None:
                 result = self._exact(operator, args, kwargs, tensors if depends else [])
-        # The model gets aliases of the twins, which share their memory and have no graph.
+        # The model gets aliases of the shadows, which share their memory and have no graph.
         return args[0] if _is_in_place(name) and result is not None else tree_map_only(Tensor, Tensor.detach, result)
 
     def _exact(self, operator: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
-        """The operator, run on the twins."""
+        """The operator, run on the shadows."""
         name = operator.overloadpacket.__name__
-        twins, options = tree_map_only(Tensor, self.float_twin, (args, kwargs))
+        shadows, options = tree_map_only(Tensor, self.float_shadow, (args, kwargs))
         if self.skip_preprocessing and name in _LAYERS:
             at = _LAYERS[name]
-            twins = (*twins[:at], self._from_images(twins[at]), *twins[at + 1 :])
-        result = operator(*twins, **options)
+            shadows = (*shadows[:at], self._from_images(shadows[at]), *shadows[at + 1 :])
+        result = operator(*shadows, **options)
         outputs = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
         if inputs and not operator.is_view:
-            self._follow(name, twins, inputs, outputs)
-        if torch.Tag.inplace_view in operator.tags and twins[0] is not args[0]:
+            self._follow(name, shadows, inputs, outputs)
+        if torch.Tag.inplace_view in operator.tags and shadows[0] is not args[0]:
             operator(*args, **kwargs)
         return tree_map_only(Tensor, self._register, result)
 
@@ -112,53 +116,53 @@ class Trace(TorchDispatchMode):
         try:
             functional = getattr(getattr(torch.ops.aten, name), operator._overloadname) if in_place else operator
             soft = stand_in(*tree_map_only(Tensor, self._smooth, args), **kwargs) if stand_in else None
-            if soft is None and any(self.twin(each).dtype != each.dtype for each in inputs):
-                soft = functional(*tree_map_only(Tensor, self.twin, args), **kwargs)
+            if soft is None and any(self.shadow(each).dtype != each.dtype for each in inputs):
+                soft = functional(*tree_map_only(Tensor, self.shadow, args), **kwargs)
             if not isinstance(soft, Tensor) or not soft.requires_grad:
                 return None
             with torch.no_grad():
                 exact = functional(*args, **kwargs)
             values = exact.dequantize() if exact.is_quantized else exact if exact.is_floating_point() else exact.float()
-            twin = values + (soft - soft.detach()).nan_to_num(0).reshape(exact.shape).to(values)
+            shadow = values + (soft - soft.detach()).nan_to_num(0).reshape(exact.shape).to(values)
         except (RuntimeError, TypeError, IndexError, AttributeError):
             # The stand-ins cover the common forms of their operators. Any other is left to `_exact`.
             return None
         if in_place and args[0].is_floating_point():
-            return self._register(self.twin(args[0]).copy_(twin))
+            return self._register(self.shadow(args[0]).copy_(shadow))
         if exact.is_floating_point():
-            return self._register(twin)
+            return self._register(shadow)
         exact = args[0].copy_(exact) if in_place else exact
-        self._twins[_place(exact)] = exact, twin
+        self._shadows[_place(exact)] = exact, shadow
         return exact
 
-    def _follow(self, name: str, twins: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    def _follow(self, name: str, shadows: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         """Note the indices that an operator gives, and any use of indices or flags that no gradient follows."""
         if outputs and outputs[0].ndim == 0:
             # One number for a whole batch is taken to be a check of the model's own.
             return
-        is_discrete = any(each.data_ptr() in self._indices or self.twin(each).dtype != each.dtype for each in inputs)
+        is_discrete = any(each.data_ptr() in self._indices or self.shadow(each).dtype != each.dtype for each in inputs)
         if is_discrete or name == "_local_scalar_dense":
             self._note_gap()
         for indices in outputs:
             if not indices.is_floating_point() and indices.numel():
-                self._indices[indices.data_ptr()] = indices, choice(name, twins, indices)
+                self._indices[indices.data_ptr()] = indices, choice(name, shadows, indices)
 
-    def _register(self, twin: Tensor) -> Tensor:
-        if not twin.is_floating_point():
-            return twin
-        self._twins[_place(twin)] = twin, twin
+    def _register(self, shadow: Tensor) -> Tensor:
+        if not shadow.is_floating_point():
+            return shadow
+        self._shadows[_place(shadow)] = shadow, shadow
         if (
-            twin.requires_grad
-            and twin.ndim > 0
-            and len(twin) == len(self.images)
-            and sum(n > 1 for n in twin.shape[1:]) < 2
+            shadow.requires_grad
+            and shadow.ndim > 0
+            and len(shadow) == len(self.images)
+            and sum(n > 1 for n in shadow.shape[1:]) < 2
         ):
-            self.scores.append(twin.reshape(len(twin), -1).clone())
-        return twin
+            self.scores.append(shadow.reshape(len(shadow), -1).clone())
+        return shadow
 
     def _smooth(self, tensor: Tensor) -> Tensor | Choice:
         indices, chosen = self._indices.get(tensor.data_ptr(), (tensor, None))
-        return chosen._replace(indices=tensor) if chosen and indices.numel() == tensor.numel() else self.twin(tensor)
+        return chosen._replace(indices=tensor) if chosen and indices.numel() == tensor.numel() else self.shadow(tensor)
 
     def _from_images(self, seen: Tensor) -> Tensor:
         """`seen`, with the gradient of a resized and rescaled copy of the images, if it has their layout."""

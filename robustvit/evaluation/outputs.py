@@ -18,7 +18,7 @@ PILED_SHARE, NEAR_END = 0.1, 0.02
 SLACK = 1e-3
 
 Kind = Literal["logits", "probabilities", "sigmoid", "logsigmoid", "tanh", "labels"]
-_KIND_OF_ENDING: dict[str, Kind] = {
+_KIND_OF_ACTIVATION: dict[str, Kind] = {
     "softmax": "probabilities",
     "sigmoid": "sigmoid",
     "logsigmoid": "logsigmoid",
@@ -38,8 +38,8 @@ def require_finite(logits: Tensor) -> Tensor:
     return logits
 
 
-def find_kind(values: Tensor, unusual: Tensor, declared: str | None, ending: str | None) -> Kind:
-    """By what the model's card declares, or else by the function that it ends in, or else by its outputs.
+def find_kind(values: Tensor, unusual: Tensor, declared: str | None, activation: str | None) -> Kind:
+    """By what the model's card declares, or else by its final activation, or else by its outputs.
 
     Args:
         values, unusual: Its outputs, (N, outputs), for some images of the set and for some that are far from them.
@@ -54,9 +54,9 @@ def find_kind(values: Tensor, unusual: Tensor, declared: str | None, ending: str
     if declared == "logits":
         return "logits"
     if declared == "probabilities":
-        return "sigmoid" if ending == "sigmoid" else "probabilities"
-    if ending is not None:
-        return _KIND_OF_ENDING.get(ending, "logits")
+        return "sigmoid" if activation == "sigmoid" else "probabilities"
+    if activation is not None:
+        return _KIND_OF_ACTIVATION.get(activation, "logits")
     if is_single:
         return _kind_of_single(torch.cat([values, unusual[unusual.isfinite().all(1)]]))
 

@@ -54,7 +54,7 @@ class Traced:
         output, inner = logits_in(output), _candidates(trace, self.victim)
         if not self.heads or any(head.position not in inner for head in self.heads):
             self.saw_all &= trace.first_gap is None and output.is_floating_point()
-            return trace.float_twin(output), None if scores is None else trace.twin(scores)
+            return trace.float_shadow(output), None if scores is None else trace.shadow(scores)
         self.saw_all &= trace.first_gap is None or trace.first_gap > max(head.position for head in self.heads)
         if len(self.heads) == 1:
             return output, inner[self.heads[0].position]

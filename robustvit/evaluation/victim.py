@@ -107,21 +107,21 @@ class Victim:
         return with_answers(own if scores is None else self.kept(self.padded(scores)), own.argmax(1))
 
     def _examine_outputs(self, classes: int | None) -> None:
-        endings = []
+        activations = []
 
         def watched(model: nn.Module, batch: Tensor) -> Tensor:
             answer = trace_output(model, batch)
-            endings.append(answer.activation)
+            activations.append(answer.activation)
             return output_values(answer.output, len(batch))
 
         values, unusual = self.batched(watched, self._images), self.batched(watched, unusual_images(self._images))
         self.first_outputs = as_logits(require_finite(values.float()))
         declared = card_of(self.model).outputs
-        kind, count = find_kind(values, unusual, declared, endings[0]), self.first_outputs.shape[1]
+        kind, count = find_kind(values, unusual, declared, activations[0]), self.first_outputs.shape[1]
         if kind == "labels":
             count = max(2, classes or 0, int(torch.cat([values, unusual]).max()) + 1, self._width_of_logits())
-        elif kind != "logits" and endings[0] not in (None, "linear", "log_softmax"):
-            self.forward = _before_ending
+        elif kind != "logits" and activations[0] not in (None, "linear", "log_softmax"):
+            self.forward = _pre_activation
         elif kind == "probabilities" and values.shape[1] == 1 and declared is None:
             self.assumptions.append(
                 "The model's single output always lay between 0 and 1, so it was read as the probability of class 1."
@@ -167,7 +167,7 @@ def _directly(model: nn.Module, batch: Tensor) -> tuple[Any, None]:
     return model(batch), None
 
 
-def _before_ending(model: nn.Module, batch: Tensor) -> tuple[Any, Tensor | None]:
+def _pre_activation(model: nn.Module, batch: Tensor) -> tuple[Any, Tensor | None]:
     """What goes into a last softmax, sigmoid or tanh does not saturate."""
     answer = trace_output(model, batch)
     return answer.output, None if answer.pre_activation is None else answer.pre_activation.reshape(len(batch), -1)

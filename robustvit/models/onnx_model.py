@@ -31,7 +31,7 @@ COPY_SLACK = 0.1
 _ABOUT = ("robustvit", "card", "class_names", "image_size", "whole_photos")
 _FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 _FLOATS = {"tensor(float)": torch.float32, "tensor(float16)": torch.float16, "tensor(double)": torch.float64}
-_ENDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "LogSoftmax": lambda x: x.log_softmax(1),
     "Sigmoid": lambda x: x.sigmoid(),
     "Softmax": lambda x: x.softmax(1),
@@ -66,7 +66,7 @@ def onnx_classifier(path: Path) -> Classifier:
     except Exception as error:  # The parser, the checker and the runtime share no base class.
         raise InputError(f"cannot open {path} as an ONNX model of up to 2 GB: {first_line(error)}") from error
     require_format(path, version, FORMAT)
-    card = ModelCard().with_outputs("probabilities" if network.ending in ("Softmax", "Sigmoid") else None, "file")
+    card = ModelCard().with_outputs("probabilities" if network.activation in ("Softmax", "Sigmoid") else None, "file")
     if about:
         with decoding(path):
             card = ModelCard.from_plain(about.get("card") or card_of_export(about))
@@ -81,7 +81,7 @@ class OnnxNetwork(nn.Module):
     """From any number of NCHW images to the graph's outputs, whatever batch size, layout and size it was fixed to.
 
     Attributes:
-        ending: The saturating operator that the graph ends in, if any. torch applies it, so that an attack can take
+        activation: The saturating operator that the graph ends in, if any. torch applies it, so that an attack can take
             what goes into it.
     """
 
@@ -94,7 +94,7 @@ class OnnxNetwork(nn.Module):
         if not outputs:
             raise InputError("it returns no logits: export it without its argmax")
         output = "logits" if "logits" in outputs else outputs[0]
-        self.ending, before = _ending(model.graph, output)
+        self.activation, before = _final_activation(model.graph, output)
         if before not in outputs:
             model.graph.output.add(name=before)
         self.name, self.outputs = name, [output, before]
@@ -119,14 +119,14 @@ class OnnxNetwork(nn.Module):
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
         answers = [self._answer(batch) for batch in images.cpu().split(self.batch_size or len(images))]
         output, before = (torch.cat(each).to(images.device) for each in zip(*answers, strict=True))
-        if self.ending is None:
+        if self.activation is None:
             return output
         # A softmax over another axis than the classes' is left as the graph has it.
-        ended = _ENDINGS[self.ending](before)
-        return ended if torch.allclose(ended, output, rtol=0.01, atol=1e-6) else output
+        activated = _ACTIVATIONS[self.activation](before)
+        return activated if torch.allclose(activated, output, rtol=0.01, atol=1e-6) else output
 
     def _answer(self, images: Tensor) -> list[Tensor]:
-        """The output, and what went into the graph's ending."""
+        """The output, and what went into the graph's final activation."""
         filled = images[torch.arange(self.batch_size) % len(images)] if self.batch_size else images
         inputs, wants_gradient = self._inputs(filled), images.requires_grad and torch.is_grad_enabled()
         # A dispatch mode, such as the evaluator's search for a surrogate, can follow torch's operators alone.
@@ -177,13 +177,13 @@ class _WithGradientOf(torch.autograd.Function):
         return gradient, None
 
 
-def _ending(graph: onnx.GraphProto, output: str) -> tuple[str | None, str]:
+def _final_activation(graph: onnx.GraphProto, output: str) -> tuple[str | None, str]:
     """The saturating operator that makes this output, and its input. Without one, None and the output itself."""
     makers = {name: node for node in graph.node for name in node.output}
     node = makers.get(output)
     while node is not None and node.op_type in _RESHAPING:
         node = makers.get(node.input[0])
-    return (node.op_type, node.input[0]) if node is not None and node.op_type in _ENDINGS else (None, output)
+    return (node.op_type, node.input[0]) if node is not None and node.op_type in _ACTIVATIONS else (None, output)
 
 
 def _names_a_file(message: Any) -> bool:

@@ -146,7 +146,7 @@ def hooks(callbacks: Sequence[Callback], name: str) -> list[Callable[..., Any]]:
 
 
 def _for_any_loop(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`fit` hands over checked images and a twin in eval mode. A user's own loop hands over whatever it has."""
+    """`fit` hands over checked images and a network in eval mode. A user's own loop hands over whatever it has."""
 
     @wraps(perturb)
     def guarded(self: Objective, model: Model, images: Tensor, *more: Any, **named: Any) -> Tensor:

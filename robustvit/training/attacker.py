@@ -25,7 +25,7 @@ def worth_compiling(attack_operations: float, device_type: str) -> bool:
 
 
 class Attacker:
-    """Runs an objective's `perturb` on a frozen twin of the network in training.
+    """Runs an objective's `perturb` on a frozen copy of the network in training.
 
     Compilation and the CUDA graph are made for one batch shape. Other shapes, such as an epoch's short last batch,
     take the plain path. So nothing is compiled twice, and only a change of the objective's settings is recorded anew.
@@ -41,7 +41,7 @@ class Attacker:
             weight: weight.detach().bfloat16() for layer in multiplying for weight in layer.parameters(False)
         }
         self.network = frozen_copy(classifier, lambda weight: cast.get(weight, weight.detach()))
-        # What the twin does not share: those casts, and all of a module that copies itself in its own way.
+        # What that does not share: the casts, and all of a module that copies itself in its own way.
         pairs = zip(*([*each.parameters(), *each.buffers()] for each in (self.network, classifier)), strict=True)
         self._copies = {copy: original for copy, original in pairs if copy.data_ptr() != original.data_ptr()}
 

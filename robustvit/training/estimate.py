@@ -73,24 +73,24 @@ def pace_on(config: FitConfig, classifier: Classifier, splits: Splits, devices: 
 
 
 def measure_pace(config: FitConfig, classifier: Classifier, images: Tensor) -> Pace:
-    """For batches like `images`. It works on a twin, so neither the classifier nor the random state changes."""
+    """For batches like `images`. It works on a copy, so neither the classifier nor the random state changes."""
     device, bf16 = choose_device(config.trainer), choose_precision(config.trainer) == "bf16-mixed"
     images = images.to(device)
-    twin = frozen_copy(
+    frozen = frozen_copy(
         classifier.as_logits(), lambda weight: weight.detach().to(device), lambda buffer: buffer.to(device, copy=True)
     )
-    module_class(classifier).apply_shortcuts(twin, device, bf16)
+    module_class(classifier).apply_shortcuts(frozen, device, bf16)
     with seeded(0):
-        operations = pass_operations(twin, images)
-    attack_pass = validation_pass = pass_seconds(twin, images)
+        operations = pass_operations(frozen, images)
+    attack_pass = validation_pass = pass_seconds(frozen, images)
     with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
         if bf16:
-            attack_pass = pass_seconds(twin, images)
-        pairs = zip(twin.parameters(), classifier.parameters(), strict=True)
+            attack_pass = pass_seconds(frozen, images)
+        pairs = zip(frozen.parameters(), classifier.parameters(), strict=True)
         trained = [weight.requires_grad_() for weight, original in pairs if original.requires_grad]
-        for layer in twin.modules():
+        for layer in frozen.modules():
             layer.training = True
-        training_pass = pass_seconds(twin, images, weights=trained)
+        training_pass = pass_seconds(frozen, images, weights=trained)
     return Pace(attack_pass, training_pass, validation_pass, _step_seconds(config, trained), operations, device.type)
 
 

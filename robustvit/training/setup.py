@@ -166,10 +166,10 @@ def _may_leave_weights_unused(config: FitConfig, classifier: Classifier, splits:
     """A user's own class may choose its layers anew for each batch, so one pass cannot tell."""
     if classifier.spec.is_own or any(isinstance(each, Unfreeze) for each in config.callbacks):
         return True
-    twin = frozen_copy(classifier).requires_grad_()
+    trial = frozen_copy(classifier).requires_grad_()
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
-        logits = twin(twin.mean.new_zeros(1, *splits.shape))
-    return any(each is None for each in torch.autograd.grad(logits.sum(), list(twin.parameters()), allow_unused=True))
+        logits = trial(trial.mean.new_zeros(1, *splits.shape))
+    return any(each is None for each in torch.autograd.grad(logits.sum(), list(trial.parameters()), allow_unused=True))
 
 
 @torch.no_grad()

@@ -34,7 +34,7 @@ def shifted_windows():
 def test_it_gives_autograds_gradient_even_where_the_graph_is_cut(make):
     model, images = make().eval().requires_grad_(False), torch.rand(3, 3, 16, 16, requires_grad=True)
     logits, trace = model(images), Trace(images)
-    traced = trace.twin(trace.run(lambda x: model(x.detach()).data))
+    traced = trace.shadow(trace.run(lambda x: model(x.detach()).data))
     assert trace.first_gap is None
     torch.testing.assert_close(traced, logits)
     ours, autograds = (torch.autograd.grad(each[:, 0].sum(), images)[0] for each in (traced, logits))
@@ -56,7 +56,7 @@ def test_it_gives_autograds_gradient_even_where_the_graph_is_cut(make):
 def test_a_rising_step_keeps_its_values_and_gets_a_rising_gradient(step):
     values = torch.linspace(-1, 1, 8).view(2, 1, 2, 2).requires_grad_()
     trace = Trace(values)
-    traced = trace.twin(trace.run(step))
+    traced = trace.shadow(trace.run(step))
     assert torch.equal(traced, step(values))
     assert (torch.autograd.grad(traced.sum(), values)[0] > 0.001).all()
 

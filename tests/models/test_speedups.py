@@ -63,17 +63,17 @@ def test_under_bf16_a_depthwise_convolution_alone_works_in_float32(dtype):
 @pytest.mark.slow
 def test_a_frozen_copy_follows_the_weights_and_disturbs_nothing():
     model, images = tiny.classifier("mobilevit").train(), tiny.batch()[0].requires_grad_()
-    twin = speedups.frozen_copy(model)
+    frozen = speedups.frozen_copy(model)
     model(images).sum().backward()
     torch.optim.SGD(model.parameters(), lr=0.001).step()
     model.zero_grad()
     before = copy.deepcopy(model.state_dict())
 
-    twin(images).sum().backward()
+    frozen(images).sum().backward()
     assert all(weight.grad is None for weight in model.parameters())
     assert all(module.training for module in model.modules())
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    torch.testing.assert_close(twin(images), model.eval()(images))
+    torch.testing.assert_close(frozen(images), model.eval()(images))
 
 
 class Lora(torch.nn.Module):
@@ -108,9 +108,9 @@ def test_an_adapter_on_qkv_acts_and_learns_as_its_merged_weight_would(reit):
 
 def test_a_frozen_copy_keeps_no_table_of_old_weights():
     model = timm.create_model("tiny_vit_5m_224", embed_dims=[8] * 4, depths=[1] * 4, num_heads=[1] * 4).eval()
-    twin, images = speedups.frozen_copy(model), tiny.batch(size=64)[0]
+    frozen, images = speedups.frozen_copy(model), tiny.batch(size=64)[0]
     with torch.no_grad():
-        twin(images)
+        frozen(images)
         for name, weight in model.named_parameters():
             weight.add_(torch.randn_like(weight), alpha=5 if "attention_biases" in name else 0.3)
-        torch.testing.assert_close(twin(images), model(images), rtol=0, atol=0)
+        torch.testing.assert_close(frozen(images), model(images), rtol=0, atol=0)

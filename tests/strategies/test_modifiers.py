@@ -187,9 +187,9 @@ def test_schedules_equal_torchs(schedule, reference):
 
 def test_with_batch_statistics_the_attack_sees_the_network_in_training_and_leaves_its_buffers():
     model, (images, _) = tiny.classifier("cnn").train(), tiny.batch()
-    twin, before = frozen_copy(model, torch.Tensor.detach), copy.deepcopy(model)
-    BatchStatistics().shape_attack(twin)
-    attacked = twin(images)
+    frozen, before = frozen_copy(model, torch.Tensor.detach), copy.deepcopy(model)
+    BatchStatistics().shape_attack(frozen)
+    attacked = frozen(images)
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close(attacked, before(images))
     assert not torch.allclose(attacked, model.eval()(images), atol=1e-3)
