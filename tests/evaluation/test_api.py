@@ -119,17 +119,20 @@ def test_the_seed_alone_decides_a_random_models_result(digits, wrap):
     assert first.robust_accuracy != other.robust_accuracy
 
 
-def test_passes_equal_an_independent_count_and_batches_keep_their_limit(digits, wrap):
+def test_passes_equal_an_independent_count_and_batches_keep_their_limit(digits, wrap, monkeypatch):
     model, images, labels = digits
-    sizes = []
+    sizes, grad = [], torch.autograd.grad
 
     def counted(model, x):
-        logits = model(x)
         sizes.append(len(x))
-        if logits.requires_grad:
-            logits.register_hook(lambda gradient: sizes.append(len(gradient)))
-        return logits
+        return model(x)
 
+    def counted_grad(loss, x, **options):
+        sizes.append(len(x))
+        return grad(loss, x, **options)
+
+    # A hook in the model would miss the backward passes through a trace.
+    monkeypatch.setattr(torch.autograd, "grad", counted_grad)
     report = robustvit.evaluate(wrap(model, counted), images, labels, EPS, batch_size=7)
     assert report.passes == sum(sizes)
     assert max(sizes) == 7
@@ -193,7 +196,7 @@ def test_arrays_lists_and_a_pixel_just_below_zero_are_taken(digits):
         ({"device": "gpu"}, "cpu, cuda"),
         ({"model": len}, "nn.Module"),
         ({"call": lambda model, x: model(x) * torch.nan}, "NaN"),
-        ({"call": lambda model, x: model(x).argmax(1)}, "argmax"),
+        ({"call": lambda model, x: model(x).argmax(1) - 9}, "returns labels from -"),
         ({"call": lambda model, x: {"a": x, "b": x}}, "no logits"),
         ({"call": lambda model, x: x}, r"not \(images, classes\)"),
     ],

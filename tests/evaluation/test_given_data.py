@@ -151,7 +151,7 @@ def test_a_run_of_ones_own_class_gets_its_evaluation_from_python(tmp_path):
     found = survey(tmp_path)
     (each,) = found.evaluations.values()
     assert (found.problems, each.name, each.command.line) == ([], "mine", report.command)
-    assert (str(each.run.record.threat), each.run.record.from_python) == ("L2 0.5 at native size", ["model"])
+    assert (str(each.run.record.threat), each.run.record.from_python) == ("L2 0.5 at 8 px", ["model"])
 
 
 def test_the_examples_transfer_as_well_as_those_of_pgd(digits):

@@ -120,6 +120,11 @@ class Phone:
     def tap(self, selector):
         self.after(lambda: self.page.tap(selector))
 
+    def select(self, label):
+        """A tap on the option that is chosen already would start no work to wait for."""
+        if not self.page.is_checked(label):
+            self.tap(label)
+
     def answer(self, panel=0):
         card = self.page.locator(".panel").nth(panel)
         shares = [float(share.rstrip("%")) / 100 for share in card.locator(".share").all_inner_texts()]

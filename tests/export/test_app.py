@@ -82,8 +82,8 @@ def test_a_file_and_a_camera_frame_get_python_s_top_three_and_so_again_offline(o
 
 def test_each_model_is_shown_its_own_attacked_image_and_names_stay_text(opened, agrees):
     phone = opened
-    phone.tap("#examples label:last-child")
-    phone.tap("#variants label:last-child")
+    phone.select("#examples label:last-child")
+    phone.select("#variants label:last-child")
     example = phone.host.gallery()[-1]
     clean, *attacked = (open_image(phone.folder / file) for file in (example["clean"][0], *example["attacked"][-1]))
     agrees(phone, attacked[0])

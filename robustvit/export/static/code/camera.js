@@ -41,7 +41,7 @@ export function offerCamera(models, onPhoto) {
     [button.disabled, shutter.disabled] = [false, true];
     button.focus();
   };
-  ignoreSecondTap($("#camera form"));
+  ignoreSecondTap(dialog);
 }
 
 /** The viewfinder shows the whole frame, and dims what no model is shown. */
@@ -52,13 +52,13 @@ function outline(models, width, height) {
 }
 
 /** The first tap of a double tap closes the dialog, and the second would hit whatever lies behind it. */
-function ignoreSecondTap(form) {
+function ignoreSecondTap(dialog) {
   let first;
-  form.onclick = (event) => {
+  dialog.onclick = (event) => {
     if (event.target.matches("button")) first = event;
   };
   const swallow = (event) => {
-    if (!first || event.timeStamp - first.timeStamp > DOUBLE_TAP.milliseconds) return;
+    if (dialog.open || !first || event.timeStamp - first.timeStamp > DOUBLE_TAP.milliseconds) return;
     if (Math.hypot(event.x - first.x, event.y - first.y) > DOUBLE_TAP.pixels) return;
     event.preventDefault();
     event.stopPropagation();
