@@ -26,8 +26,12 @@ def boundary_pairs(model: Model, images: Tensor, others: Tensor) -> tuple[Tensor
     differs = (answers[:, None] != other_logits.argmax(1)) & other_logits.isfinite().all(1)
     partners = torch.rand(differs.shape, device=images.device).where(differs, -1).argmax(1)
     found = differs.any(1)
-    near, far, answers = images[found], others[partners[found]], answers[found]
-    for _ in range(BISECTIONS if found.any() else 0):
+    near, far = images[found], others[partners[found]]
+    if not found.any():
+        return near, far
+    # Again, as a random model's fixed noise goes with a place in the batch.
+    answers = model(near).argmax(1)
+    for _ in range(BISECTIONS):
         middle = (near + far) / 2
         stays = (model(middle).argmax(1) == answers).view(-1, 1, 1, 1)
         near, far = middle.where(stays, near), far.where(stays, middle)

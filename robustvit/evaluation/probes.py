@@ -71,8 +71,11 @@ class Probes:
         """Whether its scores give no warning that the answer is about to change, as with labels alone."""
         if not len(self.near):
             return False
-        near, far, usual = (top_gap(self.steady(model)(each)) for each in (self.near, self.far, self.images))
-        return bool(torch.maximum(near, far).median() > JUMP * usual.mean())
+        near, far, usual = (self.steady(model)(each) for each in (self.near, self.far, self.images))
+        # Fixed noise goes with a place in the batch, so an image that got another answer elsewhere may not get it here.
+        straddles = near.argmax(1) != far.argmax(1)
+        gaps = torch.maximum(top_gap(near), top_gap(far))[straddles]
+        return bool(len(gaps) and gaps.median() > JUMP * top_gap(usual).mean())
 
 
 class Slope:

@@ -139,3 +139,12 @@ def test_rounds_that_the_checks_outdo_give_no_figure(plain, tmp_path):
     report = robustvit.evaluate(*plain, 0.15, str(tmp_path / "slow.yaml"))
     assert report.attacks["black-box"] < report.attacks["crawl"] == report.clean_accuracy
     assert report.inconclusive == [INCONCLUSIVE["weak rounds"]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_outweighs_the_image_is_no_sign_of_masking(wrap, seed):
+    def noisy(model, images):
+        return 0.1 * model(images.flatten(1)) + torch.eye(10)[0] + torch.randn(len(images), 10)
+
+    model = wrap(nn.Linear(48, 10), noisy)
+    assert robustvit.evaluate(model, torch.rand(4, 3, 4, 4), [0] * 4, suite="quick", seed=seed).conclusive
