@@ -18,9 +18,12 @@ _HOMES = {
     "evaluate": "robustvit.evaluation.api",
     "fit": "robustvit.training.api",
     "load": "robustvit.models.loading",
+    "probe": "robustvit.models.probes",
     "wrap": "robustvit.models.own",
+    "zero_shot": "robustvit.models.encoders",
 }
-__all__ = ["L1", "L2", "InputError", "Linf", "Patch", "Union", "add_reit", "certify", "evaluate", "fit", "load", "wrap"]
+__all__ = ["L1", "L2", "InputError", "Linf", "Patch", "Union"]
+__all__ += ["add_reit", "certify", "evaluate", "fit", "load", "probe", "wrap", "zero_shot"]
 
 
 def __getattr__(name: str) -> Any:

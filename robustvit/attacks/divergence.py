@@ -1,4 +1,4 @@
-"""Distances between two predictions, for each image. They work on log-probabilities, which cannot overflow."""
+"""Distances between two outputs, for each image. Divergences work on log-probabilities, which cannot overflow."""
 
 import torch
 from torch import Tensor
@@ -18,3 +18,7 @@ def symmetric_kl(logits: Tensor, other_logits: Tensor) -> Tensor:
     """KL(p || q) + KL(q || p)."""
     first, second = _log_probabilities(logits), _log_probabilities(other_logits)
     return ((first.exp() - second.exp()) * (first - second)).sum(-1)
+
+
+def squared_distance(embeddings: Tensor, targets: Tensor) -> Tensor:
+    return (embeddings.float() - targets).square().flatten(1).sum(1)

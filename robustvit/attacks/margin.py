@@ -31,20 +31,3 @@ def targeted_margin(logits: Tensor, pairs: Tensor) -> Tensor:
 
 def clearly_wrong(logits: Tensor, labels: Tensor) -> Tensor:
     return margin(logits, labels) > CLEAR_MARGIN * logits.amax(-1).abs()
-
-
-def with_answers(logits: Tensor, answers: Tensor) -> Tensor:
-    """Logits whose highest is clearly each image's answer, even in a tie. The gradient stays as it is.
-
-    >>> import torch
-    >>> with_answers(torch.tensor([[1.0, 2.0], [2.0, 2.0], [1.0, 2.0]]), torch.tensor([1, 0, 0]))
-    tensor([[1.0000, 2.0000],
-            [2.0030, 2.0000],
-            [2.0030, 2.0000]])
-    """
-    is_behind = margin(logits.detach(), answers) >= 0
-    if not is_behind.any():
-        return logits
-    top, own = logits.detach().amax(1, keepdim=True), logits.gather(1, answers[:, None])
-    raised = top + 10 * CLEAR_MARGIN * (1 + top.abs()) + (own - own.detach())
-    return logits.scatter(1, answers[:, None], raised.where(is_behind[:, None], own))

@@ -55,7 +55,15 @@ def ascend(
     return current
 
 
-def pgd(model: Model, images: Tensor, labels: Tensor, threat: Threat, steps: int = 10, draws: int = 1) -> Tensor:
+def pgd(
+    model: Model,
+    images: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    steps: int = 10,
+    draws: int = 1,
+    loss: Loss = cross_entropy,
+) -> Tensor:
     """The field's usual PGD: cross-entropy, a uniform start and steps of eps / 4."""
-    start = threat.random_start(images)
-    return ascend(model, images, labels, threat, start=start, steps=steps, step_size=threat.eps / 4, draws=draws)
+    start, step_size = threat.random_start(images), threat.eps / 4
+    return ascend(model, images, labels, threat, start=start, steps=steps, step_size=step_size, loss=loss, draws=draws)

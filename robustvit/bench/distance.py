@@ -53,7 +53,7 @@ def run(
     require_range("samples", samples, 1)
     cases = []
     for checkpoint in checkpoints or [digits_run(Path(cache).expanduser() / "digits")]:
-        opened = open_model(checkpoint, model, {})
+        opened = open_model(checkpoint, model, {}, data)
         test = opened.test_set(opened.data(data))
         side = opened.usual_side(test)
         sample = test.images.sample(samples, seed)

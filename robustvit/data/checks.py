@@ -88,6 +88,13 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
     return item[0], item[1]
 
 
+def image_alone(item: Any) -> Any:
+    """Of an item or a batch that may have no label."""
+    if isinstance(item, Mapping):
+        return image_and_label({**item, LABEL_KEYS[0]: 0})[0]
+    return item[0] if isinstance(item, tuple | list) else item
+
+
 def image_tensor(image: Any) -> Tensor:
     """(C, H, W). Pillow's images are scaled to [0, 1], with one channel if they are grey and three if not."""
     if isinstance(image, Image.Image):

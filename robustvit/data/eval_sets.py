@@ -1,6 +1,7 @@
 """The images that a model is scored on, less those that its weights have seen."""
 
 import logging
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ import numpy as np
 
 from robustvit.data.headers import checked
 from robustvit.data.images import Effort, FileImages, ImageSet
-from robustvit.data.known import PHOTO_SIZE, known_set
+from robustvit.data.known import PHOTO_SIZE, known_set, name_and_root
 from robustvit.data.partition import MOST_DECODED, compare
 from robustvit.data.python_data import PythonImages, python_images
 from robustvit.data.python_sources import TensorSource
@@ -21,7 +22,7 @@ from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.data.whole_photos import seen_whole
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
-from robustvit.imaging.seen import NOTHING_SEEN, SeenImages, Use
+from robustvit.imaging.seen import NOTHING_SEEN, Digests, SeenImages, Use
 from robustvit.text import as_text, printable
 
 log = logging.getLogger(__name__)
@@ -103,11 +104,25 @@ def open_python_test_set(data: Any, labels: Any = None, seen: SeenImages = NOTHI
     return _without_seen(TestSet(images, names, max(images.shape()[1:]), np.arange(len(images))), seen)[0]
 
 
+def open_gallery(data: Any, preprocess: Preprocess) -> tuple[TestSet, SeenImages]:
+    """The labelled images that a probe is made from, in any form that `robustvit.fit` takes, and their record."""
+    if isinstance(data, str | os.PathLike):
+        spec = DataSpec(*name_and_root(data))
+        gallery = read_part(find_source(spec), "train", spec, preprocess)
+    else:
+        images, names = python_images(data, DataSpec(FROM_PYTHON))
+        gallery = TestSet(images, names, max(images.shape()[1:]), np.arange(len(images)))
+    if len(np.unique(gallery.images.labels)) < 2:
+        raise InputError("a probe needs images of two or more classes, and these are all of one")
+    return gallery, SeenImages(Digests.with_copies(compare([gallery.images], thorough=False)))
+
+
 def read_part(source: Source, part: str, spec: DataSpec, preprocess: Preprocess | None) -> TestSet:
     """Checked, and with no image left out."""
     own, images = known_set(spec.name).own, source.read(part)
     if images is None:
-        raise InputError(f"{source.place} holds training images but no test images")
+        has, lacks = ("test", "training") if part == "train" else ("training", "test")
+        raise InputError(f"{source.place} holds {has} images but no {lacks} images")
     (images,), assumptions = checked([images], find_side=own, bit_depth=spec.bit_depth, model=preprocess)
     if own and images.side and source.is_split and not (preprocess and preprocess.native_size):
         # Training crops every image if any one is a photo. Damaged training files are no matter here.

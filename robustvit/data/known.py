@@ -1,5 +1,6 @@
 """Facts about the sets that can be asked for by name."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -157,3 +158,8 @@ def known_set(name: str) -> KnownSet:
             return known
     names = [known.name for known in KNOWN_SETS if known.name != FROM_PYTHON]
     raise InputError(f"data.name must be one of {', '.join(names)}, not {name!r}")
+
+
+def name_and_root(given: str | os.PathLike[str]) -> tuple[str, str | None]:
+    """`data.name` and `data.root`, for a known set's name or a path that is given from Python."""
+    return (str(given), None) if any(given == known.name for known in KNOWN_SETS) else ("folder", os.fspath(given))

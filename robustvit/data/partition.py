@@ -66,7 +66,13 @@ def compare(parts: Sequence[ImageSet], *, thorough: bool) -> np.ndarray:
 
 
 def deal(
-    parts: Parts, spec: DataSpec, earlier: SeenImages, *, official: bool = False, extra: ExtraImages | None = None
+    parts: Parts,
+    spec: DataSpec,
+    earlier: SeenImages,
+    *,
+    official: bool = False,
+    extra: ExtraImages | None = None,
+    with_test: bool = True,
 ) -> tuple[ImageSet, ImageSet, ImageSet | None, SeenImages | None]:
     """The training, validation and test images of a run, and all that its weights will have seen.
 
@@ -94,7 +100,7 @@ def deal(
         parts = parts.with_digests(digests)
         _require_decodable(parts)
 
-    train, validation, test = _separated(parts, spec, official=official)
+    train, validation, test = _separated(parts, spec, official=official, with_test=with_test)
     if train.from_python:
         rows = {name: row for row, name in enumerate(train.ids)}
         train = train.subset([rows[name] for name in listed_ids if name in rows])
@@ -116,10 +122,12 @@ def record(parts: Parts, digests: np.ndarray, group: str | None = None) -> SeenI
     return SeenImages(trained_on, validated_on, Digests.alone(test), len(test), group)
 
 
-def _separated(parts: Parts, spec: DataSpec, *, official: bool) -> tuple[ImageSet, ImageSet, ImageSet | None]:
+def _separated(
+    parts: Parts, spec: DataSpec, *, official: bool, with_test: bool
+) -> tuple[ImageSet, ImageSet, ImageSet | None]:
     train, validation, test = parts
     seed, by_position = spec.split_seed, train.digests is None or spec.find_copies is False
-    if test is None and not train.from_python:
+    if test is None and with_test:
         train, test = hold_out(train, len(train) // 5, seed) if by_position else _hold_out_test(train, seed)
     if validation is None:
         allowed = None if by_position else train.digest_field("use") < Use.TRAINED

@@ -124,13 +124,18 @@ class PythonImages(ImageSet):
         return resized(images, self.size) if self.size else images
 
 
-def python_images(data: Any, spec: DataSpec) -> tuple[PythonImages, tuple[str, ...]]:
-    """The images at `spec.size`, checked on their first batch, and their own class names if they have any."""
+def python_images(data: Any, spec: DataSpec, labelled: bool = True) -> tuple[PythonImages, tuple[str, ...]]:
+    """The images at `spec.size`, checked on their first batch, and their own class names if they have any.
+
+    Unless they must be `labelled`, they may come without labels.
+    """
     names: tuple[str, ...] = ()
+    if not labelled and isinstance(data, Tensor | np.ndarray):
+        data = data, np.zeros(len(data), np.int64)
     if isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
         images = PythonImages.of(_tensor_source(*data))
     else:
-        images, names = _open_dataset(data, spec.workers or 0)
+        images, names = _open_dataset(data, spec.workers or 0, labelled)
     if spec.group is not None and (groups := images.source.groups(images.rows, spec.group)):
         images = replace(images, groups=group_hashes(groups))
     return replace(images, size=spec.size), names
@@ -146,7 +151,7 @@ def _tensor_source(images: Tensor | np.ndarray, labels: Any) -> TensorSource:
     return TensorSource(images, labels)
 
 
-def _open_dataset(data: Any, worker_count: int) -> tuple[PythonImages, tuple[str, ...]]:
+def _open_dataset(data: Any, worker_count: int, labelled: bool) -> tuple[PythonImages, tuple[str, ...]]:
     """A Dataset, or the part of one that a DataLoader gives."""
     dataset: Any = data.dataset if isinstance(data, DataLoader) else data
     _require_indexed(dataset)
@@ -160,10 +165,12 @@ def _open_dataset(data: Any, worker_count: int) -> tuple[PythonImages, tuple[str
     while type(dataset) is torch_data.Subset:
         indices, dataset = np.asarray(dataset.indices, dtype=np.int64), cast(Any, dataset.dataset)
         rows = indices[rows] % len(dataset)
-    if type(dataset) is torch_data.TensorDataset and collate is None and len(rows) == len(dataset.tensors[0]):
+    is_in_memory = type(dataset) is torch_data.TensorDataset and len(rows) == len(dataset.tensors[0])
+    if is_in_memory and collate is None and labelled:
         images = PythonImages.of(_tensor_source(*checks.image_and_label(dataset.tensors)), rows)
     else:
-        images = replace(PythonImages.of(DatasetSource(dataset, rows, collate, workers), rows), workers=workers)
+        source = DatasetSource(dataset, rows, collate, workers, labelled)
+        images = replace(PythonImages.of(source, rows), workers=workers)
     if weights is not None:
         images = replace(images, weights=np.bincount(rows, weights) / np.bincount(rows).clip(1))
     names = _class_names(dataset)

@@ -56,10 +56,13 @@ class DatasetSource:
 
     Args:
         collate: A DataLoader's own. It gets one image at a time, so that no image depends on its batch.
+        labelled: If not, the items need no label, and all get 0.
     """
 
-    def __init__(self, dataset: Any, rows: np.ndarray, collate: Callable | None, workers: "Workers") -> None:
-        self.dataset, self.collate = dataset, collate
+    def __init__(
+        self, dataset: Any, rows: np.ndarray, collate: Callable | None, workers: "Workers", labelled: bool = True
+    ) -> None:
+        self.dataset, self.collate, self.labelled = dataset, collate, labelled
         first = rows[:FIRST_BATCH]
         shapes = [tuple(checks.image_tensor(image).shape) for image, _ in self._items(first, first)]
         # Sets of photos have a few grey ones.
@@ -67,6 +70,8 @@ class DatasetSource:
         _, first_labels = self._batch(first, first)
 
         self.labels = np.zeros(len(dataset), np.int64)
+        if not labelled:
+            return
         listed = None if collate else _listed_labels(dataset)
         if listed is not None and np.array_equal(listed[first], first_labels):
             self.labels[rows] = checks.checked_labels(listed[rows], len(rows))
@@ -113,11 +118,9 @@ class DatasetSource:
         with nullcontext() if get_worker_info() else seeded(0):
             for row, draw in zip(rows.tolist(), draws.tolist(), strict=True):
                 seed_generators(draw)
-                if self.collate is None:
-                    items.append(checks.image_and_label(self.dataset[row]))
-                else:
-                    images, labels = checks.image_and_label(self.collate([self.dataset[row]]))
-                    items.append((images[0], labels[0]))
+                item = self.dataset[row] if self.collate is None else self.collate([self.dataset[row]])
+                image, label = checks.image_and_label(item) if self.labelled else (checks.image_alone(item), [0])
+                items.append((image, label) if self.collate is None else (image[0], label[0]))
         return items
 
     def _batch(self, rows: np.ndarray, draws: np.ndarray) -> tuple[Tensor, np.ndarray]:

@@ -19,7 +19,7 @@ from robustvit.data.images import FileImages, ImageSet
 from robustvit.data.known import PHOTO_SIZE, KnownSet, known_set
 from robustvit.data.partition import Parts, compare, deal, record
 from robustvit.data.python_data import python_images
-from robustvit.data.sources import find_source
+from robustvit.data.sources import find_training_source
 from robustvit.data.sources.base import Source
 from robustvit.data.spec import DataSpec
 from robustvit.data.whole_photos import WholePhotos, seen_whole
@@ -35,7 +35,7 @@ class Splits:
 
     Args:
         size: Side of the loaders' images, or the longer side if they are not square.
-        test: None for data that is given from Python.
+        test: None for data that is given from Python, or has no labels.
         note: One line that tells the user what was read from where.
         flip: Whether a mirrored image keeps its class.
         recorded: `seen`, if dealing the parts has worked it out.
@@ -91,7 +91,12 @@ class Splits:
 
 
 def open_dataset(
-    spec: DataSpec, *, validation: Any = None, earlier: SeenImages = NOTHING_SEEN, class_names: Sequence[str] = ()
+    spec: DataSpec,
+    *,
+    validation: Any = None,
+    earlier: SeenImages = NOTHING_SEEN,
+    class_names: Sequence[str] = (),
+    labelled: bool = True,
 ) -> Splits:
     """Find or download the set, refuse bad files, and deal it into parts.
 
@@ -99,51 +104,54 @@ def open_dataset(
         validation: A path, Dataset, DataLoader or pair of tensors, in place of holding training images out.
         earlier: What the weights that the run starts from have seen. What they trained on is never held out.
         class_names: Those of these weights. If a user's set has the same classes, it takes their order.
+        labelled: Whether the images must have labels.
     """
-    known, source = known_set(spec.name), find_source(spec)
+    known, source = known_set(spec.name), find_training_source(spec, labelled)
     parts, remark = _read_parts(known, source, spec, with_validation=validation is None)
     names = source.class_names
-    if len(names) < 2:
+    if labelled and len(names) < 2:
         cure = "training needs two or more. If a CSV holds the labels, give it as --data.root"
         raise InputError(f"{source.place} holds the one class {names[0]}: {cure}")
     parts.train.require_groups(spec.group)
     present, assumptions = checked(parts.present(), find_side=known.own, bit_depth=spec.bit_depth)
     logged([*source.warnings(present), *assumptions])
-    if known.own and sorted(class_names) == sorted(names):
+    if known.own and names and sorted(class_names) == sorted(names):
         present, names = [_relabelled(part, names, class_names) for part in present], tuple(class_names)
     parts = parts.replaced([seen_whole(part) if spec.whole else part for part in present])
 
     native_size = parts.train.side or PHOTO_SIZE
     size = spec.size or native_size
     if validation is not None:
-        parts = parts._replace(validation=_open_validation(validation, spec, names, parts.train, size))
+        parts = parts._replace(validation=_open_validation(validation, spec, names, parts.train, size, labelled))
     extra = None if spec.extra is None else open_extra(Path(spec.extra).expanduser(), native_size, len(names))
     official = not known.own and parts.test is not None and not spec.find_copies and spec.group is None
-    train, chosen, test, seen = deal(parts, spec, earlier, official=official, extra=extra)
-    assert test is not None
-    which = f" ({listed(names)})" if known.own else ""
-    note = as_text(
-        f"{known.title} from {source.place}: {len(train):,} training, {len(chosen):,} validation and "
-        f"{len(test):,} test images of {len(names):,} classes{which}{remark}"
-    )
+    train, chosen, test, seen = deal(parts, spec, earlier, official=official, extra=extra, with_test=bool(names))
+    counts = f"{len(train):,} training and {len(chosen):,} validation images with no labels"
+    if test is not None:
+        which = f" ({listed(names)})" if known.own else ""
+        counts = (
+            f"{len(train):,} training, {len(chosen):,} validation and {len(test):,} test images of "
+            f"{len(names):,} classes{which}{remark}"
+        )
+    note = as_text(f"{known.title} from {source.place}: {counts}")
     flip = known.flip if spec.flip is None else spec.flip
     train = oversampled(train, spec.balance, names)
     return Splits(names, native_size, size, train, chosen, test, printable(note), flip, extra, seen)
 
 
 def open_python_dataset(
-    data: Any, spec: DataSpec, *, validation: Any = None, earlier: SeenImages = NOTHING_SEEN
+    data: Any, spec: DataSpec, *, validation: Any = None, earlier: SeenImages = NOTHING_SEEN, labelled: bool = True
 ) -> Splits:
     """As `open_dataset`, of a Dataset, DataLoader or pair of tensors. It has no test part, and may name no classes."""
     if spec.backend == "dali":
         raise InputError("data.backend dali cannot read data that is given from Python: leave it out")
     if spec.extra is not None:
         raise InputError("data.extra is not for data that is given from Python: join the sets with a ConcatDataset")
-    images, names = python_images(data, spec)
+    images, names = python_images(data, spec, labelled)
     images.require_groups(spec.group)
     shape = images.shape()
-    given = None if validation is None else _open_validation(validation, spec, names, images, max(shape[1:]))
-    train, chosen, _, seen = deal(Parts(images, given), spec, earlier)
+    given = None if validation is None else _open_validation(validation, spec, names, images, max(shape[1:]), labelled)
+    train, chosen, _, seen = deal(Parts(images, given), spec, earlier, with_test=False)
     note = f"Images given from Python: {len(train):,} training and {len(chosen):,} validation images of shape {shape}"
     if names:
         note += f" and {len(names):,} classes"
@@ -181,18 +189,20 @@ def _read_parts(known: KnownSet, source: Source, spec: DataSpec, *, with_validat
     return Parts(train, validation, test), remark
 
 
-def _open_validation(given: Any, spec: DataSpec, class_names: tuple[str, ...], train: ImageSet, size: int) -> ImageSet:
+def _open_validation(
+    given: Any, spec: DataSpec, class_names: tuple[str, ...], train: ImageSet, size: int, labelled: bool
+) -> ImageSet:
     """A caller's validation images, labelled as the training images are: by class name, if they share any."""
     images: ImageSet
     if isinstance(given, str | os.PathLike):
         spec = replace(spec, name="folder", root=os.fspath(given))
-        on_disk = read_part(find_source(spec), "test", spec, _depth_of(train))
+        on_disk = read_part(find_training_source(spec, labelled), "test", spec, _depth_of(train))
         images, names = on_disk.images, on_disk.class_names
     else:
-        images, names = python_images(given, spec)
+        images, names = python_images(given, spec, labelled)
     if (found := images.shape(size)) != (shape := train.shape(size)):
         raise InputError(f"the validation images have shape {found}, and the training images {shape}: make them alike")
-    if set(names).isdisjoint(class_names):
+    if not labelled or set(names).isdisjoint(class_names):
         return images
     if unknown := [names[label] for label in np.unique(images.labels) if names[label] not in class_names]:
         raise InputError(f"the validation images have the class {unknown[0]}, and the training images do not")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from robustvit.data.eval_sets import open_python_test_set
-from robustvit.data.known import KNOWN_SETS
+from robustvit.data.known import name_and_root
 from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.errors import InputError
 from robustvit.evaluation.attacking import Evaluation
@@ -185,8 +185,7 @@ def _open_images(opened: OpenedModel, images: Any, labels: Any, side: int | None
     if isinstance(images, str | os.PathLike):
         if labels is not None:
             raise InputError("a path's images are labelled by their folders: leave the labels out")
-        is_name = any(images == known.name for known in KNOWN_SETS)
-        spec = opened.data(DataChoice(str(images)) if is_name else DataChoice("folder", os.fspath(images)))
+        spec = opened.data(DataChoice(*name_and_root(images)))
         test = opened.test_set(spec)
         return ImageSets(spec, test, opened.framing(side or opened.usual_side(test)), seed)
     test = open_python_test_set(images, labels, opened.card.seen)

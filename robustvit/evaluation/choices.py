@@ -22,8 +22,9 @@ class ModelChoice:
     """A model that is no robustvit checkpoint, and what it takes and gives.
 
     Args:
-        name: A timm name, hf-hub:NAME, local-dir:FOLDER, hf:NAME_OR_FOLDER or torchvision:NAME.
-        pretrained: For name: true for the published weights, or a file of weights, whose head is kept.
+        name: A timm name, hf-hub:NAME, local-dir:FOLDER, hf:NAME_OR_FOLDER, torchvision:NAME,
+            open_clip:hf-hub:NAME or open_clip:local-dir:FOLDER. One with a text tower is used zero-shot.
+        pretrained: For name: true for the published weights, or a run or a file of weights, whose head is kept.
         factory: A function such as my_package.make_model, which returns an nn.Module from [0, 1] RGB to logits.
             Beside a checkpoint of your own class, it makes the model that takes the weights.
         onnx: An export of --checkpoint, to be measured in its place, on the run's test images and under its threat.
@@ -31,6 +32,8 @@ class ModelChoice:
         mean: What to subtract from [0, 1] pixels, such as [0.485,0.456,0.406], in place of what is recorded.
         std: What to divide by then.
         classes: Their names in the order of the model's outputs, such as [hat,shoes], or a file with one a line.
+            For zero-shot, the default is the data's.
+        prompts: For zero-shot, the texts that stand for a class, with {} for its name. Default: ["a photo of a {}"].
         outputs: What the model returns. Default: what it records, or else what its answers show.
     """
 
@@ -42,6 +45,7 @@ class ModelChoice:
     mean: list[float] | None = None
     std: list[float] | None = None
     classes: list[str] | None = None
+    prompts: list[str] | None = None
     outputs: Literal["logits", "probabilities"] | None = None
 
 

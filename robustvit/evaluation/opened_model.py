@@ -11,6 +11,7 @@ from torch import nn
 
 from robustvit.data.eval_sets import TestSet, open_test_set
 from robustvit.data.known import known_set
+from robustvit.data.sources import find_source
 from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.data.splits import find_seen
 from robustvit.errors import InputError, first_fault
@@ -20,10 +21,16 @@ from robustvit.files import file_hash
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard, card_of
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
+from robustvit.models.class_names import flagged_classes
+from robustvit.models.classifier import Classifier
+from robustvit.models.encoders import zero_shot
 from robustvit.models.loading import is_onnx, load
+from robustvit.models.normalisation import with_users_normalisation
 from robustvit.models.own import call_factory, wrap
 from robustvit.models.pretrained import named_classifier, pretrained_run
+from robustvit.models.prompts import PROMPTS
 from robustvit.models.reit import apply_reit, has_reit, set_reit_mode
+from robustvit.models.sources import source_of
 from robustvit.models.spec import ReitSpec
 from robustvit.results.run import BEST, CONFIG, LAST
 from robustvit.seeding import seeded
@@ -50,15 +57,7 @@ class OpenedModel:
         return card.with_seen(trained.seen)
 
     def data(self, choice: DataChoice) -> DataSpec:
-        given, stored = {key: each for key, each in asdict(choice).items() if each is not None}, self.checkpoint
-        if stored and (choice.name is None or known_set(choice.name) == known_set(stored.data.name)):
-            if choice.root:
-                # The rules by which a run once read its own folder do not bind another.
-                given["exact_folder_names"] = None
-            return replace(stored.data, **given)
-        if choice.name is None:
-            raise InputError("give --data.name, such as cifar10, imagenet or folder, and --data.root")
-        return DataSpec(**given)
+        return choose_data(choice, self.checkpoint)
 
     def test_set(self, spec: DataSpec) -> TestSet:
         """Less the images that the weights have seen."""
@@ -71,6 +70,9 @@ class OpenedModel:
 
     def usual_side(self, test: TestSet) -> int:
         """The side that a run trained at. For any other model, that of small squares, or else the model's own."""
+        if isinstance(self.model, Classifier) and self.model.keeps_framing:
+            # An encoder is measured alike before and after it is hardened.
+            return test.images.side or self.model.spec.image_size
         if self.checkpoint and self.checkpoint.threat.resolution:
             return self.checkpoint.threat.resolution
         size, is_trained = self.card.preprocess.size, self.card.seen or self.card.preprocess.native_size
@@ -91,20 +93,32 @@ class OpenedModel:
         return named_threat(**kept | {key: value for key, value in given.items() if value is not None})
 
 
-def open_model(checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None) -> OpenedModel:
+def choose_data(choice: DataChoice, stored: Checkpoint | None) -> DataSpec:
+    given = {key: each for key, each in asdict(choice).items() if each is not None}
+    if stored and (choice.name is None or known_set(choice.name) == known_set(stored.data.name)):
+        if choice.root:
+            # The rules by which a run once read its own folder do not bind another.
+            given["exact_folder_names"] = None
+        return replace(stored.data, **given)
+    if choice.name is None:
+        raise InputError("give --data.name, such as cifar10, imagenet or folder, and --data.root")
+    return DataSpec(**given)
+
+
+def open_model(
+    checkpoint: str | Path | None, choice: ModelChoice, reit: dict[str, Any] | None, data: DataChoice
+) -> OpenedModel:
     """Build the model. `reit` changes its ReiT settings, or grafts ReiT on; None switches ReiT off."""
     if choice.onnx is not None:
         if checkpoint is None or is_onnx(checkpoint) or not is_onnx(choice.onnx):
             raise InputError("--model.onnx takes an .onnx file, beside the --checkpoint that it was exported from")
-        exported = open_model(choice.onnx, replace(choice, onnx=None, factory=None), reit)
+        exported = open_model(choice.onnx, replace(choice, onnx=None, factory=None), reit, data)
         return replace(exported, checkpoint=read_checkpoint(find_checkpoint(checkpoint)))
     # Seeded, so that a resumed evaluation meets the same weights even where they are random.
     with seeded(0):
-        model, stored = _build(checkpoint, choice)
+        model, stored = _build(checkpoint, choice, data)
     if choice.classes or choice.outputs:
-        # No model has one class, so a single word is a file.
-        classes = Path(choice.classes[0]) if choice.classes and len(choice.classes) == 1 else choice.classes
-        model = wrap(model, classes=classes, outputs=choice.outputs)
+        model = wrap(model, classes=flagged_classes(choice.classes) if choice.classes else None, outputs=choice.outputs)
     source = _source(model, stored, choice.name or choice.factory or Path(str(checkpoint)).name)
 
     settings = stored.spec.reit if stored else None
@@ -128,13 +142,13 @@ def identify(model: nn.Module, folder: Path | None) -> OpenedModel:
     return OpenedModel(model, stored, _source(model, stored, type(model).__name__))
 
 
-def _build(checkpoint: str | Path | None, choice: ModelChoice) -> tuple[nn.Module, Checkpoint | None]:
+def _build(checkpoint: str | Path | None, choice: ModelChoice, data: DataChoice) -> tuple[nn.Module, Checkpoint | None]:
     if (choice.name is None) == (checkpoint is None and choice.factory is None):
         raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
     mean, std = choice.mean, choice.std
     if choice.name:
-        model = named_classifier(choice.name, choice.pretrained, mean=mean, std=std, weights_key=choice.weights_key)
-        return model, pretrained_run(choice.pretrained) if isinstance(choice.pretrained, str) else None
+        return _named(choice.name, choice, data)
+    _require_no_prompts(choice)
     if choice.weights_key is not None or choice.pretrained is not True:
         raise InputError("--model.pretrained and --model.weights_key go with --model.name")
     if checkpoint is None:
@@ -145,7 +159,32 @@ def _build(checkpoint: str | Path | None, choice: ModelChoice) -> tuple[nn.Modul
     stored = read_checkpoint(find_checkpoint(checkpoint))
     if mean or std:
         raise InputError(f"{stored.path} records the mean and std that it was trained with: leave them out")
+    if stored.spec.head_kind == "none" or (stored.spec.head_kind == "zero_shot" and choice.classes):
+        raise InputError(
+            f"{stored.path} holds an encoder with no head for these classes. For zero-shot, give --model.name "
+            f"{stored.spec.name} --model.pretrained {checkpoint} in place of --checkpoint. Or use robustvit.probe"
+        )
     return OwnClass(choice.factory).holding(stored), stored
+
+
+def _named(name: str, choice: ModelChoice, data: DataChoice) -> tuple[nn.Module, Checkpoint | None]:
+    run = pretrained_run(choice.pretrained) if isinstance(choice.pretrained, str) else None
+    # CLIP can also be fine-tuned with a classifier of its own.
+    is_encoder = choice.pretrained is True or (run and run.spec.head)
+    if is_encoder and source_of(name).has_text_tower(name):
+        classes = flagged_classes(choice.classes) if choice.classes else find_source(choose_data(data, run)).class_names
+        model = zero_shot(name, classes, choice.prompts or PROMPTS, weights=run.path if run else None)
+        model.set_card(with_users_normalisation(model.card, choice.mean, choice.std))
+        return model, run
+    _require_no_prompts(choice)
+    return named_classifier(
+        name, choice.pretrained, mean=choice.mean, std=choice.std, weights_key=choice.weights_key
+    ), run
+
+
+def _require_no_prompts(choice: ModelChoice) -> None:
+    if choice.prompts:
+        raise InputError("--model.prompts goes with a --model.name that has a text tower, such as CLIP or SigLIP")
 
 
 def _source(model: nn.Module, stored: Checkpoint | None, name: str) -> dict[str, Any]:

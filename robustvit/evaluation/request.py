@@ -46,7 +46,8 @@ def run_evaluation(request: EvaluationRequest) -> Report:
 def evaluation_for(request: EvaluationRequest) -> Iterator[Evaluation]:
     norm, eps = request.of_threat("norm"), request.of_threat("eps")
     suite, device, pngs = read_suite(request.suite), choose_device(request.device), png_folder(request.save_adversarial)
-    opened, earlier = open_model(request.checkpoint, request.model, request.reit), Store.begun_with(request.folder)
+    opened = open_model(request.checkpoint, request.model, request.reit, request.data)
+    earlier = Store.begun_with(request.folder)
     sets = _image_sets(request, opened, suite.images, request.shifted_root)
     sets.continue_from(earlier, opened.card.classes)
     if eps is None and not (opened.checkpoint and opened.checkpoint.threat.norm == norm):
@@ -64,7 +65,8 @@ def evaluation_for(request: EvaluationRequest) -> Iterator[Evaluation]:
 
 @contextmanager
 def certification_for(request: CertificationRequest) -> Iterator[Certification]:
-    device, opened = choose_device(request.device), open_model(request.checkpoint, request.model, request.reit)
+    device = choose_device(request.device)
+    opened = open_model(request.checkpoint, request.model, request.reit, request.data)
     sigma = _trained_sigma(opened) if request.sigma is None else float(request.sigma)
     smoothing, sets = Smoothing(sigma, request.draws, request.attack), _image_sets(request, opened)
     sets.continue_from(CertificateStore.begun_with(request.folder), opened.card.classes)

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit.attacks.boundary import boundary_pairs, unusual_images
-from robustvit.attacks.margin import with_answers
 from robustvit.attacks.tracing import Trace
 from robustvit.errors import InputError
 from robustvit.evaluation.batching import BatchedModel
 from robustvit.evaluation.outputs import LOWEST_LOGIT, OutputReader, find_kind, output_values, require_finite
 from robustvit.evaluation.progress import Progress
 from robustvit.models.card import card_of
-from robustvit.models.outputs import as_logits, trace_output
+from robustvit.models.outputs import as_logits, trace_output, with_answers
 from robustvit.models.state import Snapshot
 
 # Enough calls to notice a defence that tosses one coin for each batch.

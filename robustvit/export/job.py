@@ -17,7 +17,7 @@ from robustvit.data.splits import open_dataset
 from robustvit.durations import spell_cost
 from robustvit.errors import InputError
 from robustvit.evaluation.choices import DataChoice
-from robustvit.evaluation.opened_model import OpenedModel
+from robustvit.evaluation.opened_model import choose_data
 from robustvit.evaluation.victim import choose_device
 from robustvit.export.app import AppModel, require_app_input, write_app
 from robustvit.export.check import ATTACK_STEPS, check
@@ -53,7 +53,10 @@ def export(request: Request) -> None:
     if runs[0].spec.class_names != runs[-1].spec.class_names:
         raise InputError(f"{runs[0].path} and {runs[-1].path} were not trained on the same classes")
     models = [_open_model(run, request) for run in runs]
-    data = OpenedModel(models[-1], runs[-1], {}).data(request.data)
+    data = choose_data(request.data, runs[-1])
+    if runs[-1].spec.head and request.format == "library":
+        # The encoder alone goes back, and its images may have had no labels, so its embeddings are compared on noise.
+        request = replace(request, samples=0)
     request = _settled(request, data)
     sample = _open_sample(runs, data, request)
     calibration = _training_images(models, runs[-1], data, request.calibration_images)

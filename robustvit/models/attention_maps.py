@@ -15,7 +15,7 @@ from robustvit.models.families import family
 
 
 def has_attention_map(model: nn.Module) -> bool:
-    if not isinstance(model, Classifier) or model.spec.is_own or family(model) == "other":
+    if not isinstance(model, Classifier) or model.spec.is_own or model.spec.head or family(model) == "other":
         return False
     layers = attention.attention_layers(model)
     return bool(layers) and not any(map(attention.extra_layers, layers))

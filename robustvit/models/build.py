@@ -14,6 +14,7 @@ from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.families import family
+from robustvit.models.heads import EncoderWithHead, blank_head
 from robustvit.models.normalisation import with_users_normalisation
 from robustvit.models.own import call_factory, prepare_for_training, wrap
 from robustvit.models.reit import apply_reit
@@ -66,13 +67,20 @@ def build(spec: ModelSpec) -> Classifier:
         raise InputError(f"only its own code can build {spec.name.removeprefix(OWN)}")
     source = source_of(spec.name)
     backbone = source.checked_create(spec)
-    _drop_strides(backbone, spec)
-    if spec.conv_stem:
-        _add_conv_stem(backbone)
-    classifier = Classifier(backbone, spec, source.head_names(backbone))
+    if spec.head:
+        classifier = with_head(backbone, blank_head(spec.head, spec.card.output_count), spec)
+    else:
+        _drop_strides(backbone, spec)
+        if spec.conv_stem:
+            _add_conv_stem(backbone)
+        classifier = Classifier(backbone, spec, source.head_names(backbone))
     if spec.reit is not None:
         apply_reit(classifier, spec.reit)
     return classifier
+
+
+def with_head(encoder: nn.Module, head: nn.Module, spec: ModelSpec) -> Classifier:
+    return Classifier(EncoderWithHead(encoder, head), spec, ("head",))
 
 
 def _drop_strides(backbone: nn.Module, spec: ModelSpec) -> None:
@@ -102,7 +110,7 @@ def _add_conv_stem(vit: Any) -> None:
 def load_weights(classifier: Classifier, weights: Weights, origin: str) -> None:
     """Load all or nothing. The library first renames and resizes those that differ from its network's."""
     fresh, spec = classifier.backbone.state_dict(), classifier.spec
-    if _shapes(weights) != _shapes(fresh) and not spec.is_own:
+    if _shapes(weights) != _shapes(fresh) and not (spec.is_own or spec.head):
         try:
             weights = source_of(spec.name).convert_weights(weights, spec)
         except (RuntimeError, AttributeError, KeyError, ValueError, AssertionError) as error:
@@ -122,5 +130,8 @@ def published_spec(name: str) -> ModelSpec:
     """A model at its published size, with its crop and its classes. ImageNet's are wnids."""
     spec = source_of(name).pretrained_spec(name)
     if not spec.card.output_count:
-        raise InputError(f"{name} is published without a classifier: train one with `robustvit fit`")
+        raise InputError(
+            f"{name} is published without a classifier: give it one with robustvit.zero_shot or robustvit.probe, "
+            "or train one with `robustvit fit`"
+        )
     return spec

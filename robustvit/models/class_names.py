@@ -45,6 +45,11 @@ def users_classes(classes: Classes) -> tuple[str, ...]:
     return names
 
 
+def flagged_classes(words: list[str]) -> tuple[str, ...]:
+    """From --model.classes. No model has one class, so a single word is a file."""
+    return users_classes(Path(words[0]) if len(words) == 1 else words)
+
+
 def published_classes(labels: Sequence[str]) -> tuple[str, ...]:
     """ImageNet's classes become wnids, by which its images are filed. Some models have a background class first.
 

@@ -33,6 +33,11 @@ class Classifier(nn.Module, HasCard):
     def card(self) -> ModelCard:
         return self.spec.card
 
+    @property
+    def keeps_framing(self) -> bool:
+        """A hardened encoder goes back into pipelines that frame images as its authors did."""
+        return self.spec.head is not None and self.card.origin("framing") != "default"
+
     def set_card(self, card: ModelCard) -> None:
         """From now on, images are normalised as it says."""
         self.spec = replace(self.spec, card=card)
@@ -42,6 +47,8 @@ class Classifier(nn.Module, HasCard):
 
     def record_training(self, framing: Preprocess, seen: SeenImages) -> None:
         """Call it before the first step. The backbone gets the card too, as that may be all that its owner keeps."""
+        if self.keeps_framing:
+            framing = replace(self.card.preprocess, bit_depth=framing.bit_depth, black_level=framing.black_level)
         card = replace(self.spec.card, guesses=()).with_framing(framing, "file").with_seen(seen)
         if card.origin("normalisation") == "default":
             card = card.with_normalisation(*card.normalisation, "file")
@@ -72,12 +79,13 @@ class Classifier(nn.Module, HasCard):
         return [weight for layer in self.head().values() for weight in layer.parameters()]
 
     def features(self, images: Tensor) -> Tensor:
-        """What the head reads, as (N, width)."""
+        """What the head reads, as (N, width). Where no head is known, the network's outputs."""
         if not (head := self.head()):
-            raise InputError(f"features need a model from timm, transformers or torchvision, not {self.spec.name}")
+            return self(images)
         read: list[Tensor] = []
         with next(iter(head.values())).register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])):
-            self(images)
+            # Not a call of the module, which may be compiled as a whole and would then skip the hook.
+            self.forward(images)
         return read[0] if read[0].ndim == 2 else read[0].flatten(2).mean(2)
 
 

@@ -18,7 +18,8 @@ class ModelConfig:
 
     Args:
         name: A timm classifier, with or without a weight tag, or hf-hub:NAME or local-dir:FOLDER for one of timm's,
-            hf:NAME or hf:FOLDER for one of transformers', or torchvision:NAME.
+            hf:NAME or hf:FOLDER for one of transformers', torchvision:NAME, or open_clip:hf-hub:NAME or
+            open_clip:local-dir:FOLDER.
         pretrained: true for the published weights, false for a random start, or a file of weights.
         image_size: Side that the model resizes its input to. Default: the published one, but the loader's for a
             timm model that takes any size or is given a patch_size.
@@ -34,6 +35,9 @@ class ModelConfig:
             file of weights records, or else the published one.
         std: What it then divides by. Give it together with mean.
         weights_key: Which set to take from a file that holds several, such as state_dict or state_dict_ema.
+        classes: For fare and tecoa on a model with a text tower: their names, or a file with one a line. Default: the
+            data's.
+        prompts: The texts that stand for a class, with {} for its name. Default: ["a photo of a {}"].
     """
 
     name: str = "vit_tiny_patch16_224"
@@ -49,6 +53,8 @@ class ModelConfig:
     mean: float | list[float] | None = None
     std: float | list[float] | None = None
     weights_key: str | None = None
+    classes: list[str] | None = None
+    prompts: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.factory is not None and self.pretrained is True:

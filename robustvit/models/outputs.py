@@ -19,6 +19,8 @@ _ACTIVATIONS: dict[str, Activation] = {
     "log_sigmoid": "logsigmoid",
     "tanh": "tanh",
 }
+# As a share of the logits: ten times what the attacks put down to rounding.
+CLEAR_LEAD = 1e-3
 # These keep every value, and their order.
 _RESHAPING = {"squeeze", "unsqueeze", "flatten", "view", "reshape", "contiguous", "clone", "float", "to", "cpu"}
 
@@ -72,6 +74,20 @@ def as_logits(values: Tensor, kind: str | None = None) -> Tensor:
         return torch.cat([-values, values], 1) / 2 if is_single else values
     probabilities = torch.cat([1 - values.float(), values.float()], 1) if is_single else values.float()
     return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
+
+
+def with_answers(logits: Tensor, answers: Tensor) -> Tensor:
+    """Logits whose highest is clearly each image's answer, even in a tie. The gradient stays as it is.
+
+    >>> with_answers(torch.tensor([[1.0, 2.0], [2.0, 2.0], [1.0, 2.0]]), torch.tensor([1, 0, 0]))
+    tensor([[1.0000, 2.0000],
+            [2.0030, 2.0000],
+            [2.0030, 2.0000]])
+    """
+    own = logits.gather(1, answers[:, None])
+    best_other = logits.detach().scatter(1, answers[:, None], -torch.inf).amax(1, keepdim=True)
+    raised = best_other + CLEAR_LEAD * (1 + best_other.abs()) + (own - own.detach())
+    return logits.scatter(1, answers[:, None], raised.where(best_other >= own, own))
 
 
 def trace_output(model: Callable[[Tensor], Any], images: Tensor) -> TracedOutput:

@@ -9,6 +9,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from robustvit.config.user_code import import_users
+from robustvit.data.directories import listed
 from robustvit.errors import InputError, first_line
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard, Outputs, card_of, recorded_card
@@ -81,7 +82,9 @@ def prepare_for_training(model: nn.Module, class_names: Sequence[str], shape: Sh
         card = card.with_outputs(_output_kind(values, activation) if classifier.spec.is_own else "logits", "file")
 
     spec, names = classifier.spec, tuple(class_names) or card.classes
-    if names and classifier.head() and not card.outputs_fit(names):
+    if spec.head and class_names:
+        _require_own_classes(spec, names)
+    elif names and classifier.head() and not card.outputs_fit(names):
         card = card.with_classes(names, len(names), "file")
         _replace_head(classifier, replace(spec, card=card))
     elif names:
@@ -91,8 +94,10 @@ def prepare_for_training(model: nn.Module, class_names: Sequence[str], shape: Sh
     channels, height, width = shape
     if spec.is_own:
         classifier.spec = replace(spec, shape=(channels, height, width), image_size=max(height, width))
-    classifier.set_card(card.with_framing(Preprocess((height, width), channels=channels), "default"))
-    if not spec.is_own:
+    if not classifier.keeps_framing:
+        card = card.with_framing(Preprocess((height, width), channels=channels), "default")
+    classifier.set_card(card)
+    if not (spec.is_own or spec.head):
         source_of(spec.name).set_classes(classifier.backbone, classifier.spec)
     return classifier
 
@@ -183,6 +188,15 @@ def _require_enough_outputs(card: ModelCard, names: tuple[str, ...]) -> None:
                 f"class {position} is {own!r} in classes=, and {name!r} in the data, so training would change what "
                 "the model's outputs mean: number the data's classes alike, or leave out classes="
             )
+
+
+def _require_own_classes(spec: ModelSpec, names: tuple[str, ...]) -> None:
+    """An encoder's head stands for its texts or its gallery, so no fresh one can take its place."""
+    if spec.card.classes and names != spec.card.classes:
+        raise InputError(
+            f"the model's classes are {listed(spec.card.classes)}, and the data's {listed(names)}: "
+            "give the model the data's, in that order"
+        )
 
 
 def _replace_head(classifier: Classifier, spec: ModelSpec) -> None:

@@ -53,9 +53,13 @@ def prepare_weights(name: str, folder: Path) -> dict[str, str]:
 
 def _copy_model(source: FolderSource, name: str, target: Path) -> None:
     log.info("Fetching %s", name)
-    source.pretrained_spec(name)
+    spec, hub = source.pretrained_spec(name), source.repository(name)
     with atomic_folder(target) as scratch, reading(name):
-        if hub := source.repository(name):
+        if hub and source.has_text_tower(name):
+            # Only its library knows which files its tokenizer needs.
+            source.save_encoder(name, source.pretrained_encoder(spec)[0], scratch)
+            return
+        if hub:
             repository, _, revision = hub.partition("@")
             safetensors, pickled = HUB_WEIGHTS
             weights = safetensors if file_exists(repository, safetensors, revision=revision or None) else pickled

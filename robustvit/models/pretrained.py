@@ -1,6 +1,8 @@
 """Weights from the hub or a file: as they are for scoring, or fitted to another size and other classes for training."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,7 +43,7 @@ def named_classifier(
         classifier = build(published_spec(name))
         if pretrained:
             load_weights(classifier, _published_weights(name), "the published weights")
-            classifier.set_card(_exported_card(name, classifier.card))
+            classifier.set_card(exported_card(name, classifier.card))
     elif run := pretrained_run(pretrained, weights_key):
         if run.spec.name.partition(".")[0] != name.partition(".")[0]:
             raise InputError(f"{run.path} holds a {run.spec.name}, not a {name}: give it as the checkpoint")
@@ -63,7 +65,7 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
     if source is True:
         # The head of one of timm's own names serves any classes of its number.
         published = source_of(name).pretrained_spec(name).card if ":" in name else ModelCard()
-        weights, theirs = _published_weights(name), _exported_card(name, published)
+        weights, theirs = _published_weights(name), exported_card(name, published)
     elif run := pretrained_run(source, weights_key):
         weights, theirs = run.weights, run.card
     else:
@@ -97,7 +99,7 @@ def starting_card(config: ModelConfig) -> ModelCard:
     if config.factory is not None:
         with torch.random.fork_rng(devices=[]):
             return card_of(call_factory(config.factory))
-    return _exported_card(config.name, ModelCard()) if config.pretrained else ModelCard()
+    return exported_card(config.name, ModelCard()) if config.pretrained else ModelCard()
 
 
 def pretrained_run(pretrained: str, weights_key: str | None = None) -> Checkpoint | None:
@@ -152,7 +154,7 @@ def _spec_from_file(spec: ModelSpec, found: WeightSet) -> ModelSpec:
     return replace(spec, card=card)
 
 
-def _exported_card(name: str, published: ModelCard) -> ModelCard:
+def exported_card(name: str, published: ModelCard) -> ModelCard:
     """With what `export` left in the folder that `name` points to. The library's own files have the last word."""
     source = source_of(name)
     is_folder = ":" in name and isinstance(source, FolderSource) and not source.repository(name)
@@ -181,16 +183,23 @@ def _head_keys(classifier: Classifier) -> list[str]:
 
 
 def _published_weights(name: str) -> Weights:
+    with downloading(
+        name, "give a file with --model.pretrained=FILE, or start at random with --model.pretrained=false"
+    ):
+        return source_of(name).pretrained_weights(name)
+
+
+@contextmanager
+def downloading(name: str, cure: str) -> Iterator[None]:
     # The hub's client warns of each retry, and asks for a token.
     hub_log = logging.getLogger("huggingface_hub")
     level = hub_log.level
     hub_log.setLevel(logging.ERROR)
     try:
-        return source_of(name).pretrained_weights(name)
+        yield
+    except InputError:
+        raise
     except Exception as error:  # The hub's client and its HTTP library share no base class.
-        raise InputError(
-            f"cannot get the pretrained weights of {name} ({first_line(error)[:100]}): "
-            "give a file with --model.pretrained=FILE, or start at random with --model.pretrained=false"
-        ) from error
+        raise InputError(f"cannot get the pretrained weights of {name} ({first_line(error)[:100]}): {cure}") from error
     finally:
         hub_log.setLevel(level)

@@ -46,6 +46,16 @@ class ReitSpec:
 
 
 @dataclass(frozen=True)
+class HeadSpec:
+    """What reads an encoder's embeddings, which are `width` long. Neighbours vote by the `k` nearest of `gallery`."""
+
+    kind: Literal["none", "zero_shot", "linear", "neighbours"]
+    width: int
+    gallery: int = 0
+    k: int = 1
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """Everything but the weights: the network's architecture, and its card.
 
@@ -55,6 +65,7 @@ class ModelSpec:
         dropped_strides: MobileViT alone: how many of its first stride-2 convolutions run at stride 1.
         architecture: timm's own name for a model from the hub or a folder.
         shape: Of the network's input, for a user's own class and for a model that does not take RGB squares.
+        head: For an encoder. `name` then stands for the encoder alone.
     """
 
     name: str
@@ -66,6 +77,11 @@ class ModelSpec:
     reit: ReitSpec | None = None
     architecture: str | None = None
     shape: Shape | None = None
+    head: HeadSpec | None = None
+
+    @property
+    def head_kind(self) -> str | None:
+        return self.head.kind if self.head else None
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -97,7 +113,8 @@ class ModelSpec:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
         reit = ReitSpec(**plain["reit"]) if plain["reit"] else None
-        return cls(**{**plain, "card": ModelCard.from_plain(plain["card"]), "reit": reit})
+        head = HeadSpec(**plain["head"]) if plain.get("head") else None
+        return cls(**{**plain, "card": ModelCard.from_plain(plain["card"]), "reit": reit, "head": head})
 
 
 def unnamed_classes(count: int) -> tuple[str, ...]:

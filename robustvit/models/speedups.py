@@ -48,10 +48,10 @@ class _PatchProduct(nn.Conv2d):
         return F.linear(patches, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
-def multiply_patches(model: Any) -> None:
-    projection = model.patch_embed.proj
-    if type(projection) is nn.Conv2d and projection.kernel_size == projection.stride and not any(projection.padding):
-        projection.__class__ = _PatchProduct
+def multiply_patches(model: nn.Module) -> None:
+    first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
+    if type(first) is nn.Conv2d and first.kernel_size == first.stride and first.padding in ((0, 0), "valid"):
+        first.__class__ = _PatchProduct
 
 
 class _Float32Convolution(nn.Conv2d):

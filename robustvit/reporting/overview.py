@@ -25,6 +25,7 @@ _CURVES = {
     "val/clean_accuracy": ("Clean validation accuracy", "%"),
     "val/robust_accuracy": ("Validation accuracy under PGD-10", "%"),
     "val/noisy_accuracy": ("Validation accuracy under Gaussian noise", "%"),
+    "val/robust_distance": ("Validation distance of the embeddings under PGD-10", ""),
     "train/epoch_loss": ("Training loss", ""),
 }
 

@@ -7,6 +7,7 @@ from robustvit.strategies.batch_statistics import BatchStatistics
 from robustvit.strategies.clip import Clip
 from robustvit.strategies.ema import Ema
 from robustvit.strategies.eps_warmup import EpsWarmup
+from robustvit.strategies.fare import FARE
 from robustvit.strategies.fgsm import FGSM
 from robustvit.strategies.gaussian import Gaussian
 from robustvit.strategies.head_first import HeadFirst
@@ -20,9 +21,10 @@ from robustvit.strategies.objective import Objective
 from robustvit.strategies.pgd import PGD
 from robustvit.strategies.recovery import Recovery
 from robustvit.strategies.smart_plus import SMARTPlus
+from robustvit.strategies.tecoa import TeCoA
 from robustvit.strategies.trades import TRADES
 from robustvit.strategies.unfreeze import Unfreeze
 
 __all__ = ["APGD", "FGSM", "MART", "NAT", "NFGSM", "NFGSMGCE", "PGD", "TRADES", "Gaussian", "Objective", "SMARTPlus"]
 __all__ += ["ArdPrm", "Awp", "BatchStatistics", "Clip", "Ema", "EpsWarmup", "LabelSmoothing", "Modifier"]
-__all__ += ["HeadFirst", "Recovery", "Unfreeze"]
+__all__ += ["FARE", "HeadFirst", "Recovery", "TeCoA", "Unfreeze"]

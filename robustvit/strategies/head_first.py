@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from lightning import Trainer
 from torch import Tensor, nn
-from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
+from robustvit.models.heads import logistic_regression
 from robustvit.models.speedups import attack_mode
 from robustvit.strategies.modifier import Modifier
 from robustvit.strategies.objective import Objective
 
-MOST_IMAGES, ITERATIONS = 10_000, 50
+MOST_IMAGES = 10_000
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,6 +32,8 @@ class HeadFirst(Modifier):
         require_range("head_first.penalty", self.penalty, 1e-6)
 
     def check_run(self, classifier: Classifier, objective: Objective) -> None:
+        if not objective.needs_labels:
+            raise InputError(f"head_first needs labels, and {type(objective).__name__} reads none")
         heads = list(classifier.head().values())
         if len(heads) != 1 or not isinstance(heads[0], nn.Linear) or heads[0].bias is None:
             raise InputError(
@@ -65,21 +67,3 @@ def _features(classifier: Classifier, loader: Any, quietly: bool) -> tuple[Tenso
             if (count := count + len(images)) >= MOST_IMAGES:
                 break
     return torch.cat(features), torch.cat(labels)
-
-
-def logistic_regression(features: Tensor, labels: Tensor, classes: int, penalty: float) -> tuple[Tensor, Tensor]:
-    """Weights (classes, width) and biases, for the features as they are given."""
-    centre, scale = features.mean(0), features.std(0, correction=0).mean().clamp_min(1e-6)
-    standard = (features - centre) / scale
-    weight, bias = (features.new_zeros(shape, requires_grad=True) for shape in ((classes, len(centre)), (classes,)))
-    optimiser = torch.optim.LBFGS([weight, bias], max_iter=ITERATIONS, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        value = F.cross_entropy(F.linear(standard, weight, bias), labels) + penalty * weight.square().sum()
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    scaled = weight.detach() / scale
-    return scaled, bias.detach() - scaled @ centre

@@ -34,6 +34,11 @@ class Objective(Callback):
     norm: Norm | None = None
 
     default_threat: ClassVar[Threat] = named_threat()
+    default_lr: ClassVar[float] = 1e-3
+    # Without labels, the data may have none, and the attacked distance from `targets` chooses best.ckpt.
+    needs_labels: ClassVar[bool] = True
+    # If not, a model that a config names keeps the head that it has, and gets no fresh one for the data's classes.
+    trains_head: ClassVar[bool] = True
     # How often `loss` calls the network in training, for the estimate of a run's time.
     loss_calls: ClassVar[int] = 1
     _callbacks: Sequence[Callback] = field(default=(), init=False, repr=False)
@@ -73,6 +78,10 @@ class Objective(Callback):
     def validation_noise(self) -> float:
         """If it is not 0, accuracy under Gaussian noise of this deviation is validated too, and chooses best.ckpt."""
         return 0.0
+
+    def targets(self, images: Tensor, labels: Tensor) -> Tensor:
+        """What a run hands to `perturb` and `loss` as the batch's labels."""
+        return labels
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
         """The attacked images. A network is in eval mode for the while, so that its BatchNorm counts nothing."""
@@ -157,7 +166,7 @@ def _for_any_loop(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
         modes = attack_mode(model) if isinstance(model, nn.Module) and model.training else nullcontext()
         with modes, self.attacking():
-            return perturb(self, _giving_logits(model), images, *more, **named)
+            return perturb(self, _giving_logits(model) if self.needs_labels else model, images, *more, **named)
 
     return guarded
 

@@ -11,7 +11,7 @@ from lightning import Callback
 from torch import nn
 
 from robustvit.config.settings import Settings
-from robustvit.data.known import KNOWN_SETS
+from robustvit.data.known import name_and_root
 from robustvit.data.python_data import loader_batch_size
 from robustvit.data.spec import FROM_PYTHON
 from robustvit.errors import InputError
@@ -55,8 +55,9 @@ def fit(
     Args:
         model: Any module from images in [0, 1] to logits, or a name such as `--model.name` takes.
         data: A Dataset or DataLoader of (image, label), a pair of tensors, a path, or the name of a known set.
+            For FARE, the images may come without labels.
         validation: The images that choose the best weights, in any of those forms. Default: some held out of `data`.
-        threat: Default: the objective's, which is `Linf(8 / 255)` but for SMART+.
+        threat: Default: the objective's, which is `Linf(8 / 255)` for most.
         objective: Default: PGD with 10 steps.
         modifiers: Strategies such as `Ema()`, and any other Lightning callbacks.
         batch_size: In total over all devices. Default: a DataLoader's own, else 128.
@@ -131,10 +132,9 @@ def _checked_callbacks(modifiers: Iterable[Callback], sections: dict[str, Any]) 
 
 
 def _data_section(data: Any) -> dict[str, Any] | None:
-    if isinstance(data, str) and data in (known.name for known in KNOWN_SETS):
-        return {"name": data}
     if isinstance(data, str | PathLike):
-        return {"name": "folder", "root": data}
+        name, root = name_and_root(data)
+        return {"name": name, "root": root} if root is not None else {"name": name}
     return None if data is None else {"name": FROM_PYTHON}
 
 

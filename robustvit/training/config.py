@@ -103,6 +103,10 @@ def read_config(
         check_model(sections["model"])
     objective, threat, objective_keys = read_objective(settings, sections.pop("threat"), objective, threat)
     chosen, named, modifier_keys = read_modifiers(settings, sections["trainer"].callbacks or [], callbacks)
+    if "lr" not in settings.section("optimizer"):
+        sections["optimizer"] = replace(sections["optimizer"], lr=objective.default_lr)
+    if objective.trains_head and (sections["model"].classes or sections["model"].prompts):
+        raise InputError(f"{settings.origin('model')}: model.classes and model.prompts are for fare and tecoa")
 
     # Absolute, so that the checkpoint can be evaluated, and the run resumed, from any folder.
     data = sections.pop("data")

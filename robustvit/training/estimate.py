@@ -123,6 +123,9 @@ def training_seconds(
 
     losses = 2 if any(isinstance(each, Awp) for each in config.modifiers) else 1
     image = 2 * objective.attack_steps * pace.attack_pass + 2 * losses * objective.loss_calls * pace.training_pass
+    if not objective.needs_labels:
+        # The pass that gives the targets.
+        image += pace.attack_pass
     seconds = steps_left * (step_images * image + pace.step)
 
     validation_batches = limited(ceil(validation_images / batch_size), options.limit_val_batches)

@@ -19,7 +19,7 @@ from robustvit.strategies.objective import hooks
 from robustvit.training.attacker import Attacker
 from robustvit.training.config import FitConfig
 from robustvit.training.optimizers import build_optimizer
-from robustvit.training.validation import ValidationScores
+from robustvit.training.validation import ValidationDistances, ValidationScores
 
 log = logging.getLogger(__name__)
 Batch = tuple[Tensor, Tensor]
@@ -34,7 +34,11 @@ class RobustModule(LightningModule):
         self.config = config
         self.objective = config.objective
         self.epoch_loss = MeanMetric(nan_strategy="disable")
-        self.scores = ValidationScores(config.threat, self.objective.attack_steps == 1, self.objective.validation_noise)
+        self.scores = (
+            ValidationScores(config.threat, self.objective.attack_steps == 1, self.objective.validation_noise)
+            if self.objective.needs_labels
+            else ValidationDistances(config.threat)
+        )
         self.attacker: Attacker | None = None
         self._tuned = False
 
@@ -65,12 +69,12 @@ class RobustModule(LightningModule):
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self.objective.scale_threat()
         if not self._tuned and self.objective.attack_steps:
-            self._choose_fast_paths(*batch)
+            self._choose_fast_paths(batch[0], self.objective.targets(*batch))
         self._seed(0, batch_idx)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         assert self.attacker is not None
-        images, labels = batch
+        images, labels = batch[0], self.objective.targets(*batch)
         batch_loss = partial(self.objective.loss, self.classifier, images, self.attacker(images, labels), labels)
         with self.attacker.compiler.for_training(self.classifier, images):
             for before_loss in self._hooks("before_loss"):
@@ -86,7 +90,7 @@ class RobustModule(LightningModule):
         self._seed(1, batch_idx)
         assert self.attacker is not None
         with self.attacker.compiler.only_for(None):
-            self.scores.update(self.classifier, *batch)
+            self.scores.update(self.classifier, batch[0], self.objective.targets(*batch))
 
     def on_validation_epoch_end(self) -> None:
         figures = {f"val/{name}": value for name, value in self.scores.finish().items()}
@@ -164,6 +168,20 @@ class SwinModule(RobustModule):
         super().apply_shortcuts(network, device, bf16)
 
 
+class EncoderModule(RobustModule):
+    """An encoder from any library, with a head."""
+
+    @classmethod
+    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
+        speedups.multiply_patches(network.backbone)
+        super().apply_shortcuts(network, device, bf16)
+
+    def parts_to_compile(self, network: Classifier) -> list[nn.Module]:
+        # A transformer's blocks are alike, so they share one compilation.
+        lists = [list(each) for each in network.modules() if isinstance(each, nn.ModuleList)]
+        return lists[0] if len(lists) == 1 else [network.backbone.get_submodule("encoder")]
+
+
 class ConvolutionalModule(RobustModule):
     @classmethod
     def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
@@ -189,4 +207,6 @@ _MODULES: dict[tuple[type, str], type[RobustModule]] = {
 
 
 def module_class(classifier: Classifier) -> type[RobustModule]:
+    if classifier.spec.head and not classifier.spec.is_own:
+        return EncoderModule
     return _MODULES.get((type(classifier.backbone), family(classifier)), RobustModule)

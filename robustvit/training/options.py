@@ -19,7 +19,8 @@ class ThreatConfig:
 
     Args:
         norm: The geometry. Default: linf.
-        eps: The radius on [0, 1] pixels, or a patch's side. Default: for linf, 8/255 but for SMART+.
+        eps: The radius on [0, 1] pixels, or a patch's side. Default: for linf, 8/255, but 2/255 for smart_plus, fare
+            and tecoa.
         mask: A black and white picture or an .npy file. Only the pixels where it is white may change.
         members: For union, such as "[{norm: linf, eps: 4/255}, {norm: l2, eps: 0.5}]".
     """
@@ -36,7 +37,7 @@ class OptimizerConfig:
 
     Args:
         name: sgd, adam, adamw or muon.
-        lr: The peak learning rate.
+        lr: The peak learning rate. For fare and tecoa, the default is 1e-5.
         momentum: For sgd.
         weight_decay: On every parameter.
     """

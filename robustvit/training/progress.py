@@ -43,6 +43,8 @@ class Progress(Callback):
             return
         scores = {name: trainer.callback_metrics.get(f"val/{name}_accuracy") for name in ("clean", "robust", "noisy")}
         words = ", ".join(f"{name} {score:.1%}" for name, score in scores.items() if score is not None)
+        if (distance := trainer.callback_metrics.get("val/robust_distance")) is not None:
+            words = f"attacked distance {distance:.3g}"
         if predicts_one_class(trainer):
             # No attack moves such a model, so its figures would pass for robustness.
             words = "one class for every image"

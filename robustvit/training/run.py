@@ -126,7 +126,7 @@ def _callbacks(setup: Setup, out: Path, extra: Sequence[Callback]) -> list[Callb
         callbacks.append(ReitRandomisation())
     if config.trainer.enable_progress_bar and is_first_rank:
         callbacks.append(Progress(out.name))
-    if config.objective.attack_steps == 1:
+    if config.objective.attack_steps == 1 and config.objective.needs_labels:
         callbacks.append(CollapseWarning())
     # Saving follows the others, so that it saves their state after they have updated it.
     return [*callbacks, OneClassWarning(), stopwatch, saving, *extra]
@@ -134,6 +134,8 @@ def _callbacks(setup: Setup, out: Path, extra: Sequence[Callback]) -> list[Callb
 
 def _monitor(config: FitConfig) -> str:
     """The metric that chooses best.ckpt."""
+    if not config.objective.needs_labels:
+        return "val/robust_distance"
     if config.objective.validation_noise:
         return "val/noisy_accuracy"
     return "val/robust_accuracy" if config.objective.attack_steps else "val/clean_accuracy"

@@ -38,7 +38,7 @@ class CheckpointWriter(TorchCheckpointIO):
 
 
 class Saving(Callback):
-    """Keeps the folder's two checkpoints. best.ckpt has the highest `monitor`, and the later one wins a tie.
+    """Keeps the folder's two checkpoints. best.ckpt has the best `monitor`, and the later one wins a tie.
 
     Args:
         command: What resumes the run.
@@ -114,6 +114,9 @@ class Saving(Callback):
             return
         # Where one class is most of the images, always giving it would otherwise win.
         score = 0.0 if predicts_one_class(trainer) else float(trainer.callback_metrics[self.monitor])
+        if self.monitor.endswith("distance"):
+            # Like an accuracy, this lies in [0, 1], and is better the higher it is.
+            score = 1 / (1 + score)
         if score >= self.best_score:
             self.best_score, self._improved = score, True
 

@@ -16,7 +16,9 @@ from robustvit.errors import InputError, first_line
 from robustvit.models.build import new_classifier
 from robustvit.models.card import card_of
 from robustvit.models.checkpoint import Checkpoint, Header
+from robustvit.models.class_names import flagged_classes
 from robustvit.models.classifier import Classifier
+from robustvit.models.encoders import model_to_harden
 from robustvit.models.own import prepare_for_training
 from robustvit.models.prepared import prepared_weights
 from robustvit.models.pretrained import load_pretrained, starting_card
@@ -94,9 +96,17 @@ def set_up(
             f"{len(splits.validation)} validation images"
         )
 
+    start = model
+    if model is None and not (config.objective.trains_head or config.model.factory):
+        start = stored.load() if stored else model_to_harden(config.model, splits.class_names)
+    if isinstance(start, Classifier) and start.keeps_framing and splits.train.side is None and data is None:
+        # Photos come at the encoder's own size.
+        config = replace(config, data=replace(config.data, size=config.data.size or start.spec.image_size))
+        splits = replace(splits, size=config.data.size or splits.size)
+
     @lru_cache(1)
     def network(size: int) -> Classifier:
-        return _network(config, replace(splits, size=size), model, devices)
+        return _network(config, replace(splits, size=size), start, devices)
 
     if config.budget:
         config = sized(
@@ -119,7 +129,7 @@ def set_up(
     if stored:
         require_same_run(stored, resolved, threat, splits, steps)
         stored.resume_in(classifier)
-    elif model is None:
+    elif start is None:
         weights = prepared_weights(classifier.spec.name, config.model.pretrained, config.data.root)
         load_pretrained(classifier, weights, config.model.weights_key)
 
@@ -140,14 +150,19 @@ def _open_data(
         card = starting_card(config.model)
     else:
         card = card_of(model)
+    shared: dict[str, Any] = {"validation": validation, "earlier": card.seen, "labelled": config.objective.needs_labels}
     if data is None:
-        return open_dataset(config.data, validation=validation, earlier=card.seen, class_names=card.classes)
-    splits = open_python_dataset(data, config.data, validation=validation, earlier=card.seen)
+        classes = flagged_classes(config.model.classes) if config.model.classes else card.classes
+        return open_dataset(config.data, class_names=classes, **shared)
+    splits = open_python_dataset(data, config.data, **shared)
     return replace(splits, class_names=card.classes) if stored and not splits.class_names else splits
 
 
 def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices: int) -> Classifier:
     seed_everything(config.seed_everything, verbose=False)
+    needs_labels = config.objective.needs_labels
+    if not needs_labels:
+        splits = replace(splits, class_names=())
     if model is not None:
         classifier = prepare_for_training(model, splits.class_names, splits.shape)
         if config.reit:
@@ -158,13 +173,17 @@ def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices
         outputs = max(splits.highest_label + 1, 2)
         classifier = new_classifier(config.model, unnamed_classes(outputs), splits.size, config.reit)
         classifier.set_card(classifier.card.with_classes((), outputs, "default"))
-    _require_trainable(classifier.as_logits(), splits, config.data.batch_size // devices)
+    outputs = _outputs_in_training(classifier.as_logits(), splits, config.data.batch_size // devices)
+    if needs_labels:
+        _require_outputs_for(splits.highest_label, classifier, outputs)
     return classifier
 
 
 def _may_leave_weights_unused(config: FitConfig, classifier: Classifier, splits: Splits) -> bool:
     """A user's own class may choose its layers anew for each batch, so one pass cannot tell."""
     if classifier.spec.is_own or any(isinstance(each, Unfreeze) for each in config.callbacks):
+        return True
+    if not config.objective.needs_labels and classifier.head_parameters():
         return True
     trial = frozen_copy(classifier).requires_grad_()
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
@@ -173,7 +192,8 @@ def _may_leave_weights_unused(config: FitConfig, classifier: Classifier, splits:
 
 
 @torch.no_grad()
-def _require_trainable(classifier: Classifier, splits: Splits, device_batch: int) -> None:
+def _outputs_in_training(classifier: Classifier, splits: Splits, device_batch: int) -> int:
+    """Refuses a model that cannot be trained on these batches."""
     name = classifier.spec.name
     trained = next((weight for weight in classifier.parameters() if weight.requires_grad), None)
     if trained is None:
@@ -183,13 +203,22 @@ def _require_trainable(classifier: Classifier, splits: Splits, device_batch: int
         trial = frozen_copy(classifier, torch.Tensor.detach, torch.Tensor.clone)
         for layer in trial.modules():
             layer.training = True
-        outputs = trial(torch.zeros(min(device_batch, 2), *splits.shape, device=trained.device)).shape[1]
+        return trial(torch.zeros(min(device_batch, 2), *splits.shape, device=trained.device)).shape[1]
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         raise InputError(
             f"{name} cannot train on batches of {device_batch} at {classifier.spec.image_size} px "
             f"({first_line(error)}): change --model.image_size or --data.batch_size"
         ) from error
-    if (highest := splits.highest_label) >= outputs:
+
+
+def _require_outputs_for(highest: int, classifier: Classifier, outputs: int) -> None:
+    name = classifier.spec.name
+    if classifier.spec.head_kind == "none":
+        raise InputError(
+            f"{name} has no head to train with labels: zero-shot needs a text tower and classes that are words. "
+            "Give --model.classes, use robustvit.probe, or train with fare"
+        )
+    if highest >= outputs:
         raise InputError(
             f"the labels run up to {highest}, but {name} has {outputs} outputs: number the classes from 0, "
             f"or give it {highest + 1} outputs"

@@ -1,9 +1,10 @@
-"""Clean and robust accuracy on the held-out images."""
+"""Clean and robust accuracy on the held-out images or, with no labels, the distance of their embeddings."""
 
 import torch
 from torch import Tensor, nn
 from torchmetrics import CatMetric, MeanMetric
 
+from robustvit.attacks.divergence import squared_distance
 from robustvit.attacks.margin import margin
 from robustvit.attacks.pgd import ascend, cross_entropy, pgd
 from robustvit.models.classifier import Classifier
@@ -79,6 +80,33 @@ class ValidationScores(nn.Module):
         metric = self.means[name]
         assert isinstance(metric, MeanMetric)
         return metric
+
+
+class ValidationDistances(nn.Module):
+    """The mean squared distance of the embeddings from their targets, on clean images and under PGD-10."""
+
+    def __init__(self, threat: Threat) -> None:
+        super().__init__()
+        self.threat = threat
+        self.clean, self.robust = MeanMetric(nan_strategy="disable"), MeanMetric(nan_strategy="disable")
+
+    def update(self, model: Classifier, images: Tensor, targets: Tensor) -> None:
+        with torch.autocast(images.device.type, enabled=False):
+            found = (
+                pgd(model.features, images, targets, part, ATTACK_STEPS, loss=squared_distance)
+                for part in self.threat.parts()
+            )
+            self.robust.update(torch.stack([squared_distance(model.features(each), targets) for each in found]).amax(0))
+            self.clean.update(squared_distance(model.features(images), targets))
+
+    def finish(self) -> dict[str, Tensor]:
+        """Over all ranks: the means, and the images behind them. Starts afresh."""
+        with self.clean.sync_context():
+            scores = {"images": self.clean.weight.clone()}
+        scores |= {"clean_distance": self.clean.compute(), "robust_distance": self.robust.compute()}
+        self.clean.reset()
+        self.robust.reset()
+        return scores
 
 
 def validation_passes(random: bool, with_fgsm: bool) -> int:

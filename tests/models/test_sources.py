@@ -25,6 +25,7 @@ from robustvit.models.config import ModelConfig
 from robustvit.models.own import prepare_for_training
 from robustvit.models.pretrained import load_pretrained, named_classifier
 from robustvit.models.sources import hf_models, source_of
+from robustvit.models.sources.hf_processors import probe_processor
 from robustvit.models.spec import ModelSpec
 from tests.models.test_own import saved
 
@@ -53,7 +54,7 @@ def test_photos_are_cut_out_as_the_folders_processor_does(hf_folder):
 
 def test_a_crop_that_is_larger_than_the_resized_photo_is_padded_as_the_processor_does():
     processor = transformers.MobileViTImageProcessor(resample=Image.Resampling.BILINEAR)
-    preprocess = hf_models._probe_processor(processor, "MobileViT")
+    preprocess = probe_processor(processor, "MobileViT")
     assert (preprocess.size, preprocess.crop_fraction) == ((256, 256), 256 / 224)
     ours = torch.from_numpy(preprocess.pixels(PHOTO)).flip(0)
     torch.testing.assert_close(ours, processor(PHOTO, return_tensors="pt").pixel_values[0], rtol=0, atol=2.1 / 255)
@@ -83,7 +84,7 @@ def test_the_head_is_found_whatever_the_class_calls_its_body(kind, head):
     ],
 )
 def test_each_processors_way_is_read_from_what_it_does(kind, settings, expected):
-    found = hf_models._probe_processor(getattr(transformers, f"{kind}ImageProcessor")(**settings), kind)
+    found = probe_processor(getattr(transformers, f"{kind}ImageProcessor")(**settings), kind)
     read = found.size[0], found.channel_order, found.mean[0], found.std[0]
     assert (*read, found.crop_fraction, found.crop_mode, found.interpolation) == expected
 

@@ -13,11 +13,11 @@ from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.errors import InputError
 from robustvit.models.attention import attention_layers
 from robustvit.models.build import build
+from robustvit.models.heads import logistic_regression
 from robustvit.models.reit import RandomTerm
 from robustvit.models.speedups import frozen_copy
 from robustvit.strategies import PGD, BatchStatistics
 from robustvit.strategies.ard_prm import ArdPrm
-from robustvit.strategies.head_first import logistic_regression
 from robustvit.training.optimizers import build_optimizer
 from robustvit.training.options import OptimizerConfig
 from robustvit.training.schedule import Schedule

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from robustvit.data.sources.folders import ImageFolders
 from robustvit.data.sources.hugging_face import find_shards
 from robustvit.data.sources.label_tables import find_tables, require_no_table
 from robustvit.data.sources.layouts import role_of
+from robustvit.data.sources.unlabelled import UnlabelledFolder
 from robustvit.data.spec import FROM_PYTHON, DataSpec
 from robustvit.errors import InputError
 
@@ -54,6 +56,16 @@ def find_source(spec: DataSpec) -> Source:
     if known.url is None:
         raise InputError(f"data.name {known.name} needs --data.root, the folder that holds the images")
     return _search(known, download(known.name, known.url, known.md5), spec)
+
+
+def find_training_source(spec: DataSpec, labelled: bool) -> Source:
+    """Unless it must be `labelled`, a user's folder that is no set of classes is taken as loose images."""
+    if labelled or spec.root is None or not known_set(spec.name).own:
+        return find_source(spec)
+    with suppress(InputError):
+        if len((source := find_source(spec)).class_names) > 1:
+            return source
+    return UnlabelledFolder.at(Path(spec.root).expanduser()) or find_source(spec)
 
 
 def _search(known: KnownSet, root: Path, spec: DataSpec) -> Source:

@@ -3,15 +3,17 @@
 import difflib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from huggingface_hub import constants, try_to_load_from_cache
-from torch import nn
+from torch import Tensor, nn
 
+from robustvit.data.threads import progress
 from robustvit.errors import InputError, first_line
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard
@@ -21,10 +23,19 @@ from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights
 
 HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+TEXT_BATCH = 64
+
+
+class Texts(NamedTuple):
+    """A text tower's embeddings (N, width), and the scale and the bias that make a cosine with one into a logit."""
+
+    embeddings: Tensor
+    scale: float
+    bias: float
 
 
 class Source(ABC):
-    """One library. Only the two `pretrained_` methods may read files or the network, as a spec can come from anyone.
+    """One library. A spec can come from anyone, so building its network reads no file and nothing online.
 
     To add one, put a module in this package that subclasses this, and holds an instance as `SOURCE`.
 
@@ -52,16 +63,32 @@ class Source(ABC):
         """With random weights, and `spec.card.output_count` outputs."""
 
     def checked_create(self, spec: ModelSpec) -> nn.Module:
-        """`create`, for arguments that come from a user or a file."""
+        """`create`, or `create_encoder` if the spec has a `head`, for arguments that come from a user or a file."""
         if forbidden := self.loading_arguments & spec.arguments.keys():
             raise InputError(f"model.arguments may not hold {min(forbidden)}: weights come from model.pretrained")
         try:
-            return self.create(spec)
+            return self.create_encoder(spec) if spec.head else self.create(spec)
         except InputError:
             raise
         except Exception as error:  # Each library has its own ways to refuse an argument.
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f"{self.library} cannot build {spec.name}: {cause}") from error
+
+    def create_encoder(self, spec: ModelSpec) -> nn.Module:
+        """From normalised images to embeddings, with random weights. By default, the classifier less its head."""
+        network = self.create(replace(spec, card=spec.card.with_classes((), 2, "default")))
+        for name in self.head_names(network):
+            network.set_submodule(name, nn.Identity())
+        return network
+
+    def pretrained_encoder(self, spec: ModelSpec, texts: Sequence[str] = ()) -> tuple[nn.Module, Texts | None]:
+        """And what its text tower, if it has one, makes of any `texts`."""
+        encoder, weights = self.create_encoder(spec), self.pretrained_weights(spec.name)
+        encoder.load_state_dict({key: weights[key] for key in encoder.state_dict()})
+        return encoder, None
+
+    def has_text_tower(self, name: str) -> bool:
+        return False
 
     def accepts(self, name: str) -> bool:
         return name.startswith(self.prefixes) and name not in self.prefixes
@@ -120,6 +147,18 @@ class FolderSource(Source):
     def save(self, classifier: Classifier, folder: Path) -> None:
         """With the classes and the preprocessing of its card."""
 
+    @abstractmethod
+    def save_encoder(self, name: str, encoder: nn.Module, folder: Path) -> None:
+        """The published model, whole, with this encoder's weights in place of its own."""
+
+
+@torch.no_grad()
+def embed_texts(encode: Callable[[list[str]], Tensor], texts: Sequence[str], scale: Tensor, bias: Any) -> Texts:
+    """`scale` is the logarithm that CLIP and its kin store, and `bias` may be None."""
+    starts = progress(range(0, len(texts), TEXT_BATCH), "Embedding the classes", unit="batches")
+    embeddings = torch.cat([encode(list(texts[start : start + TEXT_BATCH])) for start in starts])
+    return Texts(embeddings, float(scale.exp()), 0.0 if bias is None else float(bias))
+
 
 def make_spec(name: str, preprocess: Preprocess, classes: Sequence[str], outputs: int, **settings: Any) -> ModelSpec:
     """A published model. It has no `outputs` if it comes with no head, and no `classes` if nothing names them."""
@@ -144,7 +183,7 @@ def did_you_mean(name: str, known: Sequence[str]) -> str:
 
 
 def folder_in(name: str) -> Path:
-    return Path(name.partition(":")[2]).expanduser()
+    return Path(name.partition(":")[2].removeprefix("local-dir:")).expanduser()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The image classifiers of Hugging Face's transformers, as `hf:NAME` or `hf:FOLDER`. A model's own code never runs."""
+"""The classifiers and encoders of transformers, as `hf:NAME` or `hf:FOLDER`. A model's own code never runs."""
 
 import math
 import re
@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from timm.data import ImageNetInfo
@@ -17,11 +16,12 @@ from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from robustvit.errors import InputError
-from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
-from robustvit.models.sources.base import FolderSource, folder_in, hub_address, make_spec, reading
+from robustvit.models.sources.base import FolderSource, Texts, folder_in, hub_address, make_spec, reading
+from robustvit.models.sources.hf_encoders import ImageTower, embed_with
+from robustvit.models.sources.hf_processors import probe_processor
 from robustvit.models.spec import ModelSpec, unnamed_classes
 from robustvit.models.weight_files import Weights, some_keys
 
@@ -29,8 +29,8 @@ from robustvit.models.weight_files import Weights, some_keys
 _UNSUPPORTED = ("timm_wrapper", "dinat", "shieldgemma2", "imagegpt", "perceiver", "siglip2")
 # What a config holds beside the network's architecture.
 _METADATA = ("id2label", "label2id", "dtype", "torch_dtype", "transformers_version", "problem_type", "return_dict")
-# The two greys of a test image, far enough from black and white that no filter's overshoot is clipped.
-_DARK, _LIGHT = 64, 192
+# These have no classifier in transformers.
+_ENCODERS = ("dinov3_vit", "dinov3_convnext")
 
 
 class Transformers(FolderSource):
@@ -49,7 +49,7 @@ class Transformers(FolderSource):
             if folder_in(name).is_dir() and not any(folder_in(name).glob("*processor_config.json")):
                 raise InputError(f"{name} does not say how to prepare images: save its image processor there too")
             processor = transformers.AutoImageProcessor.from_pretrained(_name_or_path(name), trust_remote_code=False)
-            labels, preprocess = _labels(stored), _probe_processor(processor, name)
+            labels, preprocess = _labels(stored), probe_processor(processor, name)
             return make_spec(name, preprocess, published_classes(labels), len(labels), arguments=_architecture(stored))
 
     def configured_spec(self, config: ModelConfig, loader_size: int) -> ModelSpec:
@@ -93,6 +93,30 @@ class Transformers(FolderSource):
             config = _config(transformers, spec.arguments, spec.output_names)
             return transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
 
+    def create_encoder(self, spec: ModelSpec) -> nn.Module:
+        with _quiet_transformers(spec.name) as transformers:
+            config = _config(transformers, spec.arguments, ())
+            return ImageTower(transformers.AutoModel.from_config(config, trust_remote_code=False))
+
+    def pretrained_encoder(self, spec: ModelSpec, texts: Sequence[str] = ()) -> tuple[nn.Module, Texts | None]:
+        with _quiet_transformers(spec.name) as transformers:
+            model, missing = _published_base(transformers, spec.name)
+            embedded = None
+            if texts:
+                place = _name_or_path(spec.name)
+                embedded = embed_with(
+                    model, transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False), texts
+                )
+        tower = ImageTower(model)
+        if absent := missing & model.state_dict().keys():
+            raise InputError(f"{spec.name} lacks some of its encoder's weights: {some_keys(sorted(absent))}")
+        return tower, embedded
+
+    def has_text_tower(self, name: str) -> bool:
+        with _quiet_transformers(name) as transformers, reading(name):
+            stored = _stored_config(transformers, name)
+        return "text_config" in stored and not _labels(stored)
+
     def head_names(self, network: Any) -> tuple[str, ...]:
         layers = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Linear))
         return tuple(name for name, _ in layers if re.match(r"(\w+_)?(classifier|head|fc)\b", name))
@@ -135,6 +159,15 @@ class Transformers(FolderSource):
                 image_std=list(preprocess.std),
             ).save_pretrained(folder)
 
+    def save_encoder(self, name: str, encoder: Any, folder: Path) -> None:
+        with _quiet_transformers(name) as transformers:
+            model, missing = _published_base(transformers, name)
+            model.load_state_dict(encoder.model.state_dict(), strict=False)
+            weights = {key: value for key, value in model.state_dict().items() if key not in missing}
+            model.save_pretrained(folder, state_dict=weights)
+            kind = transformers.AutoProcessor if self.has_text_tower(name) else transformers.AutoImageProcessor
+            kind.from_pretrained(_name_or_path(name), trust_remote_code=False).save_pretrained(folder)
+
 
 SOURCE = Transformers()
 
@@ -156,6 +189,15 @@ def _quiet_transformers(name: str) -> Iterator[Any]:
         yield transformers
     finally:
         transformers.logging.set_verbosity(verbosity)
+
+
+def _published_base(transformers: Any, name: str) -> tuple[Any, set[str]]:
+    """The model with no classifier, and the keys that its files lack."""
+    config = _config(transformers, _stored_config(transformers, name), ())
+    model, notes = transformers.AutoModel.from_pretrained(
+        _name_or_path(name), config=config, dtype="float32", trust_remote_code=False, output_loading_info=True
+    )
+    return model, set(notes["missing_keys"])
 
 
 def _label_maps(names: Sequence[str]) -> dict[str, Any]:
@@ -197,9 +239,9 @@ def _config(transformers: Any, stored: dict[str, Any], class_names: Sequence[str
     """Of the settings that the model type defines alone. Others, such as auto_map, could name code to fetch."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES as SUPPORTED
 
-    if (kind := stored.get("model_type")) not in SUPPORTED or kind in _UNSUPPORTED:
+    if (kind := stored.get("model_type")) not in (*SUPPORTED, *_ENCODERS) or kind in _UNSUPPORTED:
         raise InputError(
-            f"hf: serves the image classifiers built into transformers, and not {kind!r}: "
+            f"hf: serves the image models built into transformers, and not {kind!r}: "
             "build that in a function, and give it as --model.factory"
         )
     settings = _known_settings(stored, transformers.AutoConfig.for_model(kind))
@@ -225,37 +267,3 @@ def _labels(stored: dict[str, Any]) -> list[str]:
     # transformers stores no names for two classes that have none.
     labels = stored.get("id2label") or {at: f"LABEL_{at}" for at in range(stored.get("num_labels", 2))}
     return [str(labels[key]) for key in sorted(labels, key=int)]
-
-
-def _probe_processor(processor: Any, name: str) -> Preprocess:
-    """A processor's size, scaling and crop, from what it makes of test images. Each class spells them differently."""
-
-    def prepared(image: np.ndarray) -> np.ndarray:
-        pixels = processor(Image.fromarray(image.astype(np.uint8)), return_tensors="pt")["pixel_values"]
-        return pixels[0].double().numpy()
-
-    black, white, red = (prepared(np.full((64, 64, 3), colour)) for colour in (0, 255, (255, 0, 0)))
-    _, size, width = black.shape
-    if width != size or not getattr(processor, "do_resize", True):
-        raise InputError(f"{name} takes no square of one size: load it yourself, and give it to robustvit.wrap")
-    std = 1 / (white - black)[:, size // 2, size // 2]
-    mean = -black[:, size // 2, size // 2] * std
-
-    # The image is twice as wide as high, and a light box covers half of its height and a quarter of its width.
-    background = np.full((1024, 2048, 3), _DARK)
-    image = background.copy()
-    image[256:768, 768:1280] = _LIGHT
-    # Less the background alone, so that black padding round a small image counts for nothing.
-    box = (prepared(image) - prepared(background))[1] * std[1] * 255 / (_LIGHT - _DARK)
-    high, wide = box[:, size // 2].sum(), box[size // 2].sum()
-    means, stds = (tuple(float(f"{each:.5g}") for each in values) for values in (mean.round(6) + 0.0, std))
-    return Preprocess(
-        (size, size),
-        crop_mode="center" if wide > 0.75 * high else "squash",
-        crop_fraction=size / round(2 * high),
-        interpolation=Image.Resampling(getattr(processor, "resample", Image.Resampling.BILINEAR)).name.lower(),
-        floor_margin=True,
-        mean=means,
-        std=stds,
-        channel_order="rgb" if (red - black)[0].any() else "bgr",
-    )

@@ -84,8 +84,7 @@ class Timm(FolderSource):
         return replace(found, card=replace(found.card, origins={**spec.card.origins, **origins}))
 
     def pretrained_weights(self, name: str) -> Weights:
-        place = f"local-dir:{folder_in(name)}" if name.startswith("local-dir:") else name
-        return timm.create_model(place, pretrained=True).state_dict()
+        return _published(name).state_dict()
 
     def repository(self, name: str) -> str | None:
         return name.removeprefix("hf-hub:") if name.startswith("hf-hub:") else None
@@ -130,6 +129,11 @@ class Timm(FolderSource):
         labels = {"label_names": list(spec.output_names)}
         save_for_hf(network, str(folder), model_config=labels, model_args=spec.arguments, safe_serialization=True)
 
+    def save_encoder(self, name: str, encoder: nn.Module, folder: Path) -> None:
+        network = _published(name)
+        network.load_state_dict(encoder.state_dict(), strict=False)
+        save_for_hf(network, str(folder), model_args=self.pretrained_spec(name).arguments, safe_serialization=True)
+
 
 SOURCE = Timm()
 
@@ -144,6 +148,10 @@ def timm_defaults(name: str) -> PretrainedCfg:
     except RuntimeError:
         tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
         raise InputError(f"timm has no weight tag {name!r}. It has: {', '.join(tags)}") from None
+
+
+def _published(name: str) -> nn.Module:
+    return timm.create_model(f"local-dir:{folder_in(name)}" if name.startswith("local-dir:") else name, pretrained=True)
 
 
 def _shrink_kernel(kernel: Tensor, side: int) -> Tensor:
