@@ -20,7 +20,7 @@ _WNID = re.compile(r"n\d{8}")
 @cache
 def _wordnet() -> dict[str, str]:
     """For each wnid of ImageNet, its synonyms and its definition, as in "tench, Tinca tinca: freshwater fish"."""
-    info = ImageNetInfo("imagenet-21k-goog")
+    info = ImageNetInfo("imagenet-22k-ms")
     return {wnid: info.label_name_to_description(wnid, detailed=True) for wnid in info.label_names()}
 
 
