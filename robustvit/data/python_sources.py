@@ -119,7 +119,9 @@ class DatasetSource:
             for row, draw in zip(rows.tolist(), draws.tolist(), strict=True):
                 seed_generators(draw)
                 item = self.dataset[row] if self.collate is None else self.collate([self.dataset[row]])
-                image, label = checks.image_and_label(item) if self.labelled else (checks.image_alone(item), [0])
+                image, label = (
+                    checks.image_and_label(item) if self.labelled else (checks.image_alone(item), np.zeros(1))
+                )
                 items.append((image, label) if self.collate is None else (image[0], label[0]))
         return items
 

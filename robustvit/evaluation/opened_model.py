@@ -22,15 +22,13 @@ from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard, card_of
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
 from robustvit.models.class_names import flagged_classes
-from robustvit.models.classifier import Classifier
-from robustvit.models.encoders import zero_shot
+from robustvit.models.classifier import Classifier, require_head
+from robustvit.models.encoders import is_zero_shot, zero_shot
 from robustvit.models.loading import is_onnx, load
 from robustvit.models.normalisation import with_users_normalisation
 from robustvit.models.own import call_factory, wrap
 from robustvit.models.pretrained import named_classifier, pretrained_run
-from robustvit.models.prompts import PROMPTS
 from robustvit.models.reit import apply_reit, has_reit, set_reit_mode
-from robustvit.models.sources import source_of
 from robustvit.models.spec import ReitSpec
 from robustvit.results.run import BEST, CONFIG, LAST
 from robustvit.seeding import seeded
@@ -44,6 +42,9 @@ class OpenedModel:
     model: nn.Module
     checkpoint: Checkpoint | None
     source: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        require_head(self.model)
 
     @cached_property
     def card(self) -> ModelCard:
@@ -159,21 +160,19 @@ def _build(checkpoint: str | Path | None, choice: ModelChoice, data: DataChoice)
     stored = read_checkpoint(find_checkpoint(checkpoint))
     if mean or std:
         raise InputError(f"{stored.path} records the mean and std that it was trained with: leave them out")
-    if stored.spec.head_kind == "none" or (stored.spec.head_kind == "zero_shot" and choice.classes):
+    if stored.spec.head_kind == "zero_shot" and choice.classes:
         raise InputError(
-            f"{stored.path} holds an encoder with no head for these classes. For zero-shot, give --model.name "
-            f"{stored.spec.name} --model.pretrained {checkpoint} in place of --checkpoint. Or use robustvit.probe"
+            f"{stored.path} holds the texts of its own classes. For others, give --model.name {stored.spec.name} "
+            f"--model.pretrained {checkpoint} in place of --checkpoint"
         )
     return OwnClass(choice.factory).holding(stored), stored
 
 
 def _named(name: str, choice: ModelChoice, data: DataChoice) -> tuple[nn.Module, Checkpoint | None]:
     run = pretrained_run(choice.pretrained) if isinstance(choice.pretrained, str) else None
-    # CLIP can also be fine-tuned with a classifier of its own.
-    is_encoder = choice.pretrained is True or (run and run.spec.head)
-    if is_encoder and source_of(name).has_text_tower(name):
+    if is_zero_shot(name, choice.pretrained):
         classes = flagged_classes(choice.classes) if choice.classes else find_source(choose_data(data, run)).class_names
-        model = zero_shot(name, classes, choice.prompts or PROMPTS, weights=run.path if run else None)
+        model = zero_shot(name, classes, choice.prompts, weights=run.path if run else None)
         model.set_card(with_users_normalisation(model.card, choice.mean, choice.std))
         return model, run
     _require_no_prompts(choice)
@@ -184,7 +183,7 @@ def _named(name: str, choice: ModelChoice, data: DataChoice) -> tuple[nn.Module,
 
 def _require_no_prompts(choice: ModelChoice) -> None:
     if choice.prompts:
-        raise InputError("--model.prompts goes with a --model.name that has a text tower, such as CLIP or SigLIP")
+        raise InputError("--model.prompts is for zero-shot, from a --model.name that has a text tower, such as CLIP")
 
 
 def _source(model: nn.Module, stored: Checkpoint | None, name: str) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from robustvit.files import atomic_path
 from robustvit.imaging.seen import NOTHING_SEEN
 from robustvit.models.attention_maps import has_attention_map, require_attention_map
 from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkpoint
-from robustvit.models.classifier import Classifier
+from robustvit.models.classifier import Classifier, require_head
 from robustvit.models.timing import pass_seconds
 from robustvit.reporting.data_sets import data_set
 from robustvit.results.run import BEST, LAST
@@ -54,8 +54,9 @@ def export(request: Request) -> None:
         raise InputError(f"{runs[0].path} and {runs[-1].path} were not trained on the same classes")
     models = [_open_model(run, request) for run in runs]
     data = choose_data(request.data, runs[-1])
-    if runs[-1].spec.head and request.format == "library":
-        # The encoder alone goes back, and its images may have had no labels, so its embeddings are compared on noise.
+    head = runs[-1].spec.head_kind
+    if head == "none" or (head and request.format == "library"):
+        # Embeddings are compared on noise, as the run's images may have had no labels.
         request = replace(request, samples=0)
     request = _settled(request, data)
     sample = _open_sample(runs, data, request)
@@ -92,6 +93,7 @@ def _open_model(run: Checkpoint, request: Request) -> Classifier:
     if request.format == "library":
         require_expressible(model.spec)
     if request.format == "app":
+        require_head(model)
         require_app_input(model.card.preprocess)
     if request.format == "app" or not request.digests:
         model.set_card(replace(run.card, seen=NOTHING_SEEN, origins={**run.card.origins, "seen": "default"}))

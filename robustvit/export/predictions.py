@@ -16,7 +16,7 @@ from robustvit.files import atomic_path
 from robustvit.imaging.decoding import JPEG_FORMATS, image_header
 from robustvit.models.attention_maps import logits_and_attention_map, require_attention_map
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
-from robustvit.models.classifier import Classifier
+from robustvit.models.classifier import Classifier, require_head
 from robustvit.models.loading import is_onnx, load
 
 PICTURE_SIDE = 384
@@ -24,7 +24,8 @@ PICTURE_SIDE = 384
 
 def open_for_prediction(checkpoint: str, own: OwnClass) -> Classifier:
     if not is_onnx(checkpoint):
-        return own.holding(read_checkpoint(find_checkpoint(checkpoint)))
+        require_head(trained := own.holding(read_checkpoint(find_checkpoint(checkpoint))))
+        return trained
     model = load(checkpoint)
     assert isinstance(model, Classifier)
     if model.card.origin("framing") == "default":

@@ -131,7 +131,6 @@ def published_spec(name: str) -> ModelSpec:
     spec = source_of(name).pretrained_spec(name)
     if not spec.card.output_count:
         raise InputError(
-            f"{name} is published without a classifier: give it one with robustvit.zero_shot or robustvit.probe, "
-            "or train one with `robustvit fit`"
+            f"{name} is published without a classifier: give it one with robustvit.zero_shot or robustvit.probe"
         )
     return spec

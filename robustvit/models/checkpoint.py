@@ -13,9 +13,10 @@ from robustvit.data.spec import DataSpec
 from robustvit.errors import InputError, first_line, require_format
 from robustvit.files import atomic_path
 from robustvit.migrations.checkpoint import migrated
-from robustvit.models.build import build, load_weights
+from robustvit.models.build import build, load_weights, with_head
 from robustvit.models.card import ModelCard, attach_card
 from robustvit.models.classifier import Classifier
+from robustvit.models.heads import EncoderWithHead, blank_head
 from robustvit.models.own import require_module
 from robustvit.models.reit import apply_reit
 from robustvit.models.spec import OWN, ModelSpec
@@ -70,6 +71,8 @@ class Checkpoint(Header):
             require_module(model)
             classifier = model if isinstance(model, Classifier) else Classifier(model, spec)
             self._require_normalisation(classifier)
+            if spec.head and not isinstance(classifier.backbone, EncoderWithHead):
+                classifier = with_head(classifier.backbone, blank_head(spec.head, spec.card.output_count), spec)
             load_exactly(classifier.backbone, self.weights, f"{origin} do not fit {classifier.spec.name}")
             if spec.reit is not None:
                 apply_reit(classifier, spec.reit)

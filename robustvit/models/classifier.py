@@ -89,6 +89,14 @@ class Classifier(nn.Module, HasCard):
         return read[0] if read[0].ndim == 2 else read[0].flatten(2).mean(2)
 
 
+def require_head(model: nn.Module) -> None:
+    if isinstance(model, Classifier) and model.spec.head_kind == "none":
+        raise InputError(
+            "this model is an encoder with no head, so it gives no classes: make one with robustvit.probe. If it has "
+            f"a text tower, evaluate takes it zero-shot as --model.name {model.spec.name} --model.pretrained RUN"
+        )
+
+
 class LogitsClassifier(Classifier):
     """What `Classifier.as_logits` gives. Its `card` describes itself, and its `spec.card` the backbone."""
 

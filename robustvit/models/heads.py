@@ -66,7 +66,7 @@ class Neighbours(nn.Module):
     def _class_scores(self, similarities: Tensor) -> Tensor:
         labels, nearest = self.labels.expand_as(similarities), []
         # Below any cosine, for a class that has run out of images.
-        floor = similarities.new_full((len(similarities), self.classes), -2)
+        floor = similarities.new_full((similarities.shape[0], self.classes), -2)
         rows = torch.arange(labels.shape[1], device=labels.device).expand_as(labels)
         for _ in range(self.k // 2 + 1):
             nearest.append(floor.scatter_reduce(1, labels, similarities, "amax"))

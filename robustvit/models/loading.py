@@ -48,7 +48,7 @@ def load(
     if mean is not None or std is not None:
         raise InputError(f"{checkpoint} records the mean and std that it was trained with: leave them out")
     classifier = read_checkpoint(find_checkpoint(checkpoint)).load(model)
-    return model if model is not None and classifier.spec.takes_raw_images else classifier
+    return model if model is not None and classifier.spec.takes_raw_images and not classifier.spec.head else classifier
 
 
 def is_onnx(checkpoint: Path | str) -> bool:

@@ -192,7 +192,8 @@ def _require_enough_outputs(card: ModelCard, names: tuple[str, ...]) -> None:
 
 def _require_own_classes(spec: ModelSpec, names: tuple[str, ...]) -> None:
     """An encoder's head stands for its texts or its gallery, so no fresh one can take its place."""
-    if spec.card.classes and names != spec.card.classes:
+    are_indices = names == tuple(map(str, range(len(spec.card.classes))))
+    if spec.card.classes and names != spec.card.classes and not are_indices:
         raise InputError(
             f"the model's classes are {listed(spec.card.classes)}, and the data's {listed(names)}: "
             "give the model the data's, in that order"

@@ -18,8 +18,7 @@ from robustvit.models.exported import read_card, spec_in
 from robustvit.models.normalisation import PerChannel, with_users_normalisation
 from robustvit.models.own import call_factory
 from robustvit.models.safe_load import safe_load
-from robustvit.models.sources import source_of
-from robustvit.models.sources.base import FolderSource, folder_in
+from robustvit.models.sources import absolute_name, local_folder, source_of
 from robustvit.models.spec import ModelSpec
 from robustvit.models.weight_files import Weights, WeightSet, read_weights, some_keys
 
@@ -45,7 +44,7 @@ def named_classifier(
             load_weights(classifier, _published_weights(name), "the published weights")
             classifier.set_card(exported_card(name, classifier.card))
     elif run := pretrained_run(pretrained, weights_key):
-        if run.spec.name.partition(".")[0] != name.partition(".")[0]:
+        if run.spec.name.partition(".")[0] not in (name.partition(".")[0], absolute_name(name).partition(".")[0]):
             raise InputError(f"{run.path} holds a {run.spec.name}, not a {name}: give it as the checkpoint")
         classifier = run.load()
     else:
@@ -67,6 +66,11 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
         published = source_of(name).pretrained_spec(name).card if ":" in name else ModelCard()
         weights, theirs = _published_weights(name), exported_card(name, published)
     elif run := pretrained_run(source, weights_key):
+        if run.spec.head:
+            raise InputError(
+                f"{run.path} holds an encoder, which only fare and tecoa start from: "
+                "export it with --format library, and give that folder as the model"
+            )
         weights, theirs = run.weights, run.card
     else:
         found = read_weights(Path(source).expanduser(), fresh.keys(), weights_key)
@@ -156,9 +160,7 @@ def _spec_from_file(spec: ModelSpec, found: WeightSet) -> ModelSpec:
 
 def exported_card(name: str, published: ModelCard) -> ModelCard:
     """With what `export` left in the folder that `name` points to. The library's own files have the last word."""
-    source = source_of(name)
-    is_folder = ":" in name and isinstance(source, FolderSource) and not source.repository(name)
-    if not is_folder or (exported := read_card(folder_in(name))) is None:
+    if (folder := local_folder(name)) is None or (exported := read_card(folder)) is None:
         return published
     card = published.with_framing(exported.preprocess, "file").with_seen(exported.seen)
     # A library has no place for the two classes of a single output.

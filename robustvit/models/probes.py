@@ -14,7 +14,7 @@ from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.build import with_head
 from robustvit.models.classifier import Classifier
 from robustvit.models.encoders import bare_encoder
-from robustvit.models.heads import Neighbours, blank_head, logistic_regression
+from robustvit.models.heads import Neighbours, logistic_regression
 from robustvit.models.own import wrap
 from robustvit.models.spec import HeadSpec
 from robustvit.models.state import evaluating
@@ -66,11 +66,13 @@ def probe(
 
     embeddings, labels = _embed(bare, images, card.preprocess, batch_size), torch.from_numpy(images.labels)
     classes, width = len(names) or int(labels.max()) + 1, embeddings.shape[1]
+    layer: nn.Module
     if head == "neighbours":
         head_spec, layer = HeadSpec(head, width, len(images), k), Neighbours(embeddings, labels, classes, k)
     else:
         head_spec = HeadSpec(head, width)
-        layer = _fitted(head_spec, embeddings, labels, classes, penalty)
+        layer = nn.Linear(width, classes, device="meta")
+        layer.weight, layer.bias = map(nn.Parameter, logistic_regression(embeddings, labels, classes, penalty))
     spec = replace(bare.spec, card=card.with_classes(names, classes, "file"), head=head_spec)
     return with_head(bare.backbone.get_submodule("encoder"), layer.to(bare.mean.device), spec).eval()
 
@@ -106,12 +108,3 @@ def _embed(model: Classifier, images: ImageSet, preprocess: Preprocess, batch_si
     if not all(each.isfinite().all() for each in embeddings):
         raise InputError("the encoder returns NaN or infinite embeddings for images in [0, 1]")
     return torch.cat(embeddings)
-
-
-def _fitted(spec: HeadSpec, embeddings: Tensor, labels: Tensor, classes: int, penalty: float) -> Any:
-    with torch.random.fork_rng(devices=[]):
-        layer = blank_head(spec, classes)
-    layer.load_state_dict(
-        dict(zip(("weight", "bias"), logistic_regression(embeddings, labels, classes, penalty), strict=True))
-    )
-    return layer

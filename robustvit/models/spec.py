@@ -47,12 +47,18 @@ class ReitSpec:
 
 @dataclass(frozen=True)
 class HeadSpec:
-    """What reads an encoder's embeddings, which are `width` long. Neighbours vote by the `k` nearest of `gallery`."""
+    """What reads an encoder's embeddings, which are `width` long.
+
+    Attributes:
+        gallery, k: For neighbours: the number of images, and how many of them vote.
+        prompts: For zero-shot: those behind its texts, which also serve for other classes.
+    """
 
     kind: Literal["none", "zero_shot", "linear", "neighbours"]
     width: int
     gallery: int = 0
     k: int = 1
+    prompts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from robustvit.errors import InputError
 from robustvit.evaluation.cost import expected_passes
 from robustvit.models.build import new_classifier
 from robustvit.models.checkpoint import read_checkpoint
+from robustvit.models.encoders import model_to_harden
 from robustvit.models.timing import pass_operations
 from robustvit.reproduction.evaluation_job import Evaluation
 from robustvit.reproduction.jobs import Job, Training
@@ -91,7 +92,7 @@ class _Estimator:
         if known.name in SET_SIZES:
             return _Sizes(*SET_SIZES[known.name], known.class_count, known.side or PHOTO_SIZE)
         if (key := (known.name, data.root)) not in self._opened:
-            found = open_dataset(data)
+            found = open_dataset(data, labelled=False)
             counts = len(found.train) + len(found.validation), len(found.test or ())
             self._opened[key] = _Sizes(*counts, len(found.class_names), found.native_size)
         return self._opened[key]
@@ -100,11 +101,14 @@ class _Estimator:
         sizes = self._sizes(config.data)
         side, names = config.data.size or sizes.side, tuple(map(str, range(sizes.classes)))
         build = partial(new_classifier, config.model, names, side, config.reit)
+        # Neither an encoder nor a factory's model can be built without its weights, to count its operations.
+        needs_weights = config.model.factory or not config.objective.trains_head
+        if needs_weights and not config.model.factory:
+            build = partial(model_to_harden, replace(config.model, pretrained=True), (), needs_classes=False)
         model = replace(config.model, pretrained=False, weights_key=None)
         if (key := repr((model, sizes.classes, side, config.reit, config.optimizer.name))) not in self._paces:
             with seeded(0):
-                # A factory's model cannot be built without its weights, to count its operations.
-                if not self._paces or config.model.factory or time.monotonic() < self._timing_ends:
+                if not self._paces or needs_weights or time.monotonic() < self._timing_ends:
                     images = torch.rand(config.data.batch_size, 3, side, side)
                     self._paces[key] = measure_pace(config, build(), images)
                 else:

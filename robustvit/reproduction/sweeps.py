@@ -42,6 +42,8 @@ def plan_trials(sweep: SweepFile, overrides: Sequence[tuple[str, str]], folder: 
         config = read_config(settings := Settings(files, [(key, value) for key, value in pairs if key != "config"]))
         if config.trainer.devices not in ("auto", 1):
             raise InputError("each trial runs on one device: for more, start the same sweep once on each")
+        if not config.objective.needs_labels:
+            raise InputError("a sweep ranks by held-out accuracy or loss, which a run with no labels does not measure")
         dataset = Dataset(known_set(config.data.name).name, "train", config.data.root, config.data.is_generated)
         trial = Trial(
             folder=folder / f"trial-{fingerprint(config.resolved | {'wandb': None})}",

@@ -12,7 +12,7 @@ from robustvit.errors import InputError, require_range
 from robustvit.models.classifier import Classifier
 from robustvit.models.heads import logistic_regression
 from robustvit.models.speedups import attack_mode
-from robustvit.strategies.modifier import Modifier
+from robustvit.strategies.modifier import Modifier, require_labels
 from robustvit.strategies.objective import Objective
 
 MOST_IMAGES = 10_000
@@ -32,8 +32,7 @@ class HeadFirst(Modifier):
         require_range("head_first.penalty", self.penalty, 1e-6)
 
     def check_run(self, classifier: Classifier, objective: Objective) -> None:
-        if not objective.needs_labels:
-            raise InputError(f"head_first needs labels, and {type(objective).__name__} reads none")
+        require_labels("head_first", objective)
         heads = list(classifier.head().values())
         if len(heads) != 1 or not isinstance(heads[0], nn.Linear) or heads[0].bias is None:
             raise InputError(

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from robustvit.errors import require_range
-from robustvit.strategies.modifier import Modifier
+from robustvit.models.classifier import Classifier
+from robustvit.strategies.modifier import Modifier, require_labels
+from robustvit.strategies.objective import Objective
 
 
 @dataclass(eq=False, kw_only=True)
@@ -18,6 +20,9 @@ class LabelSmoothing(Modifier):
 
     def __post_init__(self) -> None:
         require_range("label_smoothing.amount", self.amount, 0, 1)
+
+    def check_run(self, classifier: Classifier, objective: Objective) -> None:
+        require_labels("label_smoothing", objective)
 
     def label_smoothing_amount(self) -> float:
         return self.amount

@@ -41,6 +41,11 @@ def require_attack(key: str, objective: Objective) -> None:
         raise InputError(f"{key} weakens the training attack, and {type(objective).__name__} has none")
 
 
+def require_labels(key: str, objective: Objective) -> None:
+    if not objective.needs_labels:
+        raise InputError(f"{key} needs labels, and {type(objective).__name__} reads none")
+
+
 def frozen_layers(network: nn.Module) -> set[nn.Module]:
     """All layers within any part of the network that has weights, of which none requires a gradient."""
     frozen: set[nn.Module] = set()

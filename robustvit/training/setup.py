@@ -96,17 +96,15 @@ def set_up(
             f"{len(splits.validation)} validation images"
         )
 
-    start = model
-    if model is None and not (config.objective.trains_head or config.model.factory):
-        start = stored.load() if stored else model_to_harden(config.model, splits.class_names)
-    if isinstance(start, Classifier) and start.keeps_framing and splits.train.side is None and data is None:
+    given = _model_with_its_head(config, splits, stored) if model is None else model
+    if isinstance(given, Classifier) and given.keeps_framing and data is None and splits.train.side is None:
         # Photos come at the encoder's own size.
-        config = replace(config, data=replace(config.data, size=config.data.size or start.spec.image_size))
-        splits = replace(splits, size=config.data.size or splits.size)
+        side = config.data.size or given.spec.image_size
+        config, splits = replace(config, data=replace(config.data, size=side)), replace(splits, size=side)
 
     @lru_cache(1)
     def network(size: int) -> Classifier:
-        return _network(config, replace(splits, size=size), start, devices)
+        return _network(config, replace(splits, size=size), given, devices)
 
     if config.budget:
         config = sized(
@@ -129,7 +127,7 @@ def set_up(
     if stored:
         require_same_run(stored, resolved, threat, splits, steps)
         stored.resume_in(classifier)
-    elif start is None:
+    elif given is None:
         weights = prepared_weights(classifier.spec.name, config.model.pretrained, config.data.root)
         load_pretrained(classifier, weights, config.model.weights_key)
 
@@ -156,6 +154,16 @@ def _open_data(
         return open_dataset(config.data, class_names=classes, **shared)
     splits = open_python_dataset(data, config.data, **shared)
     return replace(splits, class_names=card.classes) if stored and not splits.class_names else splits
+
+
+def _model_with_its_head(config: FitConfig, splits: Splits, stored: Checkpoint | None) -> Classifier | None:
+    """For an objective that trains no head. Any other gets a new network, and its weights later."""
+    if config.objective.trains_head or config.model.factory:
+        return None
+    if stored:
+        return stored.load()
+    weights = prepared_weights(config.model.name, config.model.pretrained, config.data.root)
+    return model_to_harden(replace(config.model, pretrained=weights), splits.class_names, config.objective.needs_labels)
 
 
 def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices: int) -> Classifier:
@@ -214,10 +222,9 @@ def _outputs_in_training(classifier: Classifier, splits: Splits, device_batch: i
 def _require_outputs_for(highest: int, classifier: Classifier, outputs: int) -> None:
     name = classifier.spec.name
     if classifier.spec.head_kind == "none":
-        raise InputError(
-            f"{name} has no head to train with labels: zero-shot needs a text tower and classes that are words. "
-            "Give --model.classes, use robustvit.probe, or train with fare"
-        )
+        raise InputError(f"{name} has no head to train with labels: make one with robustvit.probe, or use fare")
+    if classifier.spec.head_kind == "neighbours":
+        raise InputError("training would leave the gallery's embeddings behind: use fare, which keeps them valid")
     if highest >= outputs:
         raise InputError(
             f"the labels run up to {highest}, but {name} has {outputs} outputs: number the classes from 0, "

@@ -13,7 +13,12 @@ from torch.utils.data import DataLoader, TensorDataset
 import robustvit
 from robustvit import InputError, Linf
 from robustvit.commands import main
+from robustvit.evaluation.choices import DataChoice, ModelChoice
+from robustvit.evaluation.opened_model import open_model
+from robustvit.export.formats import to_onnx
+from robustvit.export.graph import Graph
 from robustvit.models.checkpoint import read_checkpoint
+from robustvit.models.sources.base import folder_in
 from robustvit.results.store import read_report
 from robustvit.strategies import FARE, PGD, HeadFirst, TeCoA
 from tests import tiny
@@ -191,7 +196,7 @@ def test_a_run_is_measured_on_other_classes_under_the_threat_of_its_original(pub
     assert read_checkpoint(run / "last.ckpt").step == 4
     with pytest.raises(SystemExit):
         main(["evaluate", f"--checkpoint={run}"])
-    assert f"--model.name {name} --model.pretrained {run}" in capsys.readouterr().err
+    assert f"--model.name {name} --model.pretrained RUN" in capsys.readouterr().err
 
     words = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
     flags = [f"--model.name={name}", f"--model.classes=[{','.join(words)}]", "--data.name=digits", "--samples=10"]
@@ -208,3 +213,68 @@ def test_a_run_is_measured_on_other_classes_under_the_threat_of_its_original(pub
     torch.testing.assert_close(cosines, torch.ones(2))
     with pytest.raises(InputError, match="must be a run that hardened it"):
         robustvit.zero_shot(published["clip"], CLASSES, weights=run)
+
+
+@pytest.mark.slow
+def test_an_encoder_with_no_head_gives_no_answers_but_exports_its_embeddings(published, photos, tmp_path, capsys):
+    run = fit(published["dino"], photos, tmp_path / "run")
+    with pytest.raises(InputError, match="encoder with no head"):
+        robustvit.evaluate(run.model, *tiny.batch())
+    for words, cause in {
+        f"predict --checkpoint={run.folder} {photos}/test/hat/0.png": "encoder with no head",
+        f"evaluate --model.name={published['dino']} --model.pretrained={run.folder} --data.name=digits": "no head",
+        f"export --checkpoint={run.folder} --format=app --out={tmp_path}/app": "encoder with no head",
+        f"fit --model.name={published['dino']} --model.pretrained={run.folder}": "only fare and tecoa start from",
+    }.items():
+        with pytest.raises(SystemExit):
+            main(words.split())
+        assert cause in capsys.readouterr().err
+    main(["export", f"--checkpoint={run.folder}", f"--out={tmp_path / 'dino.pt2'}"])
+    images = tiny.batch()[0]
+    torch.testing.assert_close(torch.export.load(tmp_path / "dino.pt2").module()(images)["logits"], run.model(images))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", ["zero_shot", "linear"])
+def test_a_run_given_as_weights_keeps_its_prompts_or_its_probe(published, photos, tmp_path, monkeypatch, head):
+    monkeypatch.chdir(folder_in(published["clip"]).parent)
+    model = (
+        robustvit.probe("hf:clip", photos) if head == "linear" else robustvit.zero_shot("hf:clip", CLASSES, "top {}")
+    )
+    run, images = fit(model, photos, tmp_path / "run", validation=tiny.batch()[0], data={"size": 16}), tiny.batch()[0]
+    monkeypatch.chdir(tmp_path)
+    opened = open_model(None, ModelChoice(published["clip"], "run"), {}, DataChoice())
+    torch.testing.assert_close(opened.model(images), run.model(images))
+    main(["export", "--checkpoint=run", "--format=library", "--out=back"])
+
+
+@pytest.mark.slow
+def test_numbered_classes_take_their_words_in_order_and_fare_needs_none(published, tmp_path):
+    name, few = published["open_clip"], {"train_images": 8, "validation_images": 2}
+    words = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+    with pytest.raises(InputError, match="'0' has none"):
+        fit(name, "digits", tmp_path / "refused", TeCoA(steps=2), data=few)
+    assert fit(
+        name, "digits", tmp_path / "tecoa", TeCoA(steps=2), data=few, model={"classes": words}
+    ).model.card.classes == tuple(words)
+    assert fit(name, "digits", tmp_path / "fare", data=few).model.spec.head_kind == "none"
+
+
+@pytest.mark.slow
+def test_neighbours_on_ones_own_encoder_are_hardened_by_fare_alone_and_load_and_export(tmp_path):
+    images, labels = tiny.batch(20, size=4)
+    model = robustvit.probe(small_encoder(), (images, labels), head="neighbours", k=3)
+    with pytest.raises(InputError, match="leave the gallery's embeddings behind"):
+        fit(model, tiny.batch(20, size=4), tmp_path / "refused", PGD())
+    run = fit(model, torch.rand(20, 3, 4, 4), tmp_path / "run", optimizer={"lr": 1e-2})
+    again = robustvit.load(run.folder, model=small_encoder())
+    assert torch.equal(again(images), model(images))
+    torch.testing.assert_close(to_onnx(Graph(again, False))(images), model(images), rtol=0, atol=1e-3)
+
+
+def test_an_encoder_that_ends_in_a_sigmoid_is_held_to_what_it_returns(tmp_path):
+    encoder, held_out = small_encoder().append(nn.Sigmoid()), torch.rand(4, 3, 4, 4)
+    before = encoder(held_out)
+    fit(encoder, torch.rand(16, 3, 4, 4), tmp_path, validation=held_out, optimizer={"lr": 1e-2})
+    moved = (encoder(held_out) - before).square().sum(1).mean().item()
+    assert tiny.metrics(tmp_path, "val/clean_distance") == [pytest.approx(moved, rel=1e-3)]

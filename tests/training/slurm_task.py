@@ -23,3 +23,7 @@ if __name__ == "__main__":
         network.unused = torch.nn.Parameter(torch.ones(1))
         run = robustvit.fit(model, data, objective="fgsm", batch_size=18, trainer=trainer)
         torch.save((str(run.folder), network.state_dict()), f"{name}{os.environ['SLURM_PROCID']}.pt")
+
+    # With no labels, the head is such a weight.
+    run = robustvit.fit(tiny.classifier(), data[0], objective="fare", batch_size=18, trainer=trainer)
+    torch.save((str(run.folder), run.model.state_dict()), f"fare{os.environ['SLURM_PROCID']}.pt")

@@ -96,6 +96,12 @@ def test_a_weight_that_is_never_used_holds_up_no_rank_and_each_gets_the_best_wei
         assert weights["unused"] == 1
 
 
+def test_two_ranks_end_equal_with_no_labels(job):
+    (folder, first), (_, second) = (torch.load(job[0] / f"fare{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert tiny.metrics(job[0] / folder, "val/images") == [4]
+
+
 @pytest.fixture(scope="module")
 def unkilled(tmp_path_factory):
     return tiny.train(tmp_path_factory.mktemp("unkilled"), **EVERYTHING)

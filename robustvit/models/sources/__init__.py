@@ -2,10 +2,11 @@
 
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
 
 from robustvit.errors import InputError
-from robustvit.models.sources.base import Source
+from robustvit.models.sources.base import FolderSource, Source, folder_in
 
 
 @cache
@@ -23,3 +24,14 @@ def source_of(name: str) -> Source:
         return next(source for source in sources() if source.library == "timm")
     prefixes = " or ".join(prefix for source in sources() for prefix in source.prefixes)
     raise InputError(f"a model's name is one of timm's, or follows {prefixes}, and {name!r} is neither")
+
+
+def local_folder(name: str) -> Path | None:
+    """The folder on this machine that `name` points to, if it does."""
+    source = source_of(name)
+    return folder_in(name) if ":" in name and isinstance(source, FolderSource) and not source.repository(name) else None
+
+
+def absolute_name(name: str) -> str:
+    source, folder = source_of(name), local_folder(name)
+    return f"{source.folder_prefix}{folder.resolve()}" if folder and isinstance(source, FolderSource) else name
