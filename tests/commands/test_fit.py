@@ -17,7 +17,8 @@ from robustvit.models.checkpoint import read_checkpoint
 from robustvit.training import catalogue
 from tests import tiny
 
-EXPERIMENTS = sorted(path.name for path in (BUNDLE / "experiments").glob("*.yaml"))
+# The recipe for CLIP needs an encoder, and is run with its guide.
+EXPERIMENTS = sorted({path.name for path in (BUNDLE / "experiments").glob("*.yaml")} - {"clip_fare.yaml"})
 SMOKE = ["--config", "configs/smoke.yaml"]
 POCKET = ["fit", "--config", "experiments/cifar10_pocket.yaml", *SMOKE, "--wandb.mode=disabled"]
 SAMPLES = {
