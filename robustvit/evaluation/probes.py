@@ -25,6 +25,8 @@ WIDEST_STEP = 0.6
 TRACED_AGREEMENT, BLIND_AGREEMENT = 0.8, 0.97
 # Scores jump at the decision boundary if the top two stay apart there by this share of their usual gap.
 JUMP = 0.5
+# A trace holds every tensor of a pass, which is about this many times what autograd holds.
+TRACE_MEMORY = 4
 
 
 def spread_over(judge: Judge, count: int) -> Tensor:
@@ -83,7 +85,9 @@ class Slope:
 
     def __init__(self, probes: Probes, model: Victim) -> None:
         self.points, self._model = probes.points, probes.steady(model)
-        self._batch_size = model.batch_size if model.batched.repeatable else max(1, model.batch_size // DRAWS)
+        # Fixed noise goes with a place in the batch, so a random model gets the batches that its traces get.
+        batch_size = probes.victim.batch_size // TRACE_MEMORY if model.random else model.batch_size
+        self._batch_size = max(1, batch_size if model.batched.repeatable else model.batch_size // DRAWS)
         logits = []
 
         def recorded(points: Tensor) -> Tensor:

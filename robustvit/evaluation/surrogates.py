@@ -14,7 +14,7 @@ from robustvit.attacks.randomness import NoiseOff
 from robustvit.attacks.relaxations import USUAL_WIDTH
 from robustvit.attacks.tracing import Trace
 from robustvit.errors import InputError
-from robustvit.evaluation.probes import JUMP, Probes, Slope, top_gap
+from robustvit.evaluation.probes import JUMP, TRACE_MEMORY, Probes, Slope, top_gap
 from robustvit.evaluation.victim import Forward, Victim
 from robustvit.models.outputs import logits_in
 from robustvit.models.reit import reit_mode
@@ -22,8 +22,6 @@ from robustvit.models.reit import reit_mode
 PASS_THROUGH, TRANSFER = "pass-through", "transfer"
 # The tensors inside a model that are looked at, and the share of its decisions that those chosen must account for.
 MOST_SCORES, EXPLAINED = 256, 0.75
-# A trace holds every tensor of a pass, which is about this many times what autograd holds.
-TRACE_MEMORY = 4
 # No one width of the stand-ins suits every network: a wide one sees far, and a narrow one sees which steps are near.
 NARROW_WIDTHS = (0.03, 0.125)
 

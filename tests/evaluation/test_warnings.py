@@ -8,7 +8,7 @@ from torch import nn
 from torch.ao import quantization
 
 import robustvit
-from robustvit.evaluation.verdict import INCONCLUSIVE
+from robustvit.evaluation.verdict import INCONCLUSIVE, WARNINGS
 
 EPS = 0.12
 
@@ -148,3 +148,13 @@ def test_noise_that_outweighs_the_image_is_no_sign_of_masking(wrap, seed):
 
     model = wrap(nn.Linear(48, 10), noisy)
     assert robustvit.evaluate(model, torch.rand(4, 3, 4, 4), [0] * 4, suite="quick", seed=seed).conclusive
+
+
+def test_a_smooth_random_model_is_not_escalated_in_small_batches(wrap, short_suite):
+    def noisy(model, images):
+        return model(images.flatten(1)) + 3 * torch.eye(10)[0] + torch.randn(len(images), 10)
+
+    model = wrap(nn.Linear(48, 10), noisy)
+    report = robustvit.evaluate(model, torch.rand(4, 3, 4, 4), [0] * 4, suite=short_suite, batch_size=16)
+    assert report.conclusive
+    assert WARNINGS["escalated"] not in report.warnings
