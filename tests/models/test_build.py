@@ -59,7 +59,7 @@ def test_published_imagenet_models_name_their_classes_by_wnid():
     ("settings", "reason"),
     [
         ({"name": "vit_smal_patch16_224"}, "did you mean vit_small_patch16_224"),
-        ({"name": "someone/model"}, "follows hf: or hf-hub: or local-dir:"),
+        ({"name": "someone/model"}, "follows hf-hub: or hf: or local-dir: or open_clip:"),
         ({"name": "torchvision:resnet19"}, "did you mean resnet18"),
         ({"name": "torchvision:resnet18", "patch_size": 4}, "patch_size is for timm's models.*set it to null"),
         ({"name": "torchvision:resnet18", "arguments": {"weights": "DEFAULT"}}, "may not hold weights"),

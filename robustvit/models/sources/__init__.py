@@ -22,7 +22,7 @@ def source_of(name: str) -> Source:
             return source
     if ":" not in name and "/" not in name:
         return next(source for source in sources() if source.library == "timm")
-    prefixes = " or ".join(prefix for source in sources() for prefix in source.prefixes)
+    prefixes = " or ".join(sorted(prefix for source in sources() for prefix in source.prefixes))
     raise InputError(f"a model's name is one of timm's, or follows {prefixes}, and {name!r} is neither")
 
 
