@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 def _weights_file(name: str, folder: Path | str) -> Path:
     """A timm model's is named by its tag too, whether or not `name` gives that."""
-    words = [_as_file_name(name)] if ":" in name else [name.partition(".")[0], timm_defaults(name).tag]
+    is_timms = ":" not in name and source_of(name).library == "timm"
+    words = [name.partition(".")[0], timm_defaults(name).tag] if is_timms else [_as_file_name(name)]
     return Path(folder).expanduser() / ".".join(filter(None, [*words, "safetensors"]))
 
 
@@ -35,6 +36,8 @@ def prepared_weights(name: str, pretrained: bool | str, root: str | None) -> boo
 
 def prepare_weights(name: str, folder: Path) -> dict[str, str]:
     """Returns the flag by which `fit` or `evaluate` finds them."""
+    if not source_of(name).has_published_weights:
+        return {}
     if ":" in name and isinstance(source := source_of(name), FolderSource):
         if not (place := folder / _as_file_name(name)).is_dir():
             _copy_model(source, name, place)

@@ -18,9 +18,9 @@ from robustvit.models.exported import read_card, spec_in
 from robustvit.models.normalisation import PerChannel, with_users_normalisation
 from robustvit.models.own import call_factory
 from robustvit.models.safe_load import safe_load
-from robustvit.models.sources import absolute_name, local_folder, source_of
+from robustvit.models.sources import absolute_name, local_folder, source_of, sources
 from robustvit.models.spec import ModelSpec
-from robustvit.models.weight_files import Weights, WeightSet, read_weights, some_keys
+from robustvit.models.weight_files import Rename, Weights, WeightSet, read_weights, some_keys, state_dicts_in
 
 log = logging.getLogger(__name__)
 # The weights that are resampled for another size of image, patch or window.
@@ -48,8 +48,11 @@ def named_classifier(
             raise InputError(f"{run.path} holds a {run.spec.name}, not a {name}: give it as the checkpoint")
         classifier = run.load()
     else:
-        classifier = _with_weights_of(Path(pretrained).expanduser(), name, weights_key)
+        path = Path(pretrained).expanduser()
+        with _naming_the_nearest(path, name):
+            classifier = _with_weights_of(path, name, weights_key)
     classifier.set_card(with_users_normalisation(classifier.card, mean, std))
+    source_of(name).check_weights(classifier)
     return classifier.eval()
 
 
@@ -58,38 +61,72 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
 
     The classifier also takes the normalisation that a file records, unless the user gave one, and a run's seen images.
     """
+    spec = classifier.spec
     if source is False:
         return
-    name, fresh = classifier.spec.name, classifier.backbone.state_dict()
-    if source is True:
+    if source is True and not (spec.is_own or source_of(spec.name).has_published_weights):
+        log.info("%s has no published weights, so it starts at random", spec.name)
+    elif source is True:
         # The head of one of timm's own names serves any classes of its number.
-        published = source_of(name).pretrained_spec(name).card if ":" in name else ModelCard()
-        weights, theirs = _published_weights(name), exported_card(name, published)
+        published = source_of(spec.name).pretrained_spec(spec.name).card if ":" in spec.name else ModelCard()
+        theirs = exported_card(spec.name, published)
+        _start_from(classifier, _published_weights(spec.name), theirs, "the published weights")
     elif run := pretrained_run(source, weights_key):
         if run.spec.head:
             raise InputError(
                 f"{run.path} holds an encoder, which only fare and tecoa start from: "
                 "export it with --format library, and give that folder as the model"
             )
-        weights, theirs = run.weights, run.card
+        _take_input_and_design(classifier, run.spec)
+        _start_from(classifier, run.weights, run.card, f"the weights in {source}")
     else:
-        found = read_weights(Path(source).expanduser(), fresh.keys(), weights_key)
-        weights, theirs = found.weights, _spec_from_file(classifier.spec, found).card
-        for guess in theirs.guesses:
-            log.info(guess)
+        with _naming_the_nearest(path := Path(source).expanduser(), spec.name):
+            found = read_weights(path, classifier.backbone.state_dict().keys(), weights_key, rename=_own_keys(spec))
+            stored = _spec_from_file(spec, found)
+            for guess in stored.card.guesses:
+                log.info(guess)
+            _take_input_and_design(classifier, stored)
+            _start_from(classifier, found.weights, stored.card, f"the weights in {source}")
 
-    card = classifier.card.with_seen(theirs.seen)
-    if source is not True and theirs.origin("normalisation") != "default" and card.origin("normalisation") != "user":
-        mean, std, order = theirs.normalisation
+
+def _take_input_and_design(classifier: Classifier, stored: ModelSpec) -> None:
+    """Normalise as the weights expect, unless the user says how, and become the variant that they are for."""
+    card, spec = classifier.card, classifier.spec
+    mean, std, order = stored.card.normalisation
+    is_known = stored.card.origin("normalisation") != "default" or (mean, std, order) != card.normalisation
+    if is_known and card.origin("normalisation") != "user":
         # RGB is only the default of model.channel_order.
-        card = card.with_normalisation(mean, std, "bgr" if order == "bgr" else card.preprocess.channel_order, "file")
-    classifier.set_card(card)
+        order = "bgr" if order == "bgr" else card.preprocess.channel_order
+        classifier.set_card(card.with_normalisation(mean, std, order, "file"))
+    decided = () if spec.is_own else source_of(spec.name).weights_arguments
+    if taken := {key: value for key, value in stored.arguments.items() if key in decided}:
+        classifier.spec = replace(classifier.spec, arguments=taken | spec.arguments)
+        classifier.backbone = build(classifier.spec).backbone
 
-    head = _head_keys(classifier)
+
+def _start_from(classifier: Classifier, weights: Weights, theirs: ModelCard, origin: str) -> None:
+    classifier.set_card(classifier.card.with_seen(theirs.seen))
+    head, fresh = _head_keys(classifier), classifier.backbone.state_dict()
     same_shape = all(key in weights and weights[key].shape == fresh[key].shape for key in head)
-    if not same_shape or (theirs.origin("classes") != "default" and theirs.classes != card.classes):
+    if not same_shape or (theirs.origin("classes") != "default" and theirs.classes != classifier.card.classes):
         weights = weights | {key: fresh[key] for key in head}
-    load_weights(classifier, weights, "the published weights" if source is True else f"the weights in {source}")
+    load_weights(classifier, weights, origin)
+
+
+def _own_keys(spec: ModelSpec) -> Rename:
+    return str if spec.is_own else source_of(spec.name).own_key
+
+
+@contextmanager
+def _naming_the_nearest(path: Path, name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        holders = state_dicts_in(safe_load(path), path).values()
+        nearest = next(filter(None, (source.nearest_name(each) for source in sources() for each in holders)), None)
+        if nearest is None or name.startswith(nearest):
+            raise
+        raise InputError(f"{error}. The nearest known network is {nearest}") from error
 
 
 def starting_card(config: ModelConfig) -> ModelCard:
@@ -124,7 +161,9 @@ def _with_weights_of(path: Path, name: str, weights_key: str | None) -> Classifi
     # A head of any size shows which keys to look for.
     published, origin = source_of(name).pretrained_spec(name), f"the weights in {path}"
     probe = build(replace(published, card=published.card.with_classes((), 2, "default")))
-    found = read_weights(path, probe.backbone.state_dict().keys(), weights_key, to_score=True)
+    found = read_weights(
+        path, probe.backbone.state_dict().keys(), weights_key, to_score=True, rename=_own_keys(published)
+    )
     spec, outputs = _spec_from_file(published, found), _head_size(found.weights, probe, origin)
     card = spec.card.for_outputs(outputs)
     if not card.classes and outputs == published.card.output_count:
@@ -151,7 +190,7 @@ def _spec_from_file(spec: ModelSpec, found: WeightSet) -> ModelSpec:
     spec = replace(spec, card=replace(spec.card, origins={"outputs": "file"}))
     if not spec.is_own:
         with decoding(f"`args` beside {found.name or 'the weights'}"):
-            spec = source_of(spec.name).spec_from_args(spec, found.script_arguments)
+            spec = source_of(spec.name).spec_from_weights(spec, found)
     card = spec.card.with_classes(found.classes, len(found.classes), "file")
     if found.normalisation:
         card = card.with_normalisation(*found.normalisation, card.preprocess.channel_order, "file")

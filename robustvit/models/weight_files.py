@@ -5,7 +5,7 @@ import re
 import shlex
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from robustvit.models.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 Weights = dict[str, Tensor]
+Rename = Callable[[str], str | None]
 
 # Training starts from the first of these that a file holds. As in timm, an average comes first.
 _USUAL_SETS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
@@ -50,6 +51,7 @@ class WeightSet:
         classes: Their names, if the file lists them.
         script_arguments: Those of the training script, if it stored them.
         exported: The model's spec, if robustvit wrote the file.
+        file_name, stored_keys: The file's name, and all of its keys before they were renamed.
     """
 
     name: str
@@ -59,17 +61,27 @@ class WeightSet:
     classes: tuple[str, ...] = ()
     script_arguments: dict[str, Any] = field(default_factory=dict)
     exported: ModelSpec | None = None
+    file_name: str = ""
+    stored_keys: tuple[str, ...] = ()
 
 
-def read_weights(path: Path, wanted: Collection[str], key: str | None = None, *, to_score: bool = False) -> WeightSet:
+def read_weights(
+    path: Path, wanted: Collection[str], key: str | None = None, *, to_score: bool = False, rename: Rename = str
+) -> WeightSet:
     """The set of weights in `path` that has the `wanted` keys.
 
     Args:
         key: The name of the set, or a part of it, where there are several.
         to_score: Refuse to guess, as a figure would then be another model's. A start for training may be guessed.
+        rename: From each of the file's keys to the network's, or to None for one that is of no use.
     """
     stored = safe_load(path)
-    chosen = _choose_set(_sets_in(stored, path, wanted), path, key, to_score)
+    holders = state_dicts_in(stored, path)
+    renamed = {
+        holder: {own: each for name, each in weights.items() if (own := rename(name))}
+        for holder, weights in holders.items()
+    }
+    chosen = _choose_set(_sets_in(renamed, wanted), path, key, to_score)
     sections = [*(stored.get(name) for name in _SETTINGS), stored]
     settings = {name.lower(): value for section in sections for name, value in _entries(section).items()}
     with decoding(f"the mean or the std in {path}"):
@@ -82,6 +94,8 @@ def read_weights(path: Path, wanted: Collection[str], key: str | None = None, *,
         classes=in_output_order(lists[0] if lists else ()),
         script_arguments=_entries(stored.get("args")),
         exported=spec_in(stored, path),
+        file_name=path.name,
+        stored_keys=tuple(name for weights in holders.values() for name in weights),
     )
 
 
@@ -135,12 +149,17 @@ def _are_equal(one: Weights, other: Weights) -> bool:
     return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
 
 
-def _sets_in(stored: Any, path: Path, wanted: Collection[str]) -> list[WeightSet]:
-    """Those that have the wanted keys. If none has, all: the library may know them by older names."""
+def state_dicts_in(stored: Any, path: Path) -> dict[str, Weights]:
+    """By the keys that lead to each."""
     if isinstance(stored, Namespace):
         raise InputError(f"{path} holds a whole pickled model, which needs its own code: save its state_dict()")
     if not (holders := dict(_state_dicts(stored, ""))):
         raise InputError(f"{path} holds no weights. Its keys: {some_keys(_entries(stored))}")
+    return holders
+
+
+def _sets_in(holders: dict[str, Weights], wanted: Collection[str]) -> list[WeightSet]:
+    """Those that have the wanted keys. If none has, all: the library may know them by older names."""
     sets = [each for holder, weights in holders.items() for each in _sets_among(weights, holder, wanted)]
     return sets or [WeightSet(holder.removesuffix("."), weights) for holder, weights in holders.items()]
 

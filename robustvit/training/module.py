@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
-from timm.models import ByobNet, MobileNetV3, SwinTransformer, VisionTransformer, VisionTransformerDistilled
+from timm.models import ByobNet, MobileNetV3, ResNet, SwinTransformer, VisionTransformer, VisionTransformerDistilled
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
 from robustvit.models import speedups
+from robustvit.models.cifar_resnets import CifarResNet
 from robustvit.models.classifier import Classifier
 from robustvit.models.families import family
 from robustvit.strategies.objective import hooks
@@ -203,6 +204,8 @@ _MODULES: dict[tuple[type, str], type[RobustModule]] = {
     (SwinTransformer, "swin"): SwinModule,
     (ByobNet, "mobilevit"): MobileViTModule,
     (MobileNetV3, "other"): ConvolutionalModule,
+    (ResNet, "other"): ConvolutionalModule,
+    (CifarResNet, "other"): ConvolutionalModule,
 }
 
 

@@ -20,7 +20,7 @@ from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
 from robustvit.models.config import ModelConfig
 from robustvit.models.spec import ModelSpec
-from robustvit.models.weight_files import Weights
+from robustvit.models.weight_files import Weights, WeightSet
 
 HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 TEXT_BATCH = 64
@@ -43,12 +43,15 @@ class Source(ABC):
         prefixes: One of them starts the name of each of its models, such as "hf:".
         size_argument: The argument that gives the input's size, for those of its models that are built for one.
         loading_arguments: Are refused. Through them, a checkpoint's spec could open files or reach the network.
+        weights_arguments: Those that a set of weights decides, so that a training which starts from it takes them.
     """
 
     library: str
     prefixes: tuple[str, ...]
     size_argument: str | None = None
     loading_arguments: frozenset[str] = frozenset()
+    weights_arguments: frozenset[str] = frozenset()
+    has_published_weights = True
 
     @abstractmethod
     def pretrained_spec(self, name: str) -> ModelSpec:
@@ -125,6 +128,22 @@ class Source(ABC):
     def spec_from_args(self, spec: ModelSpec, script_arguments: Mapping[str, Any]) -> ModelSpec:
         """The model as the library's training script made it, from any arguments that are stored with the weights."""
         return spec
+
+    def own_key(self, key: str) -> str | None:
+        """A key of someone's file as the network has it. None drops it."""
+        return key
+
+    def spec_from_weights(self, spec: ModelSpec, found: WeightSet) -> ModelSpec:
+        """The model that someone's file is for, as far as that shows."""
+        return self.spec_from_args(spec, found.script_arguments)
+
+    def check_weights(self, classifier: Classifier) -> None:
+        """Refuse weights from a file that show themselves to be for another input than they would get."""
+        return
+
+    def nearest_name(self, weights: Weights) -> str | None:
+        """The name of the model that they most look like, if this library can tell."""
+        return None
 
     def set_classes(self, network: Any, spec: ModelSpec) -> None:
         """Correct the network's own record of its classes."""
