@@ -9,4 +9,4 @@ optimizer: {name: muon, lr: 5e-3, weight_decay: 0.05}
 # The average does the work of a falling rate.
 schedule: {name: constant, warmup: 0.02}
 ema: {decay: 0.99}
-trainer: {max_epochs: 7, check_val_every_n_epoch: 7, log_every_n_steps: 10}
+trainer: {max_epochs: 7, check_val_every_n_epoch: 3, limit_val_batches: 4, log_every_n_steps: 10}
