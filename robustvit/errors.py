@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+# The exit code of a result that misses what was asked of it. A crash is 1, and bad input 2.
+FAILED_GATE = 3
+
 
 class InputError(ValueError):
     """Something the user can fix. The command line prints its one-line message and no traceback."""

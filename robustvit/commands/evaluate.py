@@ -4,26 +4,24 @@ import logging
 import sys
 
 from robustvit.config.flags import call_with_flags
+from robustvit.errors import FAILED_GATE
 from robustvit.evaluation.choices import EvaluationRequest
 from robustvit.results.report import SavedExamples
 from robustvit.text import printable
 
 log = logging.getLogger(__name__)
-# A crash is 1, and bad input 2.
-BELOW_MINIMUM = 3
 
 
 def run(argv: list[str]) -> None:
     request = call_with_flags(EvaluationRequest, argv, "evaluate")
     # Slow to import, and --help needs none of them.
     from robustvit.evaluation.gate import read_minimum, shortfall
-    from robustvit.evaluation.request import evaluation_for, run_evaluation
+    from robustvit.evaluation.request import dry_run, run_evaluation
     from robustvit.reporting.terminal import print_report
 
     minimum = read_minimum(request.min_robust_accuracy, request.suite)
     if request.dry_run:
-        with evaluation_for(request) as job:
-            print(job.estimate(request.folder))
+        print(dry_run(request))
         return
     report = run_evaluation(request)
     print_report(report)
@@ -32,7 +30,7 @@ def run(argv: list[str]) -> None:
     if minimum is not None:
         if reason := shortfall(report, minimum):
             log.error("robustvit evaluate: %s", reason)
-            sys.exit(BELOW_MINIMUM)
+            sys.exit(FAILED_GATE)
         log.info("The robust accuracy meets the minimum of %g%%.", 100 * minimum)
 
 

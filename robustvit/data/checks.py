@@ -54,12 +54,15 @@ def require_channels_first(shape: Sequence[int]) -> None:
 
 
 def checked_labels(given: Any, count: int) -> np.ndarray:
-    """An int64 copy of `count` class indices."""
+    """An int64 copy of `count` class indices, or of (count, labels) of 0 and 1."""
     labels = as_tensor("labels", given)
+    if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
+        if ((labels != 0) & (labels != 1)).any():
+            raise InputError(f"labels of shape {tuple(labels.shape)} must be 0 or 1: for soft ones, take their argmax")
+        return labels.long().cpu().numpy().copy()
     if labels.shape not in ((count,), (count, 1)):
-        cure = ": if they are one-hot, take their argmax" if labels.ndim == 2 and len(labels) == count else ""
         raise InputError(
-            f"labels must be {count} class indices, one for each image, not of shape {tuple(labels.shape)}{cure}"
+            f"labels must be {count} class indices, one for each image, not of shape {tuple(labels.shape)}"
         )
     if (labels != labels.long()).any():
         raise InputError("labels must be whole numbers: give each image the index of its class")
@@ -127,12 +130,9 @@ def levels_if_image(image: Any) -> np.ndarray | None:
     return None
 
 
-def label_number(label: Any) -> float:
+def label_numbers(label: Any) -> float | list[float]:
+    """One item's class index, or its many labels."""
     if isinstance(label, str):
         raise InputError(f"labels must be class indices, not names such as {label!r}: number the classes from 0")
     tensor = as_tensor("each label", label)
-    if tensor.numel() != 1:
-        raise InputError(
-            f"each label must be one class index, not of shape {tuple(tensor.shape)}: if it is one-hot, take its argmax"
-        )
-    return tensor.item()
+    return tensor.item() if tensor.numel() == 1 else tensor.flatten().tolist()

@@ -51,7 +51,9 @@ def published_folder(root: Path, *names: str) -> Path | None:
 def find_corruptions(root: Path, known: KnownSet) -> dict[str, Path]:
     """The file or folder of each corruption that is there."""
     if known.corrupted is None:
-        raise InputError(f"suite corruptions is for cifar10, cifar100, tiny_imagenet and imagenet, not {known.name}")
+        raise InputError(
+            f"corrupted sets are published for cifar10, cifar100, tiny_imagenet and imagenet, not {known.name}"
+        )
     title, suffix = f"{known.title}-C", known.corrupted
     for folder in filter(None, (root.expanduser(), published_folder(root, title))):
         paths = [(name, folder / group / (name + suffix)) for name in CORRUPTIONS for group in ("", *GROUPS)]

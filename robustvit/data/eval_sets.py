@@ -36,6 +36,7 @@ class TestSet:
         kept: The position of each image in the whole set.
         left_out: How many images the model has seen, or has seen a copy or the group of.
         warnings, assumptions: Sentences that belong in a report.
+        of_target: The images that are not scored as they are of an attack's target class.
     """
 
     __test__ = False  # For pytest, which goes by the name.
@@ -47,6 +48,7 @@ class TestSet:
     left_out: int = 0
     warnings: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
+    of_target: ImageSet | None = None
 
     def subset(self, chosen: np.ndarray) -> "TestSet":
         rows = np.flatnonzero(chosen)
@@ -94,13 +96,19 @@ def open_test_set(spec: DataSpec, seen: SeenImages = NOTHING_SEEN, preprocess: P
     return replace(test, warnings=logged(warnings))
 
 
-def open_python_test_set(data: Any, labels: Any = None, seen: SeenImages = NOTHING_SEEN) -> TestSet:
+def open_python_test_set(
+    data: Any, labels: Any = None, seen: SeenImages = NOTHING_SEEN, takes_names: bool = False
+) -> TestSet:
     """As `open_test_set`, of a Dataset, DataLoader or pair of tensors. With `labels`, `data` holds the images alone."""
     if labels is None:
         images, names = python_images(data, DataSpec(FROM_PYTHON, group=seen.group))
     else:
+        names = ()
+        if takes_names and isinstance(labels, list | tuple | np.ndarray) and np.asarray(labels).dtype.kind == "U":
+            found, labels = np.unique(labels, return_inverse=True)
+            names = tuple(found.tolist())
         # Whatever the order of their axes: here the model is the judge of that.
-        images, names = PythonImages.of(TensorSource(data, labels)), ()
+        images = PythonImages.of(TensorSource(data, labels))
     return _without_seen(TestSet(images, names, max(images.shape()[1:]), np.arange(len(images))), seen)[0]
 
 
@@ -112,6 +120,8 @@ def open_gallery(data: Any, preprocess: Preprocess) -> tuple[TestSet, SeenImages
     else:
         images, names = python_images(data, DataSpec(FROM_PYTHON))
         gallery = TestSet(images, names, max(images.shape()[1:]), np.arange(len(images)))
+    if gallery.images.multi_label:
+        raise InputError("a probe needs one class for each image, and these have many labels")
     if len(np.unique(gallery.images.labels)) < 2:
         raise InputError("a probe needs images of two or more classes, and these are all of one")
     return gallery, SeenImages(Digests.with_copies(compare([gallery.images], thorough=False)))

@@ -59,6 +59,8 @@ class ImageSet(ABC):
         side: Of square images that are used whole. It is None for photos, which are cropped.
         groups: Each image's entry of `group_hashes`, if they have groups.
         digests: Each image's `DIGEST`, once they have been compared.
+        label_sets: For images with many labels, each set of them that occurs, (sets, labels) of 0 and 1. An image's
+            label is then its set's row, so that samples and splits are stratified as for one label.
     """
 
     from_python: ClassVar[bool] = False
@@ -67,9 +69,18 @@ class ImageSet(ABC):
     side: int | None
     groups: np.ndarray | None = field(default=None, kw_only=True)
     digests: np.ndarray | None = field(default=None, kw_only=True)
+    label_sets: np.ndarray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.label_sets is not None
+
+    def truth(self, indices: Indices | slice) -> np.ndarray:
+        """(N,) class indices or, with many labels, (N, labels) of 0 and 1."""
+        return self.labels[indices] if self.label_sets is None else self.label_sets[self.labels[indices]]
 
     def subset(self, indices: Indices) -> Self:
         rows = np.asarray(indices, dtype=np.int64)

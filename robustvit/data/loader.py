@@ -103,7 +103,7 @@ class ImageLoader:
         done = sum(self._steps[:first_batch])
         share = shard(order[done:], draws[done:], self._steps[first_batch:], self.rank, self.world_size)
         if share.sizes:
-            labels = torch.from_numpy(self.images.labels[share.indices]).to(self.device)
+            labels = torch.from_numpy(self.images.truth(share.indices)).to(self.device)
             yield from zip(self._batches(share), labels.split(share.sizes), strict=True)
 
 

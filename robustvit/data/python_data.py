@@ -55,7 +55,13 @@ class PythonImages(ImageSet):
     def of(cls, source: TensorSource | DatasetSource, rows: np.ndarray | None = None) -> Self:
         rows = np.arange(len(source.labels)) if rows is None else rows
         _, height, width = source.shape
-        return cls(source.labels[rows], list(map(str, rows)), height if height == width else None, source, rows)
+        labels, label_sets = source.labels[rows], None
+        if labels.ndim == 2:
+            label_sets, labels = np.unique(labels, axis=0, return_inverse=True)
+            if (label_sets.sum(1) == 1).all():
+                raise InputError("each image has just one of the labels, so they are one-hot: take their argmax")
+        side = height if height == width else None
+        return cls(labels.ravel(), list(map(str, rows)), side, source, rows, label_sets=label_sets)
 
     def subset(self, indices: Indices) -> Self:
         return replace(super().subset(indices), rows=self.rows[np.asarray(indices, dtype=np.int64)])
@@ -175,7 +181,10 @@ def _open_dataset(data: Any, worker_count: int, labelled: bool) -> tuple[PythonI
         images = replace(images, weights=np.bincount(rows, weights) / np.bincount(rows).clip(1))
     names = _class_names(dataset)
     # Names that do not cover the labels are of something else, as after a subclass has renumbered its classes.
-    return images, names if images.labels.max() < len(names) == len(set(names)) else ()
+    are_covered = (
+        images.labels.max() < len(names) if images.label_sets is None else len(images.label_sets.T) == len(names)
+    )
+    return images, names if are_covered and len(names) == len(set(names)) else ()
 
 
 def _require_indexed(dataset: Any) -> None:

@@ -69,7 +69,7 @@ class DatasetSource:
         self.shape = (max(shape[0] for shape in shapes), *shapes[0][1:])
         _, first_labels = self._batch(first, first)
 
-        self.labels = np.zeros(len(dataset), np.int64)
+        self.labels = np.zeros((len(dataset), *first_labels.shape[1:]), np.int64)
         if not labelled:
             return
         listed = None if collate else _listed_labels(dataset)
@@ -82,7 +82,7 @@ class DatasetSource:
     def read(self, rows: np.ndarray, draws: np.ndarray) -> Tensor:
         images, labels = self._batch(rows, draws)
         for row, label in zip(rows, labels, strict=True):
-            if label != self.labels[row]:
+            if not np.array_equal(label, self.labels[row]):
                 raise InputError(
                     f"item {row} of the data had the label {self.labels[row]}, and now has {label}: "
                     "an image must keep its label, so draw random labels once, outside __getitem__"
@@ -137,7 +137,7 @@ class DatasetSource:
                     "give them one size and colour mode, with transforms such as Resize, CenterCrop and RGB"
                 )
             images.append(tensor)
-            labels.append(checks.label_number(label))
+            labels.append(checks.label_numbers(label))
         batch = torch.stack(images)
         checks.require_pixels(batch)
         return batch.float().clamp_(0, 1).contiguous(), checks.checked_labels(labels, len(rows))

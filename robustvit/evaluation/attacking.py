@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import islice
 from math import prod
 from pathlib import Path
@@ -13,27 +14,72 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustvit.attacks.rounding import rounded
+from robustvit.attacks.spatial import POSES, posed, worst_pose
+from robustvit.attacks.transfer import CANDIDATES
+from robustvit.data import generated
 from robustvit.errors import InputError
-from robustvit.evaluation.cost import evaluation_seconds
-from robustvit.evaluation.image_sets import ImageSets
-from robustvit.evaluation.job import Chunk, Job
-from robustvit.evaluation.measure import Protocol, chunks, measure
+from robustvit.evaluation.adversary import Adversary
+from robustvit.evaluation.cost import USUAL_STANDING, evaluation_seconds
+from robustvit.evaluation.decisions import aimed, measure_decision, one_label
+from robustvit.evaluation.identity import weights_hash
+from robustvit.evaluation.image_sets import POSED, ImageSets, NamedSet
+from robustvit.evaluation.job import Chunk, Job, examined
+from robustvit.evaluation.measure import QUERIED_IMAGES, chunks
 from robustvit.evaluation.opened_model import OpenedModel
+from robustvit.evaluation.oracle import Oracle
+from robustvit.evaluation.protocol import Protocol
+from robustvit.evaluation.querying import RESERVED_QUERIES
 from robustvit.evaluation.saving import make_pngs, require_savable, unsaved
 from robustvit.evaluation.suites import Suite, read_suite
 from robustvit.evaluation.victim import Victim
 from robustvit.models.attention_maps import attention_map, has_attention_map
 from robustvit.results.adversarial import PngFolder, claimed_pngs
 from robustvit.results.chunks import ChunkStore
-from robustvit.results.pictures import Examples, save_curve, save_examples
+from robustvit.results.pictures import Examples, save_corruptions, save_curve, save_examples
 from robustvit.results.report import Report
 from robustvit.results.rows import Part, Row
 from robustvit.results.store import Store, read_report, read_rows
-from robustvit.results.summary import summarise
+from robustvit.results.summary import class_key, summarise
 from robustvit.seeding import seeded
 
 log = logging.getLogger(__name__)
 PICTURED_IMAGES = 8
+# Generated corruptions read the same images again and again, so this many chunks of them are kept.
+KEPT_CHUNKS = 8
+
+
+@contextmanager
+def evaluation_of(
+    opened: OpenedModel,
+    sets: ImageSets,
+    command: str,
+    protocol: Protocol,
+    adversary: Adversary,
+    device: torch.device,
+    pngs: Path | None,
+) -> Iterator["Evaluation"]:
+    """All that can be refused without the model is refused before its first call."""
+    multi_label = sets.clean.images.multi_label
+    adversary.require_served(protocol, multi_label)
+    if pngs:
+        require_savable(protocol, sets.shape[0], multi_label)
+    if protocol.access:
+        log.warning(most_queries(protocol, sets))
+    with examined(opened.model, sets, device, protocol.batch_size, protocol.access) as victim:
+        job = Evaluation(victim, opened, sets, command, protocol, adversary, pngs)
+        with adversary.ensemble(victim, sets, job.classes.names) as surrogate:
+            job.protocol = replace(job.protocol, surrogate=surrogate)
+            yield job
+
+
+def most_queries(protocol: Protocol, sets: ImageSets) -> str:
+    """What a job that can only ask the model may spend, as a sentence."""
+    each = protocol.max_queries or RESERVED_QUERIES + len(sets.generated) + (len(POSES) if sets.generated else 0)
+    if protocol.access == "transfer" and protocol.suite.attacks:
+        each = min(each, RESERVED_QUERIES + CANDIDATES)
+    images = sum(len(found.images) for found in sets if found.name not in sets.generated)
+    return f"The model will be sent at most {each * images:,} images: {each:,} for each of {images:,}."
 
 
 class Evaluation(Job[Part, Report]):
@@ -50,17 +96,24 @@ class Evaluation(Job[Part, Report]):
     shorter = "score fewer images with --samples, or take a first look with --suite quick"
 
     def __init__(
-        self, victim: Victim, opened: OpenedModel, sets: ImageSets, command: str, protocol: Protocol, pngs: Path | None
+        self,
+        victim: Victim,
+        opened: OpenedModel,
+        sets: ImageSets,
+        command: str,
+        protocol: Protocol,
+        adversary: Adversary,
+        pngs: Path | None,
     ) -> None:
         protocol.require_measurable(victim)
-        if pngs:
-            require_savable(protocol, sets.shape[0])
         super().__init__(victim, opened, sets, command)
         test, threat = sets.clean, protocol.threat
-        if test.images.from_python and test.left_out:
+        if test.images.from_python and (unscored := test.left_out + len(test.of_target or ())):
             # A mask for each image covers those that are left out too.
-            threat = threat.fitted((len(test.images) + test.left_out, *sets.shape)).of(torch.from_numpy(test.kept))
-        self.protocol = replace(protocol, threat=threat.fitted((len(test.images), *sets.shape)))
+            threat = threat.fitted((len(test.images) + unscored, *sets.shape)).of(torch.from_numpy(test.kept))
+        protocol = replace(protocol, threat=threat.fitted((len(test.images), *sets.shape)))
+        self.protocol, self.adversary = adversary.aim(protocol, sets, self.classes, victim.classes), adversary
+        self._read_clean = lru_cache(KEPT_CHUNKS)(lambda rows: self._read(self.clean, rows))
         self.examples: Tensor | None = None
         self._png_folder = pngs
         self._pngs: PngFolder | None = None
@@ -94,7 +147,16 @@ class Evaluation(Job[Part, Report]):
     def _settings(self) -> dict[str, Any]:
         protocol = self.protocol
         settings = {"threat": protocol.threat.plain(), "repeats": protocol.repeats, "curve": protocol.curve}
-        return {"suite": protocol.suite.model_dump()} | settings
+        return {"suite": protocol.suite.model_dump()} | settings | {"attacker": self._attacker()}
+
+    def _attacker(self) -> dict[str, Any]:
+        """What is unlike the usual evaluation, which is all that earlier releases knew."""
+        protocol = self.protocol
+        settings = {"access": protocol.access, "max_queries": protocol.max_queries, "target": protocol.target}
+        settings |= {"surrogates": [weights_hash(each.model) for each in self.adversary.surrogates] or None}
+        settings |= {"thresholds": self.opened.thresholds or None}
+        settings |= {"generated": generated.VERSION if self.sets.generated else None}
+        return {key: value for key, value in settings.items() if value is not None}
 
     def _request(self, store: ChunkStore[Part]) -> dict[str, Any]:
         request = super()._request(store)
@@ -105,24 +167,48 @@ class Evaluation(Job[Part, Report]):
         return request
 
     def _seconds(self, images: int) -> float:
-        first = self._read(self.clean, range(min(len(self.clean.images), self.protocol.batch_size)))
-        return evaluation_seconds(self.victim, self.protocol, *first, images)
+        if isinstance(self.victim, Oracle):
+            return self.victim.seconds * images * USUAL_STANDING * (self.protocol.max_queries or 1)
+        pixels, labels = self._read(self.clean, range(min(len(self.clean.images), self.protocol.batch_size)))
+        if self.victim.multi_label:
+            # Each label costs about the same.
+            view = partial(one_label, label=0)
+            seconds = evaluation_seconds(self.victim.viewed(view), self.protocol, pixels, labels[:, 0], images)
+            return seconds * labels.shape[1] if self.protocol.suite.attacks else seconds
+        if self.sets.generated:
+            images += round(images / (1 + len(self.sets.generated)) * USUAL_STANDING * len(POSES))
+        return evaluation_seconds(*aimed(self.victim, self.protocol, pixels, labels), images)
 
     def _split(self, images: int) -> list[range]:
-        return chunks(images, prod(self.sets.shape))
+        return chunks(images, prod(self.sets.shape), QUERIED_IMAGES if self.protocol.suite.has_queries else None)
+
+    def _read(self, found: NamedSet, rows: range) -> tuple[Tensor, Tensor]:
+        images, labels = super()._read(found, rows)
+        # A file that was resampled here would reach the model with 8 bits, and is attacked from there.
+        return rounded(images) if isinstance(self.victim, Oracle) and not found.images.from_python else images, labels
+
+    def _generated(self, chunk: Chunk) -> tuple[Tensor, Tensor]:
+        images, labels = self._read_clean(chunk.rows)
+        self.victim.progress.stage(chunk.found.name)
+        with seeded(self.protocol.seed_of(chunk.number) ^ 1):
+            if chunk.found.name == POSED:
+                images, labels = images.to(self.victim.device), labels.to(self.victim.device)
+                return worst_pose(self.victim, images, labels, stop_early=not self.victim.random), labels.cpu()
+            name, _, severity = chunk.found.name.partition("/")
+            return generated.corrupted(images.cpu(), name, int(severity)), labels
 
     def _measure(self, chunk: Chunk, folder: Path | None) -> Part:
-        found, rows, number = chunk
-        images, labels = self._read(found, rows)
+        (found, rows, number), passes = chunk, self.victim.passes
+        images, labels = self._generated(chunk) if found.name in self.sets.generated else self._read(found, rows)
         protocol = replace(self.protocol, threat=self.protocol.threat.of(slice(rows.start, rows.stop)))
-        part, examples = measure(
-            self.victim, protocol, images, labels, found.images.ids[rows.start : rows.stop], number
-        )
+        ids = found.images.ids[rows.start : rows.stop]
+        part, examples = measure_decision(self.victim, protocol, images, labels, ids, number)
+        part.passes = self.victim.passes - passes
         for row in part.rows:
             row.set = found.name
         if self.examples is not None:
             self.examples[rows.start : rows.stop] = examples
-        if folder and number == 0 and protocol.suite.attacks:
+        if folder and number == 0 and protocol.suite.attacks and not self.victim.multi_label:
             with seeded(protocol.seed):
                 pictured = _pictured(self.victim, images, examples, part.rows, self.classes.names)
             save_examples(folder, pictured, f"Suite {protocol.suite.name}, {self.protocol.threat}")
@@ -135,8 +221,13 @@ class Evaluation(Job[Part, Report]):
         return part
 
     def _summarise(self, parts: Iterator[Part]) -> Report:
-        suite, threat = self.protocol.suite, self.protocol.threat if self.protocol.suite.attacks else None
-        report = summarise(parts, suite.name, suite.version, threat, self.protocol.seed, self.classes.names)
+        protocol, names = self.protocol, self.classes.names
+        suite, threat = protocol.suite, protocol.threat if protocol.suite.attacks else None
+        attacker: dict[str, Any] = {"access": protocol.access, "max_queries": protocol.max_queries}
+        attacker["target"] = None if protocol.target is None else class_key(names, protocol.target)
+        attacker["surrogates"] = [each.name for each in self.adversary.surrogates]
+        report = summarise(parts, suite.name, suite.version, threat, protocol.seed, names, **attacker)
+        report.thresholds = self.opened.thresholds
         report.summary = self.sets.summary({name: each["error"] for name, each in report.sets.items()})
         report.suite_shipped = self._is_shipped
         return report
@@ -144,7 +235,17 @@ class Evaluation(Job[Part, Report]):
     def _finish(self, store: ChunkStore[Part], result: Report) -> None:
         if result.curve:
             save_curve(store.folder, result)
+        if self.sets.generated:
+            save_corruptions(store.folder, result, self._corrupted_pictures())
         store.finish(result)
+
+    def _corrupted_pictures(self) -> dict[str, np.ndarray]:
+        image = self._read(self.clean, range(1))[0].cpu()
+        with seeded(self.protocol.seed):
+            sets = (each.split("/") for each in self.sets.generated if each != POSED)
+            made = {f"{name}/{severity}": generated.corrupted(image, name, int(severity)) for name, severity in sets}
+        pictures = {"clean": image, **made, POSED: posed(image, *POSES[0])}
+        return {name: each[0].permute(1, 2, 0).numpy() for name, each in pictures.items()}
 
     def _read_result(self, folder: Path) -> Report:
         report, self.examples = read_report(folder), None
@@ -164,7 +265,7 @@ class Evaluation(Job[Part, Report]):
             log.info("Attacking %s broken images again, to save their examples", f"{len(wanted):,}")
             self.victim.progress.set_description_str(f"Broken images among {start + 1:,} to {chunk.rows.stop:,}", False)
             again = replace(self.protocol, threat=self.protocol.threat.of(index), curve=())
-            _, examples = measure(self.victim, again, images, labels, [row.id for row in wanted.values()], 0)
+            _, examples = measure_decision(self.victim, again, images, labels, [row.id for row in wanted.values()], 0)
         else:
             examples = examples[index - start]
         self._pngs.add(make_pngs(self.victim, self.protocol, wanted, images, labels, examples, self.classes.names))
@@ -181,7 +282,8 @@ def _pictured(victim: Victim, images: Tensor, examples: Tensor, rows: list[Row],
     """The first few images, preferring those that the model gets right."""
     shown = sorted(range(len(rows)), key=lambda position: rows[position].clean < 0.5)[:PICTURED_IMAGES]
     model, pair = victim.model, (images[shown].to(victim.model_device), examples[shown].to(victim.model_device))
-    maps = [attention_map(model, each).cpu().numpy() if has_attention_map(model) else np.empty(0) for each in pair]
+    has_maps = has_attention_map(model) and not isinstance(victim, Oracle)
+    maps = [attention_map(model, each).cpu().numpy() if has_maps else np.empty(0) for each in pair]
     clean, adversarial = (each.permute(0, 2, 3, 1).cpu().numpy() for each in pair)
     names = names or list(map(str, range(victim.classes)))
     labels, predictions = np.array([(names[rows[at].label], names[rows[at].prediction]) for at in shown]).T

@@ -46,14 +46,15 @@ class BatchedModel:
         passes: Forward plus backward passes so far, counting each image once in each.
     """
 
-    _format: BatchFormat
-
     def __init__(self, snapshot: Snapshot, images: Tensor, batch_size: int, progress: Progress) -> None:
-        self.snapshot, self._spare, self._progress = snapshot, images, progress
-        self.adapts, self.passes = False, 0
-        self._find_format(batch_size)
+        self.snapshot, self._spare, self.progress = snapshot, images, progress
+        self.adapts, self.repeatable, self.batch_dependent, self.passes = False, True, False, 0
+        self._format = BatchFormat(1, batch_size, torch.float32)
 
-        images = images[:TRIAL_IMAGES]
+    def examine(self) -> None:
+        """Until then, the model is taken to be an ordinary one."""
+        self._find_format(self._format.most)
+        images = self._spare[:TRIAL_IMAGES]
         outputs = self._trial(images)
         self.repeatable = _agree(self._trial(images), outputs, REPEAT_SLACK)
         if self.repeatable:
@@ -71,7 +72,7 @@ class BatchedModel:
 
     def count(self, batch: Tensor) -> None:
         self.passes += len(batch)
-        self._progress.update(len(batch))
+        self.progress.update(len(batch))
         require_time()
 
     def _run(self, call: Call, images: Tensor) -> Tensor:

@@ -48,6 +48,8 @@ class Certification(Job[CertifiedPart, Certificate]):
     def __init__(
         self, victim: Victim, opened: OpenedModel, sets: ImageSets, command: str, smoothing: Smoothing
     ) -> None:
+        if victim.multi_label:
+            raise InputError("a certificate is for one class for each image, and these images have many labels")
         if victim.batch_dependent:
             raise InputError(
                 "the model's answer for an image depends on the rest of its batch, so its draws are not independent "

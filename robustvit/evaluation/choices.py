@@ -26,7 +26,10 @@ class ModelChoice:
             open_clip:hf-hub:NAME or open_clip:local-dir:FOLDER. One with a text tower is used zero-shot.
         pretrained: For name: true for the published weights, or a run or a file of weights, whose head is kept.
         factory: A function such as my_package.make_model, which returns an nn.Module from [0, 1] RGB to logits.
-            Beside a checkpoint of your own class, it makes the model that takes the weights.
+            Beside a checkpoint of your own class, it makes the model that takes the weights. With --access, it
+            may return any function from such images to class indices, names or scores.
+        url: A model that is served by the Open Inference Protocol, such as http://localhost:8080/v2/models/NAME.
+            It needs --access. A token is read from the environment, as ROBUSTVIT_TOKEN.
         onnx: An export of --checkpoint, to be measured in its place, on the run's test images and under its threat.
         weights_key: Which set to take from a file that holds several, such as state_dict_ema.
         mean: What to subtract from [0, 1] pixels, such as [0.485,0.456,0.406], in place of what is recorded.
@@ -35,6 +38,7 @@ class ModelChoice:
             For zero-shot, the default is the data's.
         prompts: For zero-shot, the texts that stand for a class, with {} for its name. Default: ["a photo of a {}"].
         outputs: What the model returns. Default: what it records, or else what its answers show.
+        threshold: A single output gives the second class above this. With two, it is on the second's probability.
     """
 
     name: str | None = None
@@ -47,6 +51,8 @@ class ModelChoice:
     classes: list[str] | None = None
     prompts: list[str] | None = None
     outputs: Literal["logits", "probabilities"] | None = None
+    url: str | None = None
+    threshold: float | None = None
 
 
 @dataclass(frozen=True)
@@ -151,12 +157,18 @@ class EvaluationRequest(Request):
     """Measure a model's accuracy under attack, noise or shift, and write report.json.
 
     Args:
-        suite: adaptive, quick, distance, autoattack, reit, lightweight, corruptions, shift, or a YAML file.
+        suite: adaptive, quick, distance, autoattack, robustbench, reit, lightweight, corruptions, shift or a YAML file.
         eps: The same as --threat.eps.
         norm: The same as --threat.norm.
         curve: More values of eps to run the suite at, such as [2/255,4/255].
         repeats: How often each attack runs.
-        shifted_root: For suites corruptions and shift, where their sets lie. Default: in or beside data.root.
+        access: For an attacker who can only ask the model: they see its scores or its labels, or only send what they
+            made on a surrogate (transfer). Default: they have the model itself.
+        max_queries: With an access, the most images to send for each test image, all checks included. Default: 2000.
+        surrogate: Runs, ONNX files or names of other models with the same classes, to make examples on too.
+        target: A class. An image is then broken only if it is taken for this one, and its own images are left out.
+        shifted_root: For suites corruptions and shift, where their published sets lie. Default: in or beside
+            data.root. Corruptions that are not there are generated.
         min_robust_accuracy: Exit with code 3 unless a sound robust accuracy reaches this share, such as 0.45, and
             beats the majority class.
         save_adversarial: A folder for a PNG of each broken image, which fools the model when read back.
@@ -172,6 +184,10 @@ class EvaluationRequest(Request):
     shifted_root: str | None = None
     min_robust_accuracy: float | str | None = None
     save_adversarial: str | None = None
+    access: Literal["scores", "labels", "transfer"] | None = None
+    max_queries: int | None = None
+    surrogate: list[str] = field(default_factory=list)
+    target: str | None = None
 
     def of_threat(self, name: Literal["eps", "norm"]) -> Any:
         """Either has two flags."""

@@ -38,6 +38,8 @@ class Classes(NamedTuple):
 def match_classes(found: NamedSet, model_names: Sequence[str], outputs: int) -> Classes:
     """Names that are numbers are taken for indices, and a model with 1,000 unnamed outputs for ImageNet's."""
     names, labels = found.class_names, found.images.labels
+    if found.images.label_sets is not None:
+        return _match_labels(names, found.images.label_sets.shape[1], model_names, outputs)
     if not names:
         if labels.max() >= outputs:
             span = f"{labels.min()} to {labels.max()}"
@@ -58,6 +60,17 @@ def match_classes(found: NamedSet, model_names: Sequence[str], outputs: int) -> 
     if len(names) > outputs or (len(names) < outputs and not from_python):
         raise _other_count(names, outputs)
     return Classes(_for_all_outputs(names, outputs), np.arange(len(names)), "order")
+
+
+def _match_labels(names: Sequence[str], count: int, model_names: Sequence[str], outputs: int) -> Classes:
+    """Of images with many labels, each of which is 0 or 1 and needs no other place."""
+    if names and not set(names).isdisjoint(model_names):
+        if strangers := [name for name in names if name not in model_names]:
+            raise _stranger(strangers[0], model_names)
+        return Classes(names, np.arange(2), "name", keep=[model_names.index(name) for name in names])
+    if count != outputs:
+        raise InputError(f"each image has {count} labels, and the model has {outputs} outputs")
+    return Classes(model_names or names, np.arange(2), "index")
 
 
 def require_order(

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from robustvit.attacks.margin import margin
 from robustvit.attacks.pgd import ascend
-from robustvit.evaluation.measure import CHUNK_IMAGES, Protocol
-from robustvit.evaluation.suites import Cascade, Round, Suite
+from robustvit.evaluation.measure import CHUNK_IMAGES
+from robustvit.evaluation.protocol import Protocol
+from robustvit.evaluation.suites import Cascade, QuerySearch, Round, Suite
 from robustvit.evaluation.victim import Victim
 from robustvit.models.timing import clock, pass_seconds
 from robustvit.seeding import seeded
@@ -58,7 +59,7 @@ def expected_passes(
             first, *later = attack.random_rounds if random else attack.rounds
             each += (1 + standing) / 2 * _round_passes(first, classes, random, judging)
             each += standing * sum(_round_passes(stage, classes, random, judging) for stage in later)
-        else:
+        elif not isinstance(attack, QuerySearch):
             each += attack.passes(classes, random, standing) + 1 + judging
     checked = min(standing * images, CHECKED_IMAGES * ceil(images / CHUNK_IMAGES)) if suite.attacks else 0
     return images * (draws * (1 + random) + repeats * each) + CHECK_PASSES * checked

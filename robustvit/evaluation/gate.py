@@ -32,6 +32,9 @@ def shortfall(report: Report, minimum: float) -> str | None:
     found, majority = f"the robust accuracy, {100 * report.robust_accuracy:g}%,", report.majority_accuracy or 0
     if report.robust_accuracy < minimum - ROUNDING:
         return f"{found} is below the minimum of {100 * minimum:g}%"
-    if report.robust_accuracy <= majority + ROUNDING:
+    if (correct := report.correct_under_attack or 0) <= majority + ROUNDING:
+        found = (
+            found if correct == report.robust_accuracy else f"the share that is right and stands, {100 * correct:g}%,"
+        )
         return f"{found} does not beat the {100 * majority:g}% that always predicting the majority class keeps"
     return None

@@ -34,12 +34,16 @@ class ImageHashes:
 
 def hash_images(sets: Iterable[NamedSet]) -> ImageHashes:
     sample, content, count = hashlib.sha256(), hashlib.sha256(), 0
+    hashed = None
     for name, images, _ in sets:
-        listing = repr((name, list(images.ids), images.labels.tolist())).encode()
+        count += len(images)
+        # Generated corruptions are of the very images that came before them.
+        if images is hashed:
+            continue
+        hashed, listing = images, repr((name, list(images.ids), images.truth(slice(None)).tolist())).encode()
         ends = images.read([0, len(images) - 1], images.side or 32).mul(255).round().byte().cpu().numpy()
         sample.update(listing + ends.tobytes())
         content.update(listing + b"".join(images.checksums()))
-        count += len(images)
     return ImageHashes(sample.hexdigest(), content.hexdigest(), count)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from robustvit.data import corruptions, shift
 from robustvit.data.eval_sets import TestSet
+from robustvit.data.generated import CORRUPTIONS
 from robustvit.data.images import ImageSet, Sampling, read_class_folders
 from robustvit.data.known import KNOWN_SETS, known_set, squash
 from robustvit.data.spec import STAND_INS, DataSpec
@@ -23,6 +25,11 @@ from robustvit.results.report import CorruptionSummary, ShiftSummary
 KEPT_CROP = (
     "This folder was begun with a crop of 0.875 and a bilinear filter, and keeps them. "
     "For the model's own crop, give another --out."
+)
+POSED, SMALLEST_USUAL_SIDE = "rotation and shift", 100
+GENERATED = "These corruptions were generated from the test images. Published sets give other figures: do not mix them."
+SMALL_IMAGES = (
+    "The severities are those for photos of about 224 px. Blur and snow are far harsher on images this small."
 )
 
 
@@ -48,6 +55,10 @@ class ImageSets:
         sampling: None for stratified, unless a folder was begun in the other way.
         kind: A suite's `images`.
         root: Where the corrupted or shifted sets lie.
+        may_generate: Whether corruptions are made from the test images, if no published ones are there.
+
+    Attributes:
+        generated: The names of the sets that are made so. Each is listed with the clean images.
     """
 
     spec: DataSpec
@@ -58,6 +69,8 @@ class ImageSets:
     sampling: Sampling | None = None
     kind: str = "test"
     root: Path | None = None
+    may_generate: bool = False
+    generated: list[str] = field(init=False, default_factory=list)
     places: dict[str, Path] = field(init=False, default_factory=dict)
     warnings: list[str] = field(init=False, default_factory=list)
 
@@ -69,8 +82,24 @@ class ImageSets:
         if self.samples is not None and self.samples > len(self.clean.images):
             count = len(self.clean.images)
             self.warnings.append(f"{self.samples} samples were asked for, but there are only {count} test images.")
-        if self.kind != "test":
+        if self.kind == "corruptions" and self.may_generate and not self._has_published_corruptions():
+            self._generate_corruptions()
+        elif self.kind != "test":
             self._find_shifted_sets()
+
+    def _has_published_corruptions(self) -> bool:
+        with suppress(InputError):
+            return self.root is not None and bool(corruptions.find_corruptions(self.root, self.known))
+        return False
+
+    def _generate_corruptions(self) -> None:
+        if self.shape[0] not in (1, 3):
+            raise InputError(f"corruptions are made from grey or RGB images, and these have {self.shape[0]} channels")
+        self.generated = [f"{name}/{severity}" for name in CORRUPTIONS for severity in corruptions.SEVERITIES]
+        self.generated.append(POSED)
+        self.warnings.append(GENERATED)
+        if max(self.shape[1:]) < SMALLEST_USUAL_SIDE:
+            self.warnings.append(SMALL_IMAGES)
 
     def _find_shifted_sets(self) -> None:
         if self.root is None:
@@ -141,6 +170,7 @@ class ImageSets:
                 # The classes take turns, so that each is among the first images. A caller's tensors keep their order.
                 images = images.sample(len(images), self.seed, "balanced")
             yield NamedSet(name, images, class_names)
+            yield from (NamedSet(generated, images, class_names) for generated in self.generated)
 
     def _whole_sets(self) -> Iterator[NamedSet]:
         images, class_names = self.clean.images, self.clean.class_names
@@ -159,6 +189,9 @@ class ImageSets:
 
     def summary(self, errors: dict[str, float]) -> CorruptionSummary | dict[str, ShiftSummary]:
         """The figures that the papers print, from each set's error."""
+        if self.generated:
+            made = _corruption_summary({name: each for name, each in errors.items() if name != POSED}, normalise=False)
+            return made | {"mce": None, "generated": True, "rotation_and_shift": errors[POSED]}
         if self.kind == "corruptions":
             return _corruption_summary(errors, normalise=self.known.name == "imagenet")
         summary: dict[str, ShiftSummary] = {}

@@ -1,5 +1,6 @@
 """The job behind an evaluation and a certification: one chunk of images at a time, in memory or into a folder."""
 
+import hashlib
 import logging
 import math
 from abc import ABC, abstractmethod
@@ -24,14 +25,17 @@ from robustvit.evaluation.classes import Classes, match_classes, require_order
 from robustvit.evaluation.identity import ImageHashes, are_alike, hash_images, sample_outputs
 from robustvit.evaluation.image_sets import ImageSets, NamedSet
 from robustvit.evaluation.opened_model import OpenedModel
+from robustvit.evaluation.oracle import Oracle
 from robustvit.evaluation.progress import Progress
 from robustvit.evaluation.victim import RANDOMNESS_IMAGES, Victim
 from robustvit.models.card import Topic
+from robustvit.models.outputs import label_pairs
 from robustvit.models.own import published_normalisation
+from robustvit.models.service import Service
 from robustvit.models.state import evaluating
 from robustvit.results.certificate import Certificate
 from robustvit.results.chunks import ChunkStore
-from robustvit.results.report import Report, Source
+from robustvit.results.report import Access, Report, Source
 from robustvit.seeding import seeded
 
 log = logging.getLogger(__name__)
@@ -61,17 +65,27 @@ def library_versions() -> dict[str, str]:
 
 
 @contextmanager
-def examined(model: nn.Module, sets: ImageSets, device: torch.device, batch_size: int) -> Iterator[Victim]:
+def examined(
+    model: nn.Module, sets: ImageSets, device: torch.device, batch_size: int, access: Access | None = None
+) -> Iterator[Victim]:
     """The model as attacks need it, tried on the first few images. Afterwards it is as it was."""
     require_range("seed", sets.seed, 0, 2**32 - 1)
     require_range("batch_size", batch_size, 1)
+    if isinstance(model, Service) and not access:
+        raise InputError(
+            f"{model.name} is no torch.nn.Module, so it can only be asked: evaluate it with access scores or labels"
+        )
     images, test = _first_images(sets), sets.clean
     if 0 < images.max() <= 1 / 255 + PIXEL_SLACK and _is_nearly_black(sets):
         raise InputError("no pixel is brighter than 1/255, as if the images had been divided by 255 twice")
-    classes = len(test.class_names) or int(test.images.labels.max()) + 1
+    classes, multi_label = len(test.class_names) or int(test.images.labels.max()) + 1, test.images.multi_label
     with evaluating(model, device) as snapshot, Progress() as progress:
         with seeded(sets.seed):
-            victim = Victim(snapshot, images, batch_size, progress, classes)
+            victim = (
+                Oracle(snapshot, images, batch_size, progress, test.class_names, access == "scores", multi_label)
+                if access
+                else Victim(snapshot, images, batch_size, progress, classes, multi_label)
+            )
         yield victim
 
 
@@ -93,12 +107,13 @@ class Job(ABC, Generic[PartT, ResultT]):
 
     def __init__(self, victim: Victim, opened: OpenedModel, sets: ImageSets, command: str) -> None:
         self.victim, self.opened, self.sets, self.command = victim, opened, sets, command
-        self.card = opened.card.for_outputs(victim.outputs)
+        self.card = victim.card(opened.card)
         self.clean = next(iter(sets))
         self.classes = self._match(self.clean)
         if self.classes.matched_by == "order":
             self._check_order()
-        if (published := published_normalisation(opened.model)) and len(published[0]) == sets.shape[0]:
+        published = None if isinstance(victim, Oracle) else published_normalisation(opened.model)
+        if published and len(published[0]) == sets.shape[0]:
             self._check_normalisation(*published)
         self._examination = victim.passes
 
@@ -166,7 +181,7 @@ class Job(ABC, Generic[PartT, ResultT]):
         return (Chunk(found, rows, next(numbers)) for found in self.sets for rows in self._split(len(found.images)))
 
     def _parts(self, store: ChunkStore[PartT] | None) -> Iterator[PartT]:
-        done, total = 0, self._hashes.count if store else len(self.clean.images)
+        done, total = 0, self._hashes.count if store else len(self.clean.images) * (1 + len(self.sets.generated))
         for chunk in self._chunks():
             if store and store.has_part(chunk.number):
                 yield self._resumed(chunk, store.part(chunk.number))
@@ -182,7 +197,7 @@ class Job(ABC, Generic[PartT, ResultT]):
         """Images and labels, with the victim set to their classes."""
         classes = self._match(found)
         self.victim.keep = classes.keep
-        return self.sets.read(found.images, rows), torch.from_numpy(classes.positions[found.images.labels[rows]])
+        return self.sets.read(found.images, rows), torch.from_numpy(classes.positions[found.images.truth(rows)])
 
     def _match(self, found: NamedSet) -> Classes:
         return match_classes(found, self.card.classes, self.victim.outputs)
@@ -202,8 +217,11 @@ class Job(ABC, Generic[PartT, ResultT]):
         images, labels = images.to(self.victim.device), labels.to(self.victim.device)
         normalised = (images - images.new_tensor(mean).view(-1, 1, 1)) / images.new_tensor(std).view(-1, 1, 1)
         with seeded(self.sets.seed):
-            raw, loss = (F.cross_entropy(self.victim.draw(each)[0], labels) for each in (images, normalised))
-        if loss < raw and loss < math.log(self.victim.classes) / 2:
+            logits = [self.victim.draw(each)[0] for each in (images, normalised)]
+        if self.victim.multi_label:
+            logits = list(map(label_pairs, logits))
+        raw, loss = (F.cross_entropy(each, labels) for each in logits)
+        if loss < raw and loss < math.log(logits[0].shape[1]) / 2:
             raise InputError(
                 "the model does better on normalised images than on the [0, 1] ones that it would get: open it with "
                 "robustvit.load(NAME), or give robustvit.wrap(net, mean=..., std=...), with 0 and 1 for no change"
@@ -239,17 +257,22 @@ class Job(ABC, Generic[PartT, ResultT]):
 
     def _checked(self, found: NamedSet) -> NamedSet:
         self._match(found)
-        if found.name != "clean":
+        if found.name != "clean" and found.name not in self.sets.generated:
             checked([found.images], find_side=False)
         return found
 
     @cached_property
     def _outputs(self) -> dict[str, Any]:
+        if isinstance(self.victim, Oracle):
+            return self.victim.fingerprint()
         return sample_outputs(self.victim, _first_images(self.sets))
 
     def _source(self) -> Source:
         sets = self.sets
         source = self.opened.source | {"data": sets.spec.name, "root": sets.spec.root, "crop": sets.crop}
+        if isinstance(self.opened.model, Service):
+            # Its weights are out of sight, so its answers tell it from another of the same name.
+            source["weights_sha256"] = hashlib.sha256(repr(self._outputs["mean"]).encode()).hexdigest()
         source |= {"images_sha256": self._hashes.content, "sample_sha256": self._hashes.sample}
         source |= {"resolution": sets.side, "batch_size": self.victim.batch_size}
         return cast(Source, source | {"device": str(self.victim.model_device), "working_directory": str(Path.cwd())})

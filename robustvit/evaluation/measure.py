@@ -1,7 +1,7 @@
 """Running a suite on one chunk of images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from math import ceil
 
@@ -9,90 +9,52 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robustvit.errors import InputError, require_range
+from robustvit.attacks.pgd import Model
+from robustvit.attacks.transfer import transfer_examples
 from robustvit.evaluation.cascade import run_cascade
 from robustvit.evaluation.distance import find_distances
 from robustvit.evaluation.judge import Judge
+from robustvit.evaluation.protocol import Protocol
+from robustvit.evaluation.querying import run_queries
 from robustvit.evaluation.scoring import Scores, attack_alone, check_single_attacks
 from robustvit.evaluation.single_attacks import SingleAttack
-from robustvit.evaluation.suites import Cascade, Distance, Suite
+from robustvit.evaluation.suites import Cascade, Distance
 from robustvit.evaluation.verdict import INCONCLUSIVE, WARNINGS, model_signs, told
 from robustvit.evaluation.victim import Victim
 from robustvit.results.distances import MINIMUM
 from robustvit.results.rows import Part, Row
 from robustvit.seeding import new_seed, seeded
-from robustvit.threats import Threat
 from robustvit.threats.fraction import Fraction
 
 # A chunk is large, so that its survivors fill batches, and bounded, so that memory does not grow with the set.
 CHUNK_IMAGES, CHUNK_VALUES = 1000, 2**25
+# Queries can cost money, so less is lost when such a job is killed.
+QUERIED_IMAGES = 50
 
 
-@dataclass(frozen=True)
-class Protocol:
-    """A suite, and how it is run. `curve` holds further values of eps to run it at."""
-
-    suite: Suite
-    threat: Threat
-    seed: int = 0
-    repeats: int = 1
-    batch_size: int = 128
-    curve: tuple[float, ...] = ()
-
-    def __post_init__(self) -> None:
-        require_range("seed", self.seed, 0, 2**32 - 1)
-        require_range("repeats", self.repeats, 1, 1000)
-        require_range("batch_size", self.batch_size, 1)
-        self.suite.require_installed()
-        for eps in self.curve:
-            replace(self.threat, eps=eps)
-        if self.suite.distance and not self.suite.distance.serves(self.threat):
-            kind = self.threat.title.lower()
-            raise InputError(f"suite {self.suite.name} measures in linf, l2 or l1: for a {kind}, use suite adaptive")
-        for attack in self.suite.attacks:
-            if not attack.serves(self.threat):
-                kinds = " and ".join(kind.title for kind in attack.threats)
-                raise InputError(
-                    f"suite {self.suite.name} holds {kinds} attacks: for {self.threat.budget}, use adaptive or quick"
-                )
-        if not self.suite.attacks and (self.curve or self.repeats > 1):
-            raise InputError(f"suite {self.suite.name} has no attacks, so it takes neither a curve nor repeats")
-        if self.suite.distance and (self.curve or self.repeats > 1):
-            raise InputError(
-                f"suite {self.suite.name} gives the whole curve in one run: leave out --curve and --repeats"
-            )
-
-    def require_measurable(self, victim: Victim) -> None:
-        """The nearest example lies on the very boundary, which only a model with one answer for each image has."""
-        if self.suite.distance and (victim.random or victim.batch_dependent):
-            fault = "is random" if victim.random else "answers by the rest of its batch"
-            raise InputError(
-                f"the model {fault}, so an image has no one minimum distance: use suite adaptive with --curve"
-            )
-
-
-def chunks(count: int, image_values: int) -> list[range]:
+def chunks(count: int, image_values: int, most: int | None = None) -> list[range]:
     """Split `count` images of `image_values` numbers each into chunks of nearly equal size.
 
     >>> chunks(1001, 3 * 32 * 32)
     [range(0, 500), range(500, 1001)]
     """
-    pieces = ceil(count / max(1, min(CHUNK_IMAGES, CHUNK_VALUES // image_values)))
+    pieces = ceil(count / max(1, min(most or CHUNK_IMAGES, CHUNK_VALUES // image_values)))
     return [range(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
 
 
 def measure(
     victim: Victim, protocol: Protocol, images: Tensor, labels: Tensor, ids: Sequence[str], number: int
 ) -> tuple[Part, Tensor]:
-    """The rows of chunk `number`, and its worst examples. Its random numbers depend on no other chunk."""
-    images, labels, passes = images.to(victim.device), labels.to(victim.device), victim.passes
-    with seeded(int(np.random.SeedSequence([protocol.seed, number]).generate_state(1)[0])):
+    """The rows of chunk `number`, and its worst examples. The caller counts the passes."""
+    images, labels = images.to(victim.device), labels.to(victim.device)
+    with seeded(protocol.seed_of(number)):
         judge = Judge(victim, images, labels, protocol.threat, protocol.suite.draws)
         if protocol.suite.distance:
             part, examples = _measure_distances(judge, protocol.suite.distance, ids)
+        elif protocol.suite.has_queries:
+            part, examples = _measure_queries(judge, protocol, ids), judge.worst
         else:
             part, examples = _measure_accuracy(judge, protocol, ids), judge.worst
-    part.passes = victim.passes - passes
     return part, examples
 
 
@@ -148,10 +110,30 @@ def _run_attacks(judge: Judge, protocol: Protocol) -> Scores:
                         scores.add(stage, judge.robust())
                 elif isinstance(attack, SingleAttack):
                     attack_alone(judge, attack, scores)
+            if protocol.surrogate:
+                _transfer(judge, protocol.surrogate)
+                scores.add("surrogate", judge.robust())
             if not any(isinstance(attack, Cascade) for attack in suite.attacks):
                 with seeded(checks_seed):
                     check_single_attacks(judge, suite, scores)
     return scores
+
+
+def _transfer(judge: Judge, surrogate: Model) -> None:
+    judge.victim.progress.stage("surrogate", judge.open)
+    if len(index := judge.open.nonzero().squeeze(1)):
+        images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
+        for examples in transfer_examples(surrogate, images, labels, threat, judge.victim.batch_size):
+            judge.offer("surrogate", examples, index)
+
+
+def _measure_queries(judge: Judge, protocol: Protocol, ids: Sequence[str]) -> Part:
+    judge.signs |= model_signs(judge.victim, is_attacked=True)
+    spent = run_queries(judge, protocol)
+    rows = _rows(judge, judge.robust(), judge.predictions()[0], judge.worst, judge.found_by, ids)
+    for row, queries in zip(rows, spent, strict=True):
+        row.queries = queries
+    return Part(rows, 0, told(WARNINGS, judge.signs), told(INCONCLUSIVE, judge.signs) if judge.standing.any() else [])
 
 
 def _measure_distances(judge: Judge, plan: Distance, ids: Sequence[str]) -> tuple[Part, Tensor]:

@@ -24,11 +24,14 @@ from robustvit.models.checkpoint import Checkpoint, find_checkpoint, read_checkp
 from robustvit.models.class_names import flagged_classes
 from robustvit.models.classifier import Classifier, require_head
 from robustvit.models.encoders import is_zero_shot, zero_shot
+from robustvit.models.endpoint import open_endpoint
 from robustvit.models.loading import is_onnx, load
 from robustvit.models.normalisation import with_users_normalisation
 from robustvit.models.own import call_factory, wrap
 from robustvit.models.pretrained import named_classifier, pretrained_run
 from robustvit.models.reit import apply_reit, has_reit, set_reit_mode
+from robustvit.models.service import Service
+from robustvit.models.sources import sources
 from robustvit.models.spec import ReitSpec
 from robustvit.results.run import BEST, CONFIG, LAST
 from robustvit.seeding import seeded
@@ -57,6 +60,16 @@ class OpenedModel:
             card = card.with_classes(trained.classes, trained.output_count, "file")
         return card.with_seen(trained.seen)
 
+    @property
+    def name(self) -> str:
+        """As results show it."""
+        return self.source.get("model") or name_of(self.model)
+
+    @property
+    def thresholds(self) -> list[float]:
+        """Also those that the model applies itself."""
+        return list((self.model.spec.card if isinstance(self.model, Classifier) else self.card).thresholds)
+
     def data(self, choice: DataChoice) -> DataSpec:
         return choose_data(choice, self.checkpoint)
 
@@ -77,7 +90,7 @@ class OpenedModel:
         if self.checkpoint and self.checkpoint.threat.resolution:
             return self.checkpoint.threat.resolution
         size, is_trained = self.card.preprocess.size, self.card.seen or self.card.preprocess.native_size
-        if size and (is_trained or not test.images.side or size[0] != size[1]):
+        if size and (is_trained or isinstance(self.model, Service) or not test.images.side or size[0] != size[1]):
             return max(size)
         return test.native_size
 
@@ -118,9 +131,11 @@ def open_model(
     # Seeded, so that a resumed evaluation meets the same weights even where they are random.
     with seeded(0):
         model, stored = _build(checkpoint, choice, data)
-    if choice.classes or choice.outputs:
-        model = wrap(model, classes=flagged_classes(choice.classes) if choice.classes else None, outputs=choice.outputs)
-    source = _source(model, stored, choice.name or choice.factory or Path(str(checkpoint)).name)
+    if choice.classes or choice.outputs or choice.threshold is not None:
+        classes = flagged_classes(choice.classes) if choice.classes else None
+        model = wrap(model, classes=classes, outputs=choice.outputs, threshold=choice.threshold)
+    name = name_of(model) if choice.url else choice.name or choice.factory or Path(str(checkpoint)).name
+    source = _source(model, stored, name)
 
     settings = stored.spec.reit if stored else None
     if reit is None:
@@ -140,12 +155,26 @@ def identify(model: nn.Module, folder: Path | None) -> OpenedModel:
     if folder is None:
         return OpenedModel(model, None, {})
     stored = _checkpoint_around(folder.absolute(), model)
-    return OpenedModel(model, stored, _source(model, stored, type(model).__name__))
+    return OpenedModel(model, stored, _source(model, stored, name_of(model)))
+
+
+def open_surrogate(given: str, classes: list[str] | None, data: DataChoice) -> OpenedModel:
+    """From a run, a checkpoint or an ONNX file, or else by name. One with a text tower takes the `classes`."""
+    if Path(given).expanduser().exists() or is_onnx(given):
+        opened = open_model(given, ModelChoice(), {}, data)
+        return replace(opened, source=opened.source | {"model": Path(given).name})
+    if not any(source.accepts(given) for source in sources()):
+        raise InputError(f"the surrogate {given} is neither a file, a run's folder nor a model's name")
+    return open_model(None, ModelChoice(given, classes=classes if is_zero_shot(given, True) else None), {}, data)
+
+
+def name_of(model: nn.Module) -> str:
+    return model.name if isinstance(model, Service) else type(model).__name__
 
 
 def _build(checkpoint: str | Path | None, choice: ModelChoice, data: DataChoice) -> tuple[nn.Module, Checkpoint | None]:
-    if (choice.name is None) == (checkpoint is None and choice.factory is None):
-        raise InputError("give exactly one of --checkpoint, --model.name and --model.factory")
+    if [choice.name, choice.url, checkpoint or choice.factory].count(None) != 2:
+        raise InputError("give exactly one of --checkpoint, --model.name, --model.factory and --model.url")
     mean, std = choice.mean, choice.std
     if choice.name:
         return _named(choice.name, choice, data)
@@ -153,7 +182,7 @@ def _build(checkpoint: str | Path | None, choice: ModelChoice, data: DataChoice)
     if choice.weights_key is not None or choice.pretrained is not True:
         raise InputError("--model.pretrained and --model.weights_key go with --model.name")
     if checkpoint is None:
-        made = call_factory(str(choice.factory))
+        made = open_endpoint(choice.url) if choice.url else call_factory(str(choice.factory), may_give_function=True)
         return wrap(made, mean=mean, std=std) if mean or std else made, None
     if is_onnx(checkpoint) and choice.factory is None:
         return load(checkpoint, mean=mean, std=std), None

@@ -81,12 +81,23 @@ def _kind_of_single(values: Tensor) -> Kind:
 
 @dataclass(frozen=True)
 class OutputReader:
-    """From outputs of one kind to `count` logits, in order. A single output scores the second of two classes."""
+    """From outputs of one kind to `count` logits, in order. A single output scores the second of two classes.
+
+    Attributes:
+        shift: The logits at the model's threshold, which are subtracted so that the decision lies at equal logits.
+    """
 
     kind: Kind
     count: int
+    shift: Tensor | None = None
 
     def __call__(self, values: Tensor) -> Tensor:
+        return self.shifted(self._logits(values))
+
+    def shifted(self, logits: Tensor) -> Tensor:
+        return logits if self.shift is None else logits - self.shift.to(logits.device)
+
+    def _logits(self, values: Tensor) -> Tensor:
         if self.kind == "labels":
             return self._one_hot(values[:, 0].long())
         values, floor = values.float(), -1 if self.kind == "tanh" else 0

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from robustvit.errors import InputError
-from robustvit.evaluation.attacking import Evaluation
+from robustvit.evaluation.adversary import Adversary
+from robustvit.evaluation.attacking import Evaluation, evaluation_of, most_queries
 from robustvit.evaluation.certification import Certification
 from robustvit.evaluation.choices import CertificationRequest, EvaluationRequest, Request
 from robustvit.evaluation.image_sets import ImageSets, is_shifted_folder
 from robustvit.evaluation.job import examined
-from robustvit.evaluation.measure import Protocol
-from robustvit.evaluation.opened_model import OpenedModel, open_model
+from robustvit.evaluation.opened_model import OpenedModel, open_model, open_surrogate
+from robustvit.evaluation.protocol import Protocol, queries_for, suite_for
 from robustvit.evaluation.smoothing import Smoothing
-from robustvit.evaluation.suites import read_suite
 from robustvit.evaluation.victim import choose_device
 from robustvit.files import fresh_folder
 from robustvit.results.adversarial import png_folder
@@ -42,25 +42,41 @@ def run_evaluation(request: EvaluationRequest) -> Report:
         return job.run(request.folder or fresh_folder(request.verb))
 
 
+def dry_run(request: EvaluationRequest) -> str:
+    """What the request would cost. A model that can only be asked is sent no image."""
+    if request.access:
+        _, sets, protocol, _ = _planned(request)
+        return most_queries(protocol, sets)
+    with evaluation_for(request) as job:
+        return job.estimate(request.folder)
+
+
 @contextmanager
 def evaluation_for(request: EvaluationRequest) -> Iterator[Evaluation]:
-    norm, eps = request.of_threat("norm"), request.of_threat("eps")
-    suite, device, pngs = read_suite(request.suite), choose_device(request.device), png_folder(request.save_adversarial)
+    device, pngs = choose_device(request.device), png_folder(request.save_adversarial)
+    opened, sets, protocol, adversary = _planned(request)
+    with evaluation_of(opened, sets, request.command, protocol, adversary, device, pngs) as job:
+        job.continue_from(Store.begun_with(request.folder))
+        yield job
+
+
+def _planned(request: EvaluationRequest) -> tuple[OpenedModel, ImageSets, Protocol, Adversary]:
+    norm, eps, suite = request.of_threat("norm"), request.of_threat("eps"), suite_for(request.suite, request.access)
     opened = open_model(request.checkpoint, request.model, request.reit, request.data)
-    earlier = Store.begun_with(request.folder)
-    sets = _image_sets(request, opened, suite.images, request.shifted_root)
-    sets.continue_from(earlier, opened.card.classes)
+    classes = list(opened.card.classes) or None
+    adversary = Adversary(request.target, [open_surrogate(each, classes, request.data) for each in request.surrogate])
+    sets = _image_sets(request, opened, suite.images, request.shifted_root, adversary)
+    sets.continue_from(Store.begun_with(request.folder), opened.card.classes)
     if eps is None and not (opened.checkpoint and opened.checkpoint.threat.norm == norm):
         eps = suite.default_eps(norm)
     threat = opened.threat(
         norm, eps=eps, resolution=sets.side, mask=request.threat.mask, members=request.threat.members
     )
-    curve = tuple(map(float, request.curve))
-    protocol = Protocol(suite, threat, request.seed, request.repeats, request.batch_size, curve)
-    with examined(opened.model, sets, device, request.batch_size) as victim:
-        job = Evaluation(victim, opened, sets, request.command, protocol, pngs)
-        job.continue_from(earlier)
-        yield job
+    curve, queries = tuple(map(float, request.curve)), queries_for(suite, request.access, request.max_queries)
+    protocol = Protocol(
+        suite, threat, request.seed, request.repeats, request.batch_size, curve, request.access, queries
+    )
+    return opened, sets, protocol, adversary
 
 
 @contextmanager
@@ -75,18 +91,21 @@ def certification_for(request: CertificationRequest) -> Iterator[Certification]:
 
 
 def _image_sets(
-    request: Request, opened: OpenedModel, kind: str = "test", shifted_root: str | None = None
+    request: Request,
+    opened: OpenedModel,
+    kind: str = "test",
+    shifted_root: str | None = None,
+    adversary: Adversary = Adversary(),  # noqa: B008 (frozen)
 ) -> ImageSets:
     data, spec = request.data, opened.data(request.data)
     root = shifted_root or spec.root
     if kind != "test" and data.root and is_shifted_folder(Path(data.root)):
         # The clean set is then the checkpoint's, or lies beside that folder.
         spec = opened.data(replace(data, root=None if request.checkpoint else str(Path(data.root).absolute().parent)))
-    test = opened.test_set(spec)
+    test = adversary.without_target(opened.test_set(spec), opened.card.classes)
     framing = opened.framing(request.attack_resolution or opened.usual_side(test))
-    return ImageSets(
-        spec, test, framing, request.seed, request.samples, request.sampling, kind, Path(root) if root else None
-    )
+    place, may_generate = Path(root) if root else None, shifted_root is None
+    return ImageSets(spec, test, framing, request.seed, request.samples, request.sampling, kind, place, may_generate)
 
 
 def _trained_sigma(opened: OpenedModel) -> float:

@@ -11,14 +11,18 @@ from torch import Tensor
 from robustvit.attacks.margin import clearly_wrong
 from robustvit.attacks.rounding import eight_bit_examples
 from robustvit.errors import InputError
-from robustvit.evaluation.measure import Protocol
+from robustvit.evaluation.decisions import aimed
+from robustvit.evaluation.oracle import Oracle
+from robustvit.evaluation.protocol import Protocol
 from robustvit.evaluation.victim import Victim
 from robustvit.results.adversarial import Entry, PngFolder, file_name
 from robustvit.results.rows import Row
 from robustvit.seeding import seeded
 
 
-def require_savable(protocol: Protocol, channels: int) -> None:
+def require_savable(protocol: Protocol, channels: int, multi_label: bool) -> None:
+    if multi_label:
+        raise InputError("save_adversarial names each file by its class: with many labels, read report.adversarial")
     if not protocol.suite.attacks:
         raise InputError(f"suite {protocol.suite.name} has no attacks, so it has no adversarial examples to save")
     if channels not in (1, 3):
@@ -41,8 +45,15 @@ def make_pngs(
     names: Sequence[str],
 ) -> list[tuple[Entry, bytes]]:
     """The tensors go with `rows`, and the protocol's threat is that of the whole set."""
-    draws, positions, made = protocol.suite.draws if victim.random else 1, list(rows), []
     names = names or list(map(str, range(victim.classes)))
+    if isinstance(victim, Oracle):
+        # These very pixels were judged, and asking again would spend queries.
+        pairs = zip(rows.items(), worst, strict=True)
+        return [
+            (_entry(at, row, names, row.prediction, row.distance), _encoded(example)) for (at, row), example in pairs
+        ]
+    draws, positions, made = protocol.suite.draws if victim.random else 1, list(rows), []
+    victim, protocol, images, labels = aimed(victim, protocol, images, labels)
     victim.progress.stage("saving PNGs")
     for first in range(0, len(rows), victim.batch_size):
         batch = slice(first, first + victim.batch_size)
@@ -55,10 +66,16 @@ def make_pngs(
         fools = clearly_wrong(logits, truth).double().mean(0) > 0.5
         figures = (each.tolist() for each in (fools, logits.argmax(2).cpu().mode(0).values, distances, moved))
         for at, file, is_fooled, answer, distance, is_moved in zip(positions[batch], files, *figures, strict=True):
-            image, label = rows[at].id, names[rows[at].label]
-            saved = Entry(at, image, label, file_name(at, label, image), names[answer], distance, is_moved)
-            made.append((saved if is_fooled else Entry(at, image, label), file))
+            saved = _entry(
+                at, rows[at], names, answer if protocol.target is None else protocol.target, distance, is_moved
+            )
+            made.append((saved if is_fooled else Entry(at, rows[at].id, names[rows[at].label]), file))
     return made
+
+
+def _entry(at: int, row: Row, names: Sequence[str], answer: int, distance: float, is_moved: bool = False) -> Entry:
+    label = names[row.label]
+    return Entry(at, row.id, label, file_name(at, label, row.id), names[answer], distance, is_moved)
 
 
 def _encoded(image: Tensor) -> bytes:

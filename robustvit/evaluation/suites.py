@@ -101,10 +101,16 @@ class Distance(Attack, frozen=True):
         return 2 * min(self.rivals, classes - 1) + shrinking
 
 
+class QuerySearch(Attack, frozen=True):
+    """The attack of someone who can only ask the model. The request gives its access and its cap."""
+
+    method: Literal["queries"]
+
+
 if TYPE_CHECKING:
-    Method = Cascade | Distance | SingleAttack
+    Method = Cascade | Distance | QuerySearch | SingleAttack
 else:
-    Method = Annotated[Union[Cascade, Distance, *SINGLE_ATTACKS], Field(discriminator="method")]
+    Method = Annotated[Union[Cascade, Distance, QuerySearch, *SINGLE_ATTACKS], Field(discriminator="method")]
 
 
 class Suite(BaseModel, frozen=True, extra="forbid"):
@@ -128,6 +134,10 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
     @property
     def distance(self) -> Distance | None:
         return next((attack for attack in self.attacks if isinstance(attack, Distance)), None)
+
+    @property
+    def has_queries(self) -> bool:
+        return any(isinstance(attack, QuerySearch) for attack in self.attacks)
 
     def require_installed(self) -> None:
         """Reading a suite needs none of its libraries, so whatever is about to run it calls this."""
@@ -168,8 +178,10 @@ def read_suite(name: str) -> Suite:
         raise InputError(f"{path}: {first_fault(error)}") from error
     if bool(suite.attacks) != (suite.images == "test"):
         raise InputError(f"{path}: a suite has either attacks, or images set to corruptions or shift")
-    if suite.distance and len(suite.attacks) > 1:
-        raise InputError(f"{path}: method distance must be the suite's only attack")
+    if (suite.distance or suite.has_queries) and len(suite.attacks) > 1:
+        raise InputError(
+            f"{path}: method {'distance' if suite.distance else 'queries'} must be the suite's only attack"
+        )
     names = [getattr(attack, "name", attack.kind) for attack in suite.attacks]
     if len(set(names)) < len(names):
         raise InputError(f"{path}: two attacks have the same name")

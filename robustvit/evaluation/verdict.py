@@ -1,5 +1,6 @@
 """What the user is told. A warning leaves the figure sound, and anything that would not makes it inconclusive."""
 
+from robustvit.evaluation.oracle import Oracle
 from robustvit.evaluation.victim import Victim
 
 _SEALED = (
@@ -43,6 +44,10 @@ INCONCLUSIVE = {
     "attacked in batches": "The model's answers depend on the rest of its batch, so an example that was made in one "
     "batch says little about another. Give its normalisation layers running statistics, and take a softmax over the "
     "classes.",
+    "varying": "The model gave one image different answers. A search is misled by noise that an attacker could average "
+    "away, so more images may fall. Evaluate it with its randomness off, or as a module with no access given.",
+    "no start": "An attacker who sees labels needs an image that gets another answer to start from, and for many "
+    "none was found. Add images that the model gives other answers, or with a target some of that class.",
     "outside": "None of this suite's attacks stayed within the threat, so they do not test it. Their own figures are "
     "for the images as they made them. Add an attack within the threat, or raise eps.",
 }
@@ -55,6 +60,8 @@ MASKED_SMOOTHING = (
 
 def model_signs(victim: Victim, is_attacked: bool) -> set[str]:
     """What is known of the model before any attack."""
+    if isinstance(victim, Oracle):
+        return {"varying"} if victim.varies and is_attacked else set()
     signs = {
         "random": victim.random,
         "batch": victim.batch_dependent,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,8 @@ from robustvit.errors import InputError
 from robustvit.evaluation.batching import BatchedModel
 from robustvit.evaluation.outputs import LOWEST_LOGIT, OutputReader, find_kind, output_values, require_finite
 from robustvit.evaluation.progress import Progress
-from robustvit.models.card import card_of
+from robustvit.evaluation.thresholds import with_thresholds
+from robustvit.models.card import ModelCard, card_of
 from robustvit.models.outputs import as_logits, trace_output, with_answers
 from robustvit.models.state import Snapshot
 
@@ -32,34 +33,51 @@ class Victim:
 
     Args:
         classes: How many there are, as far as the caller knows. Only a model that returns labels needs it.
+        multi_label: Whether each output decides a label of its own, which is present where its logit is above 0.
 
     Attributes:
         device: Where the attacks keep their tensors.
-        first_outputs: What the model gave for those images.
         outputs: The number of logits. A single output z counts as two, (0, z).
         random: Whether two calls on the same images differ.
         keep: The only outputs that count, for a set with fewer classes than the model.
+        view: From those logits to two, for an attack on one part of the decision.
         assumptions: Sentences on what was guessed about the outputs, where a wrong guess would change the answers.
     """
 
+    reader: OutputReader
+
     def __init__(
-        self, snapshot: Snapshot, images: Tensor, batch_size: int, progress: Progress, classes: int | None = None
+        self,
+        snapshot: Snapshot,
+        images: Tensor,
+        batch_size: int,
+        progress: Progress,
+        classes: int | None = None,
+        multi_label: bool = False,
     ) -> None:
         self.model, self.model_device = snapshot.model, snapshot.device
-        self.batch_size, self.progress = batch_size, progress
+        self.batch_size, self.progress, self.multi_label = batch_size, progress, multi_label
         # The scores are kept in float64, which Apple's GPUs lack. There, the model alone runs on the GPU.
         self.device = torch.device("cpu") if snapshot.device.type == "mps" else snapshot.device
         self.keep: Sequence[int] | None = None
+        self.view: Callable[[Tensor], Tensor] | None = None
         self.forward: Forward = _directly
         self.assumptions: list[str] = []
+        self.random, self.differentiable, self.knows_its_classes = False, False, True
 
         self._images = images[:RANDOMNESS_IMAGES].to(self.device)
         self.batched = BatchedModel(snapshot, self._images, batch_size, progress)
-        self.batch_dependent = self.batched.batch_dependent
-        self.differentiable = False
+        self._examine(classes)
+
+    def _examine(self, classes: int | None) -> None:
+        self.batched.examine()
         self._examine_outputs(classes)
         self.random = self._is_random()
         self.differentiable = self._can_differentiate()
+
+    @property
+    def batch_dependent(self) -> bool:
+        return self.batched.batch_dependent
 
     @property
     def outputs(self) -> int:
@@ -67,6 +85,8 @@ class Victim:
 
     @property
     def classes(self) -> int:
+        if self.view:
+            return 2
         return self.outputs if self.keep is None else len(self.keep)
 
     @property
@@ -92,18 +112,30 @@ class Victim:
         surrogate.forward = forward
         return surrogate if surrogate._can_differentiate() else None
 
+    def viewed(self, view: Callable[[Tensor], Tensor]) -> Self:
+        """The same model, with a `view`."""
+        viewed = copy(self)
+        viewed.view, viewed.multi_label = view, False
+        return viewed
+
+    def card(self, recorded: ModelCard) -> ModelCard:
+        """The model's card, as far as it fits the outputs that were seen."""
+        return recorded.for_outputs(self.outputs)
+
     def padded(self, scores: Tensor) -> Tensor:
         """Scores (N, width) for the model's first outputs, as logits for all of them."""
         logits = as_logits(scores.float()).clamp_min(LOWEST_LOGIT)
-        return F.pad(logits, (0, self.outputs - logits.shape[1]), value=LOWEST_LOGIT)
+        return self.reader.shifted(F.pad(logits, (0, self.outputs - logits.shape[1]), value=LOWEST_LOGIT))
 
     def kept(self, logits: Tensor) -> Tensor:
-        return logits if self.keep is None else logits[:, self.keep]
+        logits = logits if self.keep is None else logits[:, self.keep]
+        return self.view(logits) if self.view else logits
 
     def _logits(self, model: nn.Module, batch: Tensor) -> Tensor:
         output, scores = self.forward(model, batch)
         own = self.kept(self.reader(output_values(output, len(batch))))
-        return with_answers(own if scores is None else self.kept(self.padded(scores)), own.argmax(1))
+        attacked = own if scores is None else self.kept(self.padded(scores))
+        return own if self.multi_label else with_answers(attacked, own.argmax(1))
 
     def _examine_outputs(self, classes: int | None) -> None:
         activations = []
@@ -114,9 +146,9 @@ class Victim:
             return output_values(answer.output, len(batch))
 
         values, unusual = self.batched(watched, self._images), self.batched(watched, unusual_images(self._images))
-        self.first_outputs = as_logits(require_finite(values.float()))
+        count = as_logits(require_finite(values.float())).shape[1]
         declared = card_of(self.model).outputs
-        kind, count = find_kind(values, unusual, declared, activations[0]), self.first_outputs.shape[1]
+        kind = find_kind(values, unusual, declared, activations[0])
         if kind == "labels":
             count = max(2, classes or 0, int(torch.cat([values, unusual]).max()) + 1, self._width_of_logits())
         elif kind != "logits" and activations[0] not in (None, "linear", "log_softmax"):
@@ -125,7 +157,17 @@ class Victim:
             self.assumptions.append(
                 "The model's single output always lay between 0 and 1, so it was read as the probability of class 1."
             )
-        self.reader = OutputReader(kind, count)
+        if self.multi_label and activations[0] in ("softmax", "log_softmax"):
+            raise InputError("the images have many labels each, and the model ends in a softmax, which picks one")
+        self._use(OutputReader(kind, count), torch.cat([values, unusual]))
+
+    def _use(self, reader: OutputReader, values: Tensor) -> None:
+        """Read the outputs, of which these are some, as the model's threshold decides."""
+        card = card_of(self.model)
+        if card.multi_label and not self.multi_label:
+            raise InputError("the model was trained on many labels: give the images' as (N, labels) of 0 and 1")
+        self.reader, assumption = with_thresholds(reader, values, card.thresholds, self.multi_label)
+        self.assumptions += [assumption] if assumption else []
 
     def _width_of_logits(self) -> int:
         """Of the last scores inside a model that returns labels, whose highest they are. 0 if none are found."""

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
+import numpy as np
+
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import ChannelOrder, Preprocess
 from robustvit.imaging.seen import SeenImages
@@ -29,6 +31,8 @@ class ModelCard:
             A model that was trained with outputs to spare has fewer classes than outputs.
         output_count: 0 until it is known.
         outputs: None until it is known.
+        thresholds: Above which an output gives its class or label: one for all, one for each, or none for the usual.
+        multi_label: Whether it was trained to give each output's label by itself.
         origins: A topic that is left out is a default.
         guesses: Sentences on what was assumed of the network itself. Training settles that, so no file keeps them.
     """
@@ -40,6 +44,8 @@ class ModelCard:
     seen: SeenImages = field(default_factory=SeenImages, repr=False)
     origins: Mapping[Topic, Origin] = field(default_factory=dict, compare=False)
     guesses: tuple[str, ...] = field(default=(), compare=False)
+    thresholds: tuple[float, ...] = ()
+    multi_label: bool = False
 
     def origin(self, topic: Topic) -> Origin:
         return self.origins.get(topic, "default")
@@ -72,6 +78,16 @@ class ModelCard:
         if outputs not in (None, *get_args(Outputs)):
             raise InputError(f"outputs must be {' or '.join(get_args(Outputs))}, not {outputs!r}")
         return self._with("outputs", origin if outputs else "default", outputs=outputs)
+
+    def with_thresholds(self, thresholds: Any) -> Self:
+        """A number, or one for each label."""
+        try:
+            numbers = np.asarray(thresholds, dtype=float).ravel()
+        except (TypeError, ValueError):
+            numbers = np.empty(0)
+        if not len(numbers) or not np.isfinite(numbers).all():
+            raise InputError(f"threshold must be a number, or one for each label, not {thresholds!r}")
+        return replace(self, thresholds=tuple(numbers.tolist()))
 
     def with_seen(self, seen: SeenImages) -> Self:
         """After a later run that saw these."""
@@ -120,12 +136,15 @@ class ModelCard:
             "outputs": self.outputs,
             "seen": self.seen.to_plain(),
             "origins": dict(self.origins),
+            "thresholds": list(self.thresholds),
+            "multi_label": self.multi_label,
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         preprocess, seen = Preprocess.from_plain(plain["preprocess"]), SeenImages.from_plain(plain["seen"])
-        return cls(preprocess, tuple(plain["classes"]), plain["output_count"], plain["outputs"], seen, plain["origins"])
+        card = cls(preprocess, tuple(plain["classes"]), plain["output_count"], plain["outputs"], seen, plain["origins"])
+        return replace(card, thresholds=tuple(plain.get("thresholds", ())), multi_label=plain.get("multi_label", False))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # It never changes, and can hold millions of digests.

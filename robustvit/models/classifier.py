@@ -10,7 +10,7 @@ from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.imaging.seen import SeenImages
 from robustvit.models.card import HasCard, ModelCard, Outputs, attach_card
-from robustvit.models.outputs import as_logits, logits_in, output_tensor, trace_output
+from robustvit.models.outputs import as_logits, label_pairs, logits_in, output_tensor, threshold_values, trace_output
 from robustvit.models.spec import ModelSpec
 
 
@@ -67,10 +67,16 @@ class Classifier(nn.Module, HasCard):
         return logits_in(self.backbone((images - self.mean) / self.std))
 
     def as_logits(self) -> "Classifier":
-        """The same backbone, giving (N, classes) logits even if it has a single output or ends in a softmax."""
-        if self.spec.is_own or self.card.output_count == 1:
+        """The same backbone, giving (N, classes) logits whatever its outputs are, with any threshold moved to 0."""
+        if self.spec.is_own or self.card.output_count == 1 or self.card.thresholds:
             return LogitsClassifier(self.backbone, self.spec, self.head_names)
         return self
+
+    def for_training(self) -> "Classifier":
+        """As `as_logits`. With many labels each has two logits, so that the objectives' losses hold as they are."""
+        if self.card.multi_label:
+            return LabelPairsClassifier(self.backbone, self.spec, self.head_names)
+        return self.as_logits()
 
     def head(self) -> dict[str, nn.Module]:
         return {name: layer for name, layer in self.backbone.named_modules() if name in self.head_names}
@@ -104,17 +110,36 @@ class LogitsClassifier(Classifier):
     def card(self) -> ModelCard:
         card = self.spec.card
         outputs: Outputs | None = "logits" if card.outputs else None
-        return replace(card, outputs=outputs, output_count=len(self.spec.class_names))
+        return replace(card, outputs=outputs, output_count=len(self.spec.class_names), thresholds=())
 
     def as_logits(self) -> Classifier:
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        count = images.shape[0]
-        if self.spec.card.outputs != "probabilities":
-            return as_logits(output_tensor(super().forward(images), count))
+        count, card = images.shape[0], self.spec.card
+        if card.outputs != "probabilities":
+            return self._logits(output_tensor(super().forward(images), count), None)
         traced = trace_output(super().forward, images)
         if traced.activation in ("softmax", "sigmoid"):
             # A probability that has rounded to 0 or 1 has no gradient.
-            return as_logits(output_tensor(traced.pre_activation, count))
-        return as_logits(output_tensor(traced.output, count), "probabilities")
+            return self._logits(output_tensor(traced.pre_activation, count), None)
+        return self._logits(output_tensor(traced.output, count), "probabilities")
+
+    def _logits(self, values: Tensor, kind: Outputs | None) -> Tensor:
+        card = self.spec.card
+
+        def read(values: Tensor, kind: Outputs | None) -> Tensor:
+            return values.logit(1e-7) if card.multi_label and kind == "probabilities" else as_logits(values, kind)
+
+        if not card.thresholds:
+            return read(values, kind)
+        at_threshold = threshold_values(card.thresholds, values.shape[1], card.multi_label).to(values.device)
+        has_two_classes = values.shape[1] == 2 and not card.multi_label
+        return read(values, kind) - read(at_threshold, "probabilities" if has_two_classes else card.outputs)
+
+
+class LabelPairsClassifier(LogitsClassifier):
+    """What `Classifier.for_training` gives for many labels. Its logits are (N, 2, labels)."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return label_pairs(super().forward(images))

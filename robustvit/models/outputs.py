@@ -1,6 +1,6 @@
 """From whatever a network returns to logits, with one for each of at least two classes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -74,6 +74,28 @@ def as_logits(values: Tensor, kind: str | None = None) -> Tensor:
         return torch.cat([-values, values], 1) / 2 if is_single else values
     probabilities = torch.cat([1 - values.float(), values.float()], 1) if is_single else values.float()
     return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
+
+
+def label_pairs(logits: Tensor) -> Tensor:
+    """From each label's logit, (N, ...), to those of its absence and presence, (N, 2, ...), as cross-entropy takes."""
+    return torch.stack([-logits, logits], 1) / 2
+
+
+def threshold_values(thresholds: Sequence[float], outputs: int, multi_label: bool) -> Tensor:
+    """(1, outputs), what a model gives at its threshold. For two classes, that is their probabilities."""
+    if len(thresholds) not in (1, outputs if multi_label else 1):
+        raise InputError(f"there are {len(thresholds)} thresholds: give one, or with many labels one for each output")
+    if outputs == 1 or multi_label:
+        return torch.tensor(thresholds, dtype=torch.float32).expand(1, outputs)
+    if outputs > 2:
+        raise InputError(
+            f"a threshold is for one output, two classes or many labels, and the model has {outputs} classes"
+        )
+    if not 0 < thresholds[0] < 1:
+        raise InputError(
+            "with two outputs, the threshold is on the probability of the second: give one between 0 and 1"
+        )
+    return torch.tensor([[1 - thresholds[0], thresholds[0]]])
 
 
 def with_answers(logits: Tensor, answers: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """The adapter for a user's own nn.Module, which robustvit can run but not rebuild."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -15,8 +16,10 @@ from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import ModelCard, Outputs, card_of, recorded_card
 from robustvit.models.class_names import Classes, published_classes, users_classes
 from robustvit.models.classifier import Classifier
+from robustvit.models.endpoint import is_url, open_endpoint
 from robustvit.models.normalisation import PerChannel, with_users_normalisation
 from robustvit.models.outputs import Activation, output_tensor, trace_output
+from robustvit.models.service import Service
 from robustvit.models.sources import source_of
 from robustvit.models.spec import OWN, ModelSpec, Shape
 from robustvit.models.state import eval_mode, preserved
@@ -25,28 +28,32 @@ log = logging.getLogger(__name__)
 
 
 def wrap(
-    net: nn.Module,
+    net: Callable[[Tensor], Any] | str,
     *,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
     classes: Classes | None = None,
     outputs: Outputs | None = None,
-) -> Classifier:
+    threshold: float | Sequence[float] | None = None,
+) -> Any:
     """Say what a network takes and gives. The result shares its weights, takes [0, 1] images, and returns its outputs.
 
     What is left out is taken from the run that trained the network, if robustvit did.
 
     Args:
+        net: A module. For `evaluate` with an `access`, also any function, or the URL of a served model.
         mean: What to subtract from [0, 1] pixels: one number, or one for each channel.
         std: What to divide by then. Give it together with `mean`.
         classes: Their names in the order of the outputs, a mapping such as `class_to_idx`, or a file of either: JSON,
             or a name on each line. A single output scores the second of two.
         outputs: "logits" or "probabilities".
+        threshold: A single output gives the second class where it is above this, on the scale that the network returns
+            it on. With two outputs it is on the second's probability, and with many labels there may be one for each.
 
     >>> wrap(nn.Flatten(), mean=0.5, std=0.25)(torch.ones(1, 1, 1, 2))
     tensor([[2., 2.]])
     """
-    require_module(net)
+    net = as_module(net)
     card = net.spec.card if isinstance(net, Classifier) else _with_configured_classes(recorded_card(net), net)
     if isinstance(net, Classifier) and not net.spec.takes_raw_images and (mean is not None or std is not None):
         raise InputError(
@@ -58,6 +65,10 @@ def wrap(
         card = card.with_classes(users_classes(classes), 0, "user")
     if outputs is not None:
         card = card.with_outputs(outputs, "user")
+    if threshold is not None:
+        card = card.with_thresholds(threshold)
+    if isinstance(net, Service):
+        return Service(net.predict, card)
     if not isinstance(net, Classifier):
         return Classifier(net, ModelSpec(OWN + type(net).__name__, card))
     if count := net.spec.card.output_count:
@@ -116,14 +127,26 @@ def published_normalisation(model: nn.Module) -> tuple[Sequence[float], Sequence
     return None
 
 
-def call_factory(factory: str) -> nn.Module:
+def call_factory(factory: str, may_give_function: bool = False) -> nn.Module:
     """Call a function that the user has named in a flag or in a config that they trust."""
     try:
         model = import_users(factory)()
     except Exception as error:  # The user's own code can fail in any way.
         raise InputError(f"model.factory {factory} failed: {type(error).__name__}: {first_line(error)}") from error
+    if may_give_function and callable(model):
+        return as_module(model)
     if not isinstance(model, nn.Module):
         raise InputError(f"model.factory {factory} must return a torch.nn.Module, not a {type(model).__name__}")
+    return model
+
+
+def as_module(model: Any) -> nn.Module:
+    """A function or a URL becomes a `Service`."""
+    if is_url(model):
+        return open_endpoint(model)
+    if callable(model) and not isinstance(model, nn.Module | type):
+        return Service(model)
+    require_module(model)
     return model
 
 

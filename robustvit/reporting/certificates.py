@@ -3,7 +3,7 @@
 from robustvit.reporting.figures import describe_sample
 from robustvit.reporting.tables import Chart, Measured
 from robustvit.results.certificate import Certificate
-from robustvit.results.summary import wilson_interval
+from robustvit.results.report import wilson_interval
 
 PROVEN, ATTACKED = "Proven: at least this", "Attacked: at most this"
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from robustvit.results.report import Report
 from robustvit.threats import Ball, Threat, Union
 from robustvit.threats.fraction import Fraction
 
@@ -29,10 +30,11 @@ class Conditions(NamedTuple):
     data: str
     images: str
     suite: str
+    attacker: str = ""
 
     def __str__(self) -> str:
-        titled = self._replace(suite=f"suite {self.suite}") if self.suite else self
-        return ", ".join(str(part) for part in titled if part)
+        parts = self.threat, self.attacker, self.data, self.images, f"suite {self.suite}" if self.suite else ""
+        return ", ".join(str(part) for part in parts if part)
 
     def without(self, *fields: str) -> "Conditions":
         """The key of a group within which these differ, such as a table with a column for each suite."""
@@ -74,6 +76,18 @@ def meaning(threat: Threat) -> str:
     if len(allowed) > 1:
         return f"The attacker picks whichever works on each image: {'; or '.join(allowed)}."
     return f"Here {allowed[0]}."
+
+
+def attacker_meaning(report: Report) -> str:
+    """What is unusual about the attacker, for the same reader."""
+    sentences = []
+    if report.access:
+        sentences.append("The attacker can only send images to the model. One who has the model itself breaks more.")
+    if report.target is not None:
+        sentences.append(f"An image counts as broken only if it is taken for {report.target}.")
+    if report.multi_label:
+        sentences.append("An image counts as broken if any label that was right can be flipped.")
+    return " ".join(sentences)
 
 
 def _allowed(threat: Threat) -> str:

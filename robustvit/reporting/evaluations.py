@@ -75,7 +75,7 @@ def read_evaluation(folder: Path, path: Path, checkpoints: Checkpoints) -> Store
         **vars(result),
         folder=place,
         suite=suite,
-        conditions=Conditions(threat, result.data.title, describe_sample(report), suite.title),
+        conditions=Conditions(threat, result.data.title, describe_sample(report), suite.title, report.attacker),
         # An attack can be called clean too, and has another figure.
         figures={each.key: each.measured for each in figures(report) if not each.detail},
     )
@@ -123,6 +123,8 @@ def _variant(report: Report | Certificate, weights: Weights | None) -> str:
         changes += [f"reit.{key}={spelt(value)}" for key, value in reit.items() if value != usual.get(key)]
     if isinstance(report, Report) and report.repeats > 1:
         changes.append(f"repeats={report.repeats}")
+    if isinstance(report, Report) and report.thresholds:
+        changes.append(f"threshold {', '.join(f'{each:g}' for each in report.thresholds)}")
     if report.seed:
         changes.append(f"seed={report.seed}")
     return "".join(f", {change}" for change in changes)

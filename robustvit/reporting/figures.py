@@ -9,9 +9,11 @@ from robustvit.reporting.conditions import canonical
 from robustvit.reporting.tables import Measured
 from robustvit.results.certificate import Certificate
 from robustvit.results.report import ClassFigures, CorruptionSummary, Report, ShiftSummary
+from robustvit.results.summary import class_key
 from robustvit.threats.fraction import Fraction
 
 CLEAN, ROBUST, EVERY_DRAW, MAJORITY = "clean", "robust", "every draw", "majority"
+RIGHT_AND_STANDING = "right and standing"
 SHOWN_CLASSES, SHOWN_ANSWERS, SHOWN_POINTS = 10, 3, 6
 BELOW_MAJORITY = (
     "The robust accuracy does not clearly beat always predicting the majority class, which no attack can lower."
@@ -32,11 +34,12 @@ class Figure(NamedTuple):
 
 def figures(report: Report) -> Iterator[Figure]:
     """An inconclusive report has no robust accuracy and no curve among them."""
-    yield Figure(CLEAN, "Clean accuracy", Measured.share(report.clean_accuracy, report.samples))
+    clean = Measured.share(report.clean_accuracy, report.samples)
+    yield Figure(CLEAN, "Clean accuracy", clean, "every label right" if report.multi_label else "")
     if not report.threat:
         yield from _errors(report)
         return
-    threat = str(canonical(report.threat))
+    threat = ", ".join(filter(None, [str(canonical(report.threat)), report.attacker]))
     yield from _attacks(report, threat)
     if report.robust_accuracy is not None:
         yield from _robust(report, report.robust_accuracy, threat)
@@ -71,7 +74,18 @@ def _attacks(report: Report, attacked_under: str) -> Iterator[Figure]:
 
 def _robust(report: Report, accuracy: float, threat: str) -> Iterator[Figure]:
     measured = Measured.share(accuracy, report.samples, threat)
-    yield Figure(ROBUST, "Robust accuracy", measured, _note_if_above_an_attack(report, accuracy))
+    if report.right_and_standing is None:
+        note = report.attacker or _note_if_above_an_attack(report, accuracy)
+        yield Figure(ROBUST, "Robust accuracy", measured, note)
+    else:
+        label = "No right label flips" if report.multi_label else f"Not taken for {report.target}"
+        yield Figure(ROBUST, label, measured, report.attacker if report.access else "")
+        both = Measured.share(report.right_and_standing, report.samples, threat)
+        yield Figure(RIGHT_AND_STANDING, "That, and right when clean", both)
+    yield from _sides(report, threat)
+    for spent, share in report.query_curve.items():
+        label = f"after {spent:,} {'query' if spent == 1 else 'queries'}"
+        yield Figure(label, label, Measured.share(share, report.samples, threat), detail=True)
     if report.every_draw_accuracy is not None and report.every_draw_accuracy != accuracy:
         every_draw = Measured.share(report.every_draw_accuracy, report.samples, threat)
         yield Figure(EVERY_DRAW, "Right on every draw", every_draw)
@@ -80,6 +94,16 @@ def _robust(report: Report, accuracy: float, threat: str) -> Iterator[Figure]:
     for place, (eps, share) in enumerate(report.curve.items(), 1):
         label = "" if place % stride else f"at eps {Fraction(eps)}"
         yield Figure(f"at {eps}", label, Measured.share(share, report.samples), detail=True)
+
+
+def _sides(report: Report, threat: str) -> Iterator[Figure]:
+    """The two errors of a decision by a threshold."""
+    if not report.thresholds or report.multi_label or report.target is not None:
+        return
+    for label, name in enumerate(["False alarms", "Misses"]):
+        if own := report.per_class.get(class_key(report.class_names, label)):
+            attacked = Measured.share(1 - (own["robust_accuracy"] or 0), own["samples"], threat)
+            yield Figure(name.lower(), name, attacked, f"under attack, and {1 - own['clean_accuracy']:.2%} when clean")
 
 
 def _note_if_above_an_attack(report: Report, robust: float) -> str:
@@ -99,6 +123,13 @@ def _errors(report: Report) -> Iterator[Figure]:
             yield from _error_figures(name, f"Error: {name}", sets[name], clean)
         return
     summary = cast(CorruptionSummary, report.summary)
+    if summary.get("generated"):
+        # Under keys of their own, so that no paper's column can read them.
+        mean = Measured.share(summary["mean_error"] or 0, report.samples)
+        yield from _error_figures("generated", "Mean error, generated", mean, sets["clean"])
+        posed = Measured.share(summary["rotation_and_shift"], report.samples)
+        yield from _error_figures("rotation and shift", "Error: worst rotation and shift", posed, sets["clean"])
+        return
     # Every corruption and severity shows the same pictures, so the interval counts each picture once.
     for name, error in summary["corruptions"].items():
         yield from _error_figures(name, f"Error: {name}", Measured.share(error, report.samples), sets["clean"])
@@ -150,7 +181,19 @@ def class_rows(report: Report) -> tuple[str, list[list[str]]]:
     caption = "By class, weakest first"
     if len(rows) < len(ranked):
         caption = f"The {len(rows)} weakest of {len(ranked):,} classes"
-    return caption, [["Class", "Images", "Clean", "Robust", "95% interval", "Broken images turn into"], *rows]
+    if report.multi_label:
+        caption = caption.replace("classes", "labels").replace("class", "label")
+    return caption, [
+        [
+            "Label" if report.multi_label else "Class",
+            "Images",
+            "Clean",
+            "Robust",
+            "95% interval",
+            "Broken images turn into",
+        ],
+        *rows,
+    ]
 
 
 def _class_cells(each: ClassFigures) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from robustvit.reporting.charts import MOST_SERIES
 from robustvit.reporting.conditions import Conditions, at_any_eps, grouped, threat_without_eps
 from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.figures import CLEAN, EVERY_DRAW, MAJORITY, ROBUST
+from robustvit.reporting.figures import CLEAN, EVERY_DRAW, MAJORITY, RIGHT_AND_STANDING, ROBUST
 from robustvit.reporting.names import path_ends, unique_names
 from robustvit.reporting.runs import StoredRun
 from robustvit.reporting.seeds import seed_groups
@@ -83,7 +83,11 @@ def eps_charts(evaluations: Iterable[StoredEvaluation]) -> Iterator[Chart]:
         assert each.report.threat is not None
         return each.conditions._replace(threat=at_any_eps(each.report.threat))
 
-    for key, group in grouped((each for each in evaluations if ROBUST in each.figures), but_for_eps).items():
+    # With a target or many labels, the clean accuracy is not where the curve starts.
+    at_one_decision = (
+        each for each in evaluations if ROBUST in each.figures and RIGHT_AND_STANDING not in each.figures
+    )
+    for key, group in grouped(at_one_decision, but_for_eps).items():
         assert key.threat is not None
         curves, title = _eps_curves(group), f"{threat_without_eps(key.threat)}: {key.without('threat')}"
         factor, unit = eps_axis(eps for points in curves.values() for eps in points)
@@ -105,6 +109,19 @@ def _eps_curves(evaluations: list[StoredEvaluation]) -> dict[str, dict[float, fl
         accuracies |= {float(Fraction(eps)): accuracy for eps, accuracy in report.curve.items()}
         points |= {eps: min(accuracy, points.get(eps, 1)) for eps, accuracy in accuracies.items()}
     return {name: points for name, points in curves.items() if len(points) > 2}
+
+
+def query_charts(evaluations: Iterable[StoredEvaluation]) -> Iterator[Chart]:
+    """What stands after so many queries."""
+    for key, group in grouped(
+        (each for each in evaluations if each.report.query_curve), lambda each: each.conditions
+    ).items():
+        for piece in _split_evenly(group, RUNS_IN_A_CHART):
+            chart = Chart(str(key.without("suite")), "lines", "Queries for each image", "Robust accuracy (%)", {})
+            for each in piece:
+                for spent, share in each.report.query_curve.items():
+                    chart.add(each.name, spent, Measured.share(share, each.report.samples))
+            yield chart
 
 
 def worst_cases(evaluations: Iterable[StoredEvaluation]) -> dict[Conditions, list[StoredEvaluation]]:

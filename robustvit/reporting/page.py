@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,20 +20,20 @@ from tqdm import tqdm
 from robustvit import __version__
 from robustvit.errors import InputError
 from robustvit.files import write_text
-from robustvit.reporting import certificates, conditions, figures, formats, overview, verdicts
+from robustvit.reporting import certificates, conditions, corruptions, figures, formats, overview, verdicts
 from robustvit.reporting.charts import chart_svg, choose_styles
 from robustvit.reporting.commands import command_for
 from robustvit.reporting.conditions import Conditions
 from robustvit.reporting.evaluations import StoredEvaluation, StoredResult
 from robustvit.reporting.survey import Survey, survey
 from robustvit.reporting.tables import Chart
-from robustvit.results.pictures import EXAMPLES_PICTURE
+from robustvit.results.pictures import CORRUPTIONS_PICTURE, EXAMPLES_PICTURE
 from robustvit.text import printable, valid_text
 
 log = logging.getLogger(__name__)
 PAGE = "report.html"
 # Keeps the page small enough to send. The threats share them.
-MOST_EXAMPLES = 40
+MOST_EXAMPLES, MOST_GRIDS = 40, 8
 
 
 class _Example(NamedTuple):
@@ -60,12 +61,16 @@ def write_page(folder: Path, own_images: bool = False) -> Path:
     pictured = [each for each in found.evaluations.values() if (each.folder / EXAMPLES_PICTURE).exists()]
     shown = [each for each in pictured if own_images or each.data.is_public]
     examples = _examples(shown, found.problems)
+    drawn = (each for each in found.evaluations.values() if (each.folder / CORRUPTIONS_PICTURE).exists())
+    allowed = (each for each in drawn if own_images or each.data.is_public)
+    grids = {each.path: _picture(each, CORRUPTIONS_PICTURE, found.problems) for each in islice(allowed, MOST_GRIDS)}
     problems = list(_problems(folder, found))
     for problem in problems:
         log.warning(printable(problem))
     # Where the folder lies is nothing to the page's readers.
     problems = [problem.replace(str(folder.absolute()), folder.absolute().name) for problem in problems]
-    page = _render(folder, found, problems=problems, examples=examples, hides_images=len(shown) < len(pictured))
+    hides_images = len(shown) < len(pictured)
+    page = _render(folder, found, problems=problems, examples=examples, grids=grids, hides_images=hides_images)
     write_text(folder / PAGE, valid_text(page))
     return folder / PAGE
 
@@ -76,8 +81,10 @@ def _render(folder: Path, found: Survey, **parts: Any) -> str:
     accuracy = list(overview.accuracy_tables([*evaluations, *found.recorded], rankings))
     eps, learning = list(overview.eps_charts(evaluations)), list(overview.learning_charts(found.runs.values()))
     proven = [(each, certificates.radius_chart(each.report)) for each in found.certificates.values()]
+    queries = list(overview.query_charts(evaluations))
     # Lines first, as they have the most need of different colours.
-    panels = [*(charts for *_, charts in learning), *([chart] for chart in eps), *([chart] for _, chart in proven)]
+    panels = [*(charts for *_, charts in learning), *([chart] for chart in [*eps, *queries])]
+    panels += [[chart] for _, chart in proven]
     panels += [table.charts for table in found.tables.values()]
     panels += [[chart] for table in accuracy for chart in table.charts]
     styles = choose_styles(panels)
@@ -110,6 +117,8 @@ def _render(folder: Path, found: Survey, **parts: Any) -> str:
             },
             by_class=overview.worst_cases(each for each in evaluations if each.report.per_class),
             eps=eps,
+            queries=queries,
+            corrupted=[each for each in evaluations if "corruptions" in each.report.summary],
             distances=[each for each in evaluations if each.report.least_change],
             proven=proven,
             learning=learning,
@@ -129,7 +138,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    modules = (certificates, conditions, figures, formats, verdicts)
+    modules = (certificates, conditions, corruptions, figures, formats, verdicts)
     environment.globals |= {module.__name__.rpartition(".")[2]: module for module in modules}
     return environment.get_template("page.html")
 
@@ -158,14 +167,19 @@ def _examples(evaluations: list[StoredEvaluation], problems: list[str]) -> dict[
     examples, by_threat = defaultdict(list), overview.worst_cases(evaluations)
     for key, group in by_threat.items():
         for each in group[: max(1, MOST_EXAMPLES // len(by_threat))]:
-            try:
-                with Image.open(each.folder / EXAMPLES_PICTURE, formats=["png"]) as picture:
-                    picture.save(webp := io.BytesIO(), "webp", method=1)
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-                problems.append(f"{each.folder / EXAMPLES_PICTURE} is damaged")
-            else:
-                examples[key].append(_Example(each, _embedded(webp.getvalue(), "webp"), round(0.8 * picture.width)))
+            if picture := _picture(each, EXAMPLES_PICTURE, problems):
+                examples[key].append(picture)
     return examples
+
+
+def _picture(evaluation: StoredEvaluation, name: str, problems: list[str]) -> _Example | None:
+    try:
+        with Image.open(evaluation.folder / name, formats=["png"]) as picture:
+            picture.save(webp := io.BytesIO(), "webp", method=1)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        problems.append(f"{evaluation.folder / name} is damaged")
+        return None
+    return _Example(evaluation, _embedded(webp.getvalue(), "webp"), round(0.8 * picture.width))
 
 
 def _embedded(picture: bytes, kind: str) -> str:

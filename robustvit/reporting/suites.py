@@ -10,11 +10,13 @@ from robustvit.migrations.suites import RELEASED
 from robustvit.results.report import Report
 
 # The suites whose figure may be quoted as a model's robustness, the best first.
-STRONG = ("adaptive", "autoattack", "distance")
+STRONG = ("adaptive", "autoattack", "robustbench", "distance")
 _DESCRIPTIONS = {
     "adaptive": "A cascade of attacks that adapts to the model, and checks for masked gradients. The one to quote.",
     "distance": "Finds each image's minimum distance, the smallest change that fools the model.",
     "autoattack": "AutoAttack, the field's usual reference.",
+    "queries": "The search of an attacker who can only ask the model, with a cap on how often.",
+    "robustbench": "AutoAttack on the images of RobustBench's leaderboard, in their order.",
     "quick": "Ten steps of one gradient attack, PGD. A first look, which can overrate a model.",
     "reit": "The attacks of the ReiT paper, which can overrate a random model.",
     "reit_photos": "The attacks that the ReiT paper runs on photos.",

@@ -10,8 +10,7 @@ from pydantic import TypeAdapter
 
 from robustvit.errors import InputError, decoding
 from robustvit.files import read_json
-from robustvit.results.report import Interval
-from robustvit.results.summary import wilson_interval
+from robustvit.results.report import Interval, wilson_interval
 
 FORMAT = 1
 SUFFIX = ".table.json"

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from robustvit.reporting.certificates import facts, radius_rows
+from robustvit.reporting.corruptions import corruption_rows
 from robustvit.reporting.figures import class_rows, describe_sample, figures, median_distance, notes
 from robustvit.reporting.formats import INCONCLUSIVE, text_blocks
 from robustvit.reporting.tables import Table
@@ -19,6 +20,7 @@ from robustvit.text import printable
 def print_report(report: Report) -> None:
     _print_facts(_report_facts(report))
     print_rows(*class_rows(report))
+    print_rows(*corruption_rows(report))
     _print_notes(report)
 
 
@@ -61,6 +63,8 @@ def print_table(table: Table) -> None:
 def _report_facts(report: Report) -> Iterator[tuple[str, str]]:
     if report.threat:
         yield "Threat model", str(report.threat)
+    if report.attacker and report.threat:
+        yield "Attacker", report.attacker
     yield "Scored", describe_sample(report)
     if not report.conclusive:
         yield "Robust accuracy", f"{INCONCLUSIVE}: no sound attack could be made"
@@ -73,7 +77,7 @@ def _report_facts(report: Report) -> Iterator[tuple[str, str]]:
             yield f"  {label}" if detail else label, f"{measured.value:6.2f}%  {note}"
     if report.least_change:
         yield "Median distance", median_distance(report)
-    yield "Passes", f"{report.passes:,}"
+    yield "Queries" if report.access else "Passes", f"{report.passes:,}"
 
 
 def _print_facts(lines: Iterable[tuple[str, str]]) -> None:

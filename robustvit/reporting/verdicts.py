@@ -8,7 +8,7 @@ import numpy as np
 from robustvit.errors import InputError
 from robustvit.reporting.conditions import Conditions, grouped
 from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.figures import CLEAN, MAJORITY, ROBUST
+from robustvit.reporting.figures import CLEAN, MAJORITY, RIGHT_AND_STANDING, ROBUST
 from robustvit.reporting.seeds import SeedGroup, difference_of, seed_groups
 from robustvit.reporting.suites import STRONG
 from robustvit.results.comparison import read_result
@@ -62,7 +62,7 @@ def verdict(ranking: Ranking) -> tuple[str, list[str]]:
         return "No figure: no sound attack could be made.", []
     best, *rest = ranking.ranked
     headline, sentences = _best_against_second(best, rest[0]) if rest else _single_model(best)
-    interval, majority = best.figures[ROBUST].interval, best.figures.get(MAJORITY)
+    interval, majority = best.figures.get(RIGHT_AND_STANDING, best.figures[ROBUST]).interval, best.figures.get(MAJORITY)
     if majority and interval and interval[0] <= majority.value:
         # A model that ignores the image would otherwise win.
         unbeaten = f"No model clearly beats always predicting the majority class, which keeps {majority.value:.1f}%."
@@ -107,7 +107,7 @@ def _paired_scores(first: SeedGroup, second: SeedGroup) -> np.ndarray | None:
 def _caveats(ranking: Ranking) -> Iterator[str]:
     """About the best model's figure."""
     best = ranking.ranked[0]
-    if best.members[0].suite.title not in STRONG:
+    if best.members[0].suite.title not in STRONG and not best.members[0].report.access:
         yield f"Suite {ranking.conditions.suite} can overrate a model: run suite adaptive before you quote this."
     own = {each.name: each.figures[ROBUST].value for each in best.members}
     for each in ranking.other_suites:

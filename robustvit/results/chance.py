@@ -23,7 +23,7 @@ CHANCE_MULTIPLE, SHARE_OF_THE_WAY = 2.5, 0.15
 def chance_warnings(rows: Sequence[Row]) -> list[str]:
     """Chance is the better of an even guess among the classes present, and the model's own answers shuffled."""
     count, labels = len(rows), Counter(row.label for row in rows)
-    if count < FEWEST_IMAGES:
+    if count < FEWEST_IMAGES or rows[0].labels:
         return []
     answers = Counter(row.clean_prediction for row in rows)
     if len(labels) > 1 and len(answers) == 1 and None not in answers:

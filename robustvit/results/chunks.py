@@ -51,7 +51,9 @@ class ChunkStore(ABC, Generic[PartT]):
         """What was asked for. Empty if nothing was."""
         plain = self.request_as_stored
         with decoding(self.folder / self.request_file):
-            return migrate.request(plain) if plain.get("format") == 1 else plain
+            request = migrate.request(plain) if plain.get("format") == 1 else plain
+        # Earlier releases knew only the usual attacker.
+        return {"attacker": {}} | request if "suite" in request else request
 
     @classmethod
     def begun_with(cls, folder: Path | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Two evaluations side by side, image by image."""
 
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -52,20 +52,49 @@ def read_result(path: Path) -> Result:
 
 def differences(first: Result, second: Result) -> dict[str, Difference]:
     """Under `clean`, and under `robust` if both have that figure. Results that cannot be paired are refused."""
-    if faults := [fault for fault in (_other_images(first, second), _other_threats(first, second)) if fault]:
+    if faults := [
+        fault for check in (_other_images, _other_threats, _other_attackers) if (fault := check(first, second))
+    ]:
         raise InputError(f"{first.folder} and {second.folder} " + ". They also ".join(faults))
-    found, has_robust = {}, all(each.report.robust_accuracy is not None for each in (first, second))
-    for figure in ("clean", "robust") if has_robust else ("clean",):
-        before, after = (np.array([getattr(row, figure) for row in each.rows]) for each in (first, second))
-        # A random model is on the side of most of its draws.
+    scores = {"clean": [np.array([row.clean for row in each.rows]) for each in (first, second)]}
+    if all(each.report.robust_accuracy is not None for each in (first, second)):
+        scores["robust"] = [np.array([row.robust for row in each.rows]) for each in (first, second)]
+    if all("corruptions" in each.report.summary for each in (first, second)):
+        scores["corrupted"] = [_corrupted(each) for each in (first, second)]
+    found = {}
+    for figure, (before, after) in scores.items():
+        # A random model is on the side of most of its draws, and a corrupted image on that of most of its forms.
         change = (after > 0.5).astype(int) - (before > 0.5)
         sides = (np.flatnonzero(change == way).tolist() for way in (1, -1))
         found[figure] = Difference(before.mean(), after.mean(), *paired_difference((after - before)[None]), *sides)
     return found
 
 
-def remarks(first: Result, second: Result) -> list[str]:
-    """What else differs, and can move the figures though the models did not."""
+def losses(first: Result, second: Result, found: dict[str, Difference]) -> list[str]:
+    """Why the second does not pass as a successor of the first. Results that cannot show a loss are refused."""
+    if unlike := _other_attacks(first, second):
+        raise InputError(f"a gate needs both evaluated alike. {unlike[0]}")
+    if not first.report.conclusive:
+        raise InputError(f"{first.folder} is inconclusive, so it is no standard to hold the second to")
+    reasons = [] if second.report.conclusive else ["the second is inconclusive"]
+    for figure, each in found.items():
+        if each.interval[1] < 0:
+            reasons.append(f"{figure} accuracy fell by {-100 * each.value:.2f} points")
+    return reasons
+
+
+def _corrupted(result: Result) -> np.ndarray:
+    """Each image's mean accuracy over the corruptions and their severities."""
+    right, counts = np.zeros(len(result.rows)), np.zeros(len(result.rows))
+    for name, rows in groupby(read_rows(result.folder), lambda row: row.set):
+        if "/" in name:
+            shares = [row.clean for row in islice(rows, len(right))]
+            right[: len(shares)] += shares
+            counts[: len(shares)] += 1
+    return right / counts.clip(1)
+
+
+def _other_attacks(first: Result, second: Result) -> list[str]:
     one, other = first.report, second.report
     suites = [f"{each.suite} (version {each.suite_version})" for each in (one, other)]
     contents = [read_request(each.folder).get("suite") for each in (first, second)]
@@ -77,6 +106,14 @@ def remarks(first: Result, second: Result) -> list[str]:
         found.append(f"The suites differ, though both are called {one.suite}. {cause}")
     if one.repeats != other.repeats:
         found.append(f"The attacks ran {one.repeats} and {other.repeats} times. {cause}")
+    if one.surrogates != other.surrogates:
+        found.append(f"The surrogates differ. {cause}")
+    return found
+
+
+def remarks(first: Result, second: Result) -> list[str]:
+    """What else differs, and can move the figures though the models did not."""
+    one, other, found = first.report, second.report, _other_attacks(first, second)
     crops = [each.source.get("crop") or {} for each in (one, other)]
     if any(crops[0].get(key) != crops[1].get(key) for key in ("fraction", "interpolation", "mode")):
         found.append("The photos were cropped differently for the two models.")
@@ -85,7 +122,7 @@ def remarks(first: Result, second: Result) -> list[str]:
     for result in (first, second):
         if not result.report.conclusive:
             found.append(f"{result.folder} is inconclusive, so only clean accuracy is compared.")
-    if not one.threat:
+    if not one.threat and "corruptions" not in one.summary:
         found.append("Nothing was attacked, so only the clean test images are compared.")
     return found
 
@@ -124,3 +161,13 @@ def _other_threats(first: Result, second: Result) -> str | None:
         return None
     cure = "evaluate both with the same --threat.* and --attack_resolution"
     return f"are under different threats ({one or 'none'}, and {other or 'none'}): {cure}"
+
+
+def _other_attackers(first: Result, second: Result) -> str | None:
+    one, other = first.report, second.report
+    if not one.threat or one.attacker == other.attacker:
+        return None
+    cure = "evaluate both with the same --access, --max_queries, --surrogate and --target"
+    return (
+        f"had different attackers ({one.attacker or 'the usual one'}, and {other.attacker or 'the usual one'}): {cure}"
+    )

@@ -11,8 +11,7 @@ import numpy as np
 
 from robustvit.files import atomic_path
 from robustvit.results.fonts import drawable, fonts_for
-from robustvit.results.report import Report
-from robustvit.results.summary import wilson_interval
+from robustvit.results.report import Report, wilson_interval
 from robustvit.threats.fraction import Fraction
 
 if TYPE_CHECKING:
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 EXAMPLES, EXAMPLES_PICTURE, CURVE_PICTURE = "examples.npz", "examples.png", "curve.png"
+CORRUPTIONS_PICTURE = "corruptions.png"
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,24 @@ def save_curve(folder: Path, report: Report) -> None:
     axes.grid(alpha=0.3)
     axes.legend()
     _save(figure, folder / CURVE_PICTURE)
+
+
+def save_corruptions(folder: Path, report: Report, pictures: dict[str, np.ndarray]) -> None:
+    """One image (H, W, C) as each of the report's sets has it, over the accuracy on that set. Five make a line."""
+    clean, *corrupted, posed = pictures
+    lines = [[clean, posed], *(corrupted[first : first + 5] for first in range(0, len(corrupted), 5))]
+    figure = new_figure(10, 1.17 * len(lines) / 2 + 0.3)
+    figure.suptitle(f"Generated corruptions at severities 1 to 5, and the accuracy on {report.samples:,} images")
+    for panel, names in zip(figure.subfigures(len(lines) // 2, 2, wspace=0.04).flat, lines, strict=True):
+        title = f"{clean}, and {posed}" if names[0] == clean else names[0].partition("/")[0]
+        panel.suptitle(title.replace("_", " "), fontsize=9)
+        cells = panel.subplots(1, 5, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
+        for cell, name in zip(cells, names, strict=False):
+            cell.imshow(pictures[name], cmap="gray", vmin=0, vmax=1)
+            accuracy = 1 - report.sets[name]["error"]
+            colour = "#b2182b" if report.has_lost(accuracy) else "black"
+            cell.set_xlabel(f"{accuracy:.0%}", fontsize=9, color=colour, labelpad=1)
+    _save(figure, folder / CORRUPTIONS_PICTURE)
 
 
 def save_eps_picture(path: Path, columns: dict[str, np.ndarray], labels: list[str]) -> None:

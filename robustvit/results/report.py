@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import sqrt
+from statistics import NormalDist
 from typing import Annotated, Any, Literal, NotRequired, cast
 
 from pydantic import ConfigDict, Field, InstanceOf, with_config
@@ -17,6 +19,8 @@ Interval = tuple[float, float]
 # A class's name, or its index where the classes have no names.
 ClassKey = str | int
 Sampling = Literal["all", "stratified", "balanced"]
+Access = Literal["scores", "labels", "transfer"]
+_ACCESS = {"scores": "scores only", "labels": "labels only", "transfer": "transfer only"}
 
 
 class AttackDetails(TypedDict):
@@ -53,13 +57,18 @@ class SetError(TypedDict):
 
 
 class CorruptionSummary(TypedDict):
-    """`corruptions` holds each one's mean error over its severities. The other means cover the standard 15 alone."""
+    """`corruptions` holds each one's mean error over its severities. The other means cover the standard 15 alone.
+
+    Only `generated` corruptions have the error under each image's worst rotation and shift, and they have no mCE.
+    """
 
     clean_error: Share
     mean_error: Share | None
     difference: float | None
     mce: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
     corruptions: dict[str, Share]
+    generated: NotRequired[bool]
+    rotation_and_shift: NotRequired[Share]
 
 
 class ShiftSummary(TypedDict):
@@ -130,6 +139,14 @@ class Report:
         upper_bound: For an inconclusive result, what the attacks left standing. The truth may be far lower.
         positions: (N,), where each scored image lies in the data from Python. It is never stored.
         suite_shipped: Whether the suite is robustvit's own of that name, unchanged. None where that was not recorded.
+        access, max_queries: What an attacker who can only ask the model sees, and how often they may for each image.
+        query_curve: For that attacker, the robust accuracy after so many queries about each image.
+        surrogates: The names of the models that examples were made on too.
+        target: The class that an attack had to reach. `robust_accuracy` is then the share that was not taken for it.
+        multi_label: Whether each image has many labels. `clean_accuracy` then asks for all of them to be right,
+            `robust_accuracy` that none which was right can be flipped, and `per_class` holds each label's own figures.
+        right_and_standing: With a target or many labels, the share that is both right when clean and unbroken.
+        thresholds: The model's, if it was given any.
     """
 
     suite: str
@@ -166,6 +183,14 @@ class Report:
     upper_bound: Share | None = None
     positions: Any = field(default=None, repr=False, compare=False)
     suite_shipped: bool | None = field(default=None, repr=False)
+    access: Access | None = None
+    max_queries: Count | None = None
+    query_curve: dict[int, Share] = field(default_factory=dict)
+    surrogates: list[str] = field(default_factory=list)
+    target: ClassKey | None = None
+    multi_label: bool = False
+    right_and_standing: Share | None = None
+    thresholds: list[float] = field(default_factory=list)
 
     @cached_property
     def adversarial(self) -> Any:
@@ -189,6 +214,49 @@ class Report:
         return max((len(details["repeats"]) for details in self.attack_details.values()), default=1)
 
     @property
+    def queries(self) -> int | None:
+        """The images that were sent to a model which could only be asked, in all."""
+        return self.passes if self.access else None
+
+    @property
+    def attacker(self) -> str:
+        """In words, whatever makes its robust accuracy unlike the usual one under that threat, if anything does."""
+        words = []
+        if self.access and self.threat:
+            words.append(_ACCESS[self.access])
+            if self.access != "transfer":
+                words.append(f"{self.max_queries:,} queries an image")
+            if self.surrogates:
+                words.append(f"with the surrogate {' and '.join(self.surrogates)}")
+        if self.target is not None:
+            words.append(f"towards {self.target}")
+        if self.multi_label:
+            words.append("on any of many labels")
+        return ", ".join(words)
+
+    def has_lost(self, accuracy: float) -> bool:
+        """Whether an accuracy on corrupted images is ten points or more below the clean one."""
+        return self.clean_accuracy - accuracy >= 0.1 - 1e-9
+
+    @property
+    def correct_under_attack(self) -> float | None:
+        """What must beat the majority baseline. A model that is always wrong can withstand a target, too."""
+        return self.robust_accuracy if self.right_and_standing is None else self.right_and_standing
+
+    @property
     def beats_majority(self) -> bool:
-        """Whether the whole interval of the robust accuracy lies above `majority_accuracy`."""
-        return self.robust_interval is not None and self.robust_interval[0] > (self.majority_accuracy or 0)
+        """Whether the whole interval of `correct_under_attack` lies above `majority_accuracy`."""
+        share = self.correct_under_attack
+        return share is not None and wilson_interval(share, self.samples)[0] > (self.majority_accuracy or 0)
+
+
+def wilson_interval(accuracy: float, samples: int) -> Interval:
+    """The 95% interval. It errs on the wide side for a random model, whose images score between 0 and 1.
+
+    >>> [round(end, 4) for end in wilson_interval(0.5, 100)]
+    [0.4038, 0.5962]
+    """
+    weight = NormalDist().inv_cdf(0.975) ** 2 / samples
+    centre = (accuracy + weight / 2) / (1 + weight)
+    half = sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4) / (1 + weight)
+    return max(0.0, min(accuracy, centre - half)), min(1.0, max(accuracy, centre + half))

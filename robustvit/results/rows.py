@@ -1,6 +1,15 @@
 """What is recorded of each image."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class LabelRow(NamedTuple):
+    """One of an image's many labels: whether it is present, and the accuracy on it."""
+
+    present: int
+    clean: float
+    robust: float | None = None
 
 
 @dataclass
@@ -15,6 +24,8 @@ class Row:
         curve: `robust` at each eps.
         set: The corruption and severity, such as fog/3, or the shifted set that the image is from.
         clean_prediction: The class given to the image itself. Rows that robustvit 0.1.0 stored have none.
+        queries: Those that it took to break the image, for an attacker who can only ask the model.
+        labels: For an image with many, whose `label` and `prediction` are -1. `clean` then asks for all to be right.
     """
 
     id: str
@@ -29,6 +40,8 @@ class Row:
     curve: dict[str, float] = field(default_factory=dict)
     set: str = "clean"
     clean_prediction: int | None = None
+    queries: int | None = None
+    labels: list[LabelRow] = field(default_factory=list)
 
 
 @dataclass

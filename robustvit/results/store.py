@@ -13,9 +13,9 @@ from robustvit.files import atomic_path, read_json
 from robustvit.migrations import evaluation as migrate
 from robustvit.results.chunks import ChunkStore
 from robustvit.results.distances import minimum_distances
-from robustvit.results.report import Report
+from robustvit.results.report import Report, wilson_interval
 from robustvit.results.rows import Part, Row
-from robustvit.results.summary import add_classes, wilson_interval, withhold
+from robustvit.results.summary import add_classes, withhold
 from robustvit.threats import named_threat
 from robustvit.threats.fraction import Fraction
 
@@ -43,7 +43,8 @@ def read_report(folder: Path, per_class: bool = True) -> Report:
             # JSON has made text of the indices.
             report.per_class = {int(label): figures for label, figures in report.per_class.items()}
             for figures in report.per_class.values():
-                figures["broken_into"] = {int(label): images for label, images in figures["broken_into"].items()}
+                if not report.multi_label:
+                    figures["broken_into"] = {int(label): images for label, images in figures["broken_into"].items()}
         if report.least_change and (folder / ROWS).exists():
             report.distances = minimum_distances(_clean_rows(folder, report.samples))
     if plain["format"] == 1 and per_class and (folder / ROWS).exists():
@@ -60,7 +61,7 @@ def _require_whole(report: Report) -> None:
     if not has_details or any((each is not None) != has_headline for each in figures):
         raise ValueError("it lacks figures of its attacks")
     # A random model's figures come from different draws, so either may be the higher by chance.
-    robust, clean = report.robust_accuracy or 0, report.clean_accuracy
+    robust, clean = report.correct_under_attack or 0, report.clean_accuracy
     if any(each.startswith("The model is random") for each in report.warnings):
         robust, clean = wilson_interval(robust, report.samples)[0], report.clean_interval[1]
     if robust > clean:
@@ -105,4 +106,6 @@ class Store(ChunkStore[Part]):
             lines.writelines(json.dumps(vars(row)) + "\n" for part in self.parts() for row in part.rows)
         plain = {key: value for key, value in vars(result).items() if key not in _NOT_STORED}
         threat = result.threat.plain() if result.threat else None
-        self.close(REPORT_FORMAT, plain | {"threat": threat, "conclusive": result.conclusive})
+        self.close(
+            REPORT_FORMAT, plain | {"threat": threat, "conclusive": result.conclusive, "queries": result.queries}
+        )

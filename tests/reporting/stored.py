@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
+from robustvit.results.report import wilson_interval
 from robustvit.results.run import write_run
-from robustvit.results.summary import wilson_interval
 from robustvit.threats import Linf
 
 MODEL = "vit_tiny_patch16_224"

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from robustvit.errors import InputError
+from robustvit.results.report import wilson_interval
 from robustvit.results.rows import Part, Row
 from robustvit.results.store import Store, read_report, read_rows
-from robustvit.results.summary import summarise, wilson_interval
+from robustvit.results.summary import summarise
 from robustvit.threats import named_threat
 from tests.reporting import stored
 
