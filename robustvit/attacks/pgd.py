@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from robustvit.attacks.divergence import per_image
 from robustvit.threats import Threat, named_threat
 
 Model = Callable[[Tensor], Tensor]
@@ -14,7 +15,8 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return F.cross_entropy(logits, labels, reduction="none")
+    """For each image. With logits (N, 2, labels), it is the mean over the labels."""
+    return per_image(F.cross_entropy(logits, labels, reduction="none"))
 
 
 def input_gradient(model: Model, images: Tensor, target: Tensor, loss: Loss, draws: int = 1) -> Tensor:

@@ -48,7 +48,9 @@ class ImageDataModule(LightningDataModule):
                 self.spec.batch_size - added * world_size,
                 self.dataset.size,
                 shuffle=training,
-                augment=training and self.spec.augment,
+                augment=training and bool(self.spec.augment),
+                # IDBH has a crop of its own for small images.
+                crop="idbh" not in self.spec.augmentations or not (images.side or images.from_python),
                 flip=self.dataset.flip,
                 seed=self.seed,
                 backend=self.backend,

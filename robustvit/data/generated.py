@@ -1,6 +1,7 @@
 """The 15 corruptions of Hendrycks and Dietterich (2019), made from any images. Sizes are in pixels, as theirs are.
 
-The package imagecorruptions no longer runs under NumPy 2, and goes image by image. These follow its severities.
+They follow the severities of the package imagecorruptions. That no longer runs under NumPy 2, and its fork needs Numba,
+OpenCV and scikit-image, and goes image by image.
 """
 
 import io
@@ -19,7 +20,12 @@ VERSION = 1
 # Filters hold several copies of their images, so they take this many values at once.
 BATCH_VALUES = 2**21
 # The mean colour and the deviation of each of the photos of ice that the reference lays over an image.
-FROSTS = [(0.3, 0.58, 0.65, 0.06), *[(0.79, 0.81, 0.84, 0.076)] * 2, (0.54, 0.6, 0.65, 0.102), (0.44, 0.48, 0.53, 0.139)]
+FROSTS = [
+    (0.3, 0.58, 0.65, 0.06),
+    *[(0.79, 0.81, 0.84, 0.076)] * 2,
+    (0.54, 0.6, 0.65, 0.102),
+    (0.44, 0.48, 0.53, 0.139),
+]
 
 
 def corrupted(images: Tensor, name: str, severity: int) -> Tensor:

@@ -47,7 +47,7 @@ class ImageLoader:
     Args:
         batch_size: In total over the ranks.
         shuffle: For training. It needs an image for each rank, as they must all take the same number of steps.
-        augment: Crop at random, and mirror unless `flip` is off.
+        augment: Crop at random and mirror, unless `crop` or `flip` is off.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class ImageLoader:
         *,
         shuffle: bool = False,
         augment: bool = False,
+        crop: bool = True,
         flip: bool = True,
         seed: int = 0,
         backend: str = "auto",
@@ -75,7 +76,7 @@ class ImageLoader:
         self.backend = choose_backend(backend, images, size, self.device)
         self._steps = step_sizes(len(images), batch_size, world_size)
         self.epoch = self.first_batch = 0
-        self.transform = transform = Transform(size, crop=augment, flip=augment and flip)
+        self.transform = transform = Transform(size, crop=augment and crop, flip=augment and flip)
         workers = workers or default_workers()
         self._batches: Callable[[Share], Iterator[Tensor]]
         if isinstance(images, PythonImages):

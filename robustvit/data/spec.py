@@ -8,6 +8,8 @@ from robustvit.errors import InputError, require_range
 # The `name` of data that a caller of `robustvit.fit` gave as objects, and that no command can find again.
 FROM_PYTHON = "given"
 STAND_INS = "The images are generated stand-ins, so the figures mean nothing."
+Augmentation = Literal["randaugment", "idbh", "erasing", "cutmix", "mixup"]
+MIXING = ("cutmix", "mixup")
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,8 @@ class DataSpec:
         root: Where the set lies. Without it, sets that can be downloaded go to the user's cache folder.
         batch_size: Images in one step, in total over all devices.
         size: Side in pixels of the loader's images, which the attacker works on. Default: the set's own.
-        augment: Crop the training images at random, and mirror them as `flip` says.
+        augment: Crop the training images at random, and mirror them as `flip` says. A list, such as
+            [idbh,cutmix], adds randaugment, idbh, erasing, cutmix or mixup to that.
         backend: The loader. auto picks by the set and the machine.
         workers: Decoding threads for each device. Default: from the number of cores.
         validation_images: Most training images to hold out for choosing best.ckpt.
@@ -44,7 +47,7 @@ class DataSpec:
     root: str | None = None
     batch_size: int = 128
     size: int | None = None
-    augment: bool = True
+    augment: bool | list[Augmentation] = True
     backend: Literal["auto", "dali", "torch"] = "auto"
     workers: int | None = None
     validation_images: int = 1000
@@ -79,6 +82,11 @@ class DataSpec:
         require_range("data.bit_depth", self.bit_depth, 8, 32)
         if self.group is not None and self.find_copies is False:
             raise InputError("data.group keeps images together, which data.find_copies=false forbids: leave one out")
+
+    @property
+    def augmentations(self) -> list[Augmentation]:
+        """Those beyond the loaders' crop and flip."""
+        return [] if isinstance(self.augment, bool) else list(self.augment)
 
     def resuming(self, stored: "DataSpec") -> Self:
         """With a stored run's mirroring and ways of splitting, where these are left to the default."""

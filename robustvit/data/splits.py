@@ -59,6 +59,8 @@ class Splits:
 
     @property
     def highest_label(self) -> int:
+        if self.train.label_sets is not None:
+            return self.train.label_sets.shape[1] - 1
         return int(max(self.train.labels.max(), self.validation.labels.max()))
 
     @property
@@ -145,18 +147,25 @@ def open_python_dataset(
     """As `open_dataset`, of a Dataset, DataLoader or pair of tensors. It has no test part, and may name no classes."""
     if spec.backend == "dali":
         raise InputError("data.backend dali cannot read data that is given from Python: leave it out")
-    if spec.extra is not None:
-        raise InputError("data.extra is not for data that is given from Python: join the sets with a ConcatDataset")
     images, names = python_images(data, spec, labelled)
     images.require_groups(spec.group)
     shape = images.shape()
     given = None if validation is None else _open_validation(validation, spec, names, images, max(shape[1:]), labelled)
-    train, chosen, _, seen = deal(Parts(images, given), spec, earlier, with_test=False)
+    extra = None
+    if spec.extra is not None:
+        if images.multi_label or images.source.shape != (3, images.side, images.side):
+            raise InputError("data.extra holds RGB squares with one class each, and the data's images are unlike them")
+        classes = len(names) or int(images.labels.max()) + 1
+        extra = open_extra(Path(spec.extra).expanduser(), images.source.shape[1], classes)
+    train, chosen, _, seen = deal(Parts(images, given), spec, earlier, extra=extra, with_test=False)
     note = f"Images given from Python: {len(train):,} training and {len(chosen):,} validation images of shape {shape}"
     if names:
         note += f" and {len(names):,} classes"
-    train, native_size = oversampled(train, spec.balance, names), max(images.source.shape[1:])
-    return Splits(names, native_size, max(shape[1:]), train, chosen, None, note, bool(spec.flip), None, seen)
+    train, native_size = (
+        oversampled(train, spec.balance, () if images.multi_label else names),
+        max(images.source.shape[1:]),
+    )
+    return Splits(names, native_size, max(shape[1:]), train, chosen, None, note, bool(spec.flip), extra, seen)
 
 
 def find_seen(spec: DataSpec) -> SeenImages:
@@ -202,7 +211,11 @@ def _open_validation(
         images, names = python_images(given, spec, labelled)
     if (found := images.shape(size)) != (shape := train.shape(size)):
         raise InputError(f"the validation images have shape {found}, and the training images {shape}: make them alike")
-    if not labelled or set(names).isdisjoint(class_names):
+    if labelled and images.truth([0]).shape != train.truth([0]).shape:
+        raise InputError("the validation images have another number of labels each than the training images")
+    if images.multi_label and names and class_names and names != class_names:
+        raise InputError("the validation images' labels are not the training images', in the same order")
+    if not labelled or images.multi_label or set(names).isdisjoint(class_names):
         return images
     if unknown := [names[label] for label in np.unique(images.labels) if names[label] not in class_names]:
         raise InputError(f"the validation images have the class {unknown[0]}, and the training images do not")

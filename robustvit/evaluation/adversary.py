@@ -35,7 +35,7 @@ class Adversary:
         suite = protocol.suite
         if protocol.access == "transfer" and not self.surrogates:
             raise InputError("access transfer sends examples that are made on another model: give a surrogate")
-        if (self.surrogates or self.target is not None) and (suite.distance or not suite.attacks):
+        if (self.surrogates or self.target is not None) and (suite.distance or suite.images != "test"):
             raise InputError(f"suite {suite.name} takes neither a target nor a surrogate: use suite adaptive")
         if (multi_label or self.target is not None) and (suite.distance or protocol.curve):
             raise InputError("a target or many labels are scored at one eps: use suite adaptive, with no curve")

@@ -27,9 +27,10 @@ from robustvit.evaluation.examples import strengthen
 from robustvit.evaluation.identity import weights_hash
 from robustvit.evaluation.image_sets import ImageSets
 from robustvit.evaluation.job import examined
+from robustvit.evaluation.leaderboard import leaderboard_eps
 from robustvit.evaluation.measure import chunks
 from robustvit.evaluation.opened_model import OpenedModel, identify
-from robustvit.evaluation.protocol import Protocol, queries_for, suite_for
+from robustvit.evaluation.protocol import Precision, Protocol, queries_for, suite_for
 from robustvit.evaluation.smoothing import Smoothing
 from robustvit.evaluation.victim import choose_device
 from robustvit.imaging.preprocess import Preprocess
@@ -66,6 +67,7 @@ def evaluate(
     max_queries: int | None = None,
     surrogate: nn.Module | Sequence[nn.Module] = (),
     target: str | int | None = None,
+    precision: Precision = "auto",
 ) -> Report:
     """Measure how `model` stands up to attack. The model and all random state come back as they were.
 
@@ -91,6 +93,7 @@ def evaluate(
         max_queries: With an access, the most images to send for each of `images`, all checks included. Default: 2,000.
         surrogate: Another model with the same classes, or several, to make examples on too.
         target: A class's name or label. An image is then broken only if it is taken for this class.
+        precision: "fp32" or "bf16" for the search of suite adaptive. "auto" is bf16 on a GPU. The judge works in fp32.
 
     >>> from robustvit import Linf
     >>> model = nn.Sequential(nn.Flatten(), nn.Linear(4, 1, bias=True))
@@ -102,11 +105,14 @@ def evaluate(
     """
     model = as_module(model)
     place, attacks = _device_for(model, device), suite_for(suite, access)
+    if attacks.images == "robustbench" and isinstance(images, str) and threat is None and eps is None:
+        eps = leaderboard_eps(name_and_root(images)[0], norm)
     threat = _one_threat(threat, attacks.default_eps(norm) if threat is None and eps is None else eps, norm)
     if attacks.images == "shift":
         raise InputError(f"suite {suite} reads its images from folders: run it with `robustvit evaluate`")
     adversary = Adversary(target, _surrogates(surrogate))
     unusual = {"access": access, "max_queries": max_queries, "target": target}
+    unusual["precision"] = None if precision == "auto" else precision
     more = "".join(f", {key}={value!r}" for key, value in unusual.items() if value is not None)
     more += ", surrogate=..." if adversary.surrogates else ""
     call = f"robustvit.evaluate({_in_words(model, images, labels)}, {threat=}, {suite=}, {seed=}, {batch_size=}{more})"
@@ -116,7 +122,9 @@ def evaluate(
     sets = _open_images(opened, images, labels, threat.resolution, seed, attacks.images, adversary)
     sets.continue_from(earlier, opened.card.classes)
     threat, queries = replace(threat, resolution=sets.side), queries_for(attacks, access, max_queries)
-    protocol = Protocol(attacks, threat, seed, batch_size=batch_size, access=access, max_queries=queries)
+    protocol = Protocol(
+        attacks, threat, seed, batch_size=batch_size, access=access, max_queries=queries, precision=precision
+    )
     shape = len(sets.clean.images), *sets.shape
     with evaluation_of(opened, sets, call, protocol, adversary, place, pngs) as job:
         job.continue_from(earlier)

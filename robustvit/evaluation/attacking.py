@@ -19,19 +19,21 @@ from robustvit.attacks.spatial import POSES, posed, worst_pose
 from robustvit.attacks.transfer import CANDIDATES
 from robustvit.data import generated
 from robustvit.errors import InputError
+from robustvit.evaluation import leaderboard
 from robustvit.evaluation.adversary import Adversary
 from robustvit.evaluation.cost import USUAL_STANDING, evaluation_seconds
 from robustvit.evaluation.decisions import aimed, measure_decision, one_label
 from robustvit.evaluation.identity import weights_hash
 from robustvit.evaluation.image_sets import POSED, ImageSets, NamedSet
-from robustvit.evaluation.job import Chunk, Job, examined
+from robustvit.evaluation.job import Chunk, Job, examined, first_images
 from robustvit.evaluation.measure import QUERIED_IMAGES, chunks
 from robustvit.evaluation.opened_model import OpenedModel
 from robustvit.evaluation.oracle import Oracle
 from robustvit.evaluation.protocol import Protocol
 from robustvit.evaluation.querying import RESERVED_QUERIES
 from robustvit.evaluation.saving import make_pngs, require_savable, unsaved
-from robustvit.evaluation.suites import Suite, read_suite
+from robustvit.evaluation.suites import Cascade, Suite, read_suite
+from robustvit.evaluation.twins import add_twins
 from robustvit.evaluation.victim import Victim
 from robustvit.models.attention_maps import attention_map, has_attention_map
 from robustvit.results.adversarial import PngFolder, claimed_pngs
@@ -106,6 +108,10 @@ class Evaluation(Job[Part, Report]):
         pngs: Path | None,
     ) -> None:
         protocol.require_measurable(victim)
+        if protocol.suite.images == "robustbench":
+            leaderboard.require_eligible(victim.random, protocol.threat, sets.known.name)
+        if any(isinstance(each, Cascade) for each in protocol.suite.attacks):
+            add_twins(victim, first_images(sets), protocol.precision)
         super().__init__(victim, opened, sets, command)
         test, threat = sets.clean, protocol.threat
         if test.images.from_python and (unscored := test.left_out + len(test.of_target or ())):
@@ -235,6 +241,8 @@ class Evaluation(Job[Part, Report]):
     def _finish(self, store: ChunkStore[Part], result: Report) -> None:
         if result.curve:
             save_curve(store.folder, result)
+        if self.protocol.suite.images == "robustbench":
+            leaderboard.write_entry(store.folder, result, self.sets.known.name)
         if self.sets.generated:
             save_corruptions(store.folder, result, self._corrupted_pictures())
         store.finish(result)

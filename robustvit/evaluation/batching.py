@@ -67,8 +67,15 @@ class BatchedModel:
         self.batch_dependent = self.repeatable and self._depends_on_batch(images, outputs)
 
     def __call__(self, call: Call, images: Tensor, batch_size: int | None = None) -> Tensor:
-        most = min(max(batch_size or self._format.most, self._format.fewest), self._format.most)
+        fewest, most = self._format[:2]
+        if fewest < most:
+            most = max(batch_size or most, fewest)
         return torch.cat([self._run(call, batch) for batch in images.split(most)])
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is one fp32 function of each image and the seed, so that a copy can stand in for it."""
+        return self.repeatable and not (self.adapts or self.batch_dependent) and self._format.dtype == torch.float32
 
     def count(self, batch: Tensor) -> None:
         self.passes += len(batch)

@@ -32,13 +32,17 @@ SMOOTH_GROWTH, MOST_WIDENING = 0.03, 4.0
 RESTART_WIDENING, LATE_SHARE = 3.0, 0.002
 # For each step of a round with a screened start.
 SCREENED_TRIES = 3
+# A round for what lacks no more than this share of its gain runs in fp32. After a search in bf16, one more follows.
+FINISHED_WITHIN = 0.05
+FINISH = {"loss": "margin", "steps": 8, "within": FINISHED_WITHIN, "start": "worst", "first_step": 0.25}
 
 
 def run_cascade(judge: Judge, plan: Cascade) -> Iterator[str]:
     """Attack the judge's images, and yield the name of each stage as it ends."""
-    cascade = _Cascade(
-        judge, [*(plan.random_rounds if judge.victim.random else plan.rounds), *own_rounds(judge.threat)]
-    )
+    rounds = [*(plan.random_rounds if judge.victim.random else plan.rounds), *own_rounds(judge.threat)]
+    if True in judge.victim.twins:
+        rounds.append(Round.model_validate(FINISH | {"name": rounds[-1].name, "draws": rounds[-1].draws}))
+    cascade = _Cascade(judge, rounds)
     yield from cascade.stages(judge, lambda: judge.victim in diagnose(judge).sound)
     yield from escalate(judge, cascade, plan.queries)
 
@@ -98,7 +102,11 @@ class RoundAttack:
     def run(self, plan: Round) -> None:
         """Attack each promising image, and offer the judge the best that comes of it."""
         judge = self.judge
-        model = self._with_noise(plan.noise)
+        twins, is_near = judge.victim.twins, plan.within is not None and plan.within <= FINISHED_WITHIN
+        twin = twins.get(False) if is_near else twins.get(True, twins.get(False))
+        # The switch for the noise reaches only the model itself.
+        victim = judge.victim.on(None if plan.noise == "off" else twin)
+        model = _with_noise(victim, plan.noise)
         if model is None:
             return
         examples, margins = judge.worst.clone(), torch.full_like(judge.margins, -torch.inf)
@@ -110,7 +118,12 @@ class RoundAttack:
             if not len(index):
                 continue
             labels = judge.labels[index]
-            found, logits = self._attack(model, plan, index, torch.stack([labels, targets[index]], 1))
+            found, logits = self._attack(
+                model, victim.batch_size, plan, index, torch.stack([labels, targets[index]], 1)
+            )
+            if twin and twin.bf16 and not victim.random:
+                # Which pairs go on is decided by hundredths of a margin, which bf16 does not hold.
+                logits = judge.victim(found)
             better = margin(logits, labels) > margins[index]
             examples[index[better]], margins[index[better]] = found[better], margin(logits, labels)[better]
             if not judge.victim.random:
@@ -144,11 +157,13 @@ class RoundAttack:
             # A class that the model masks out can never win.
             yield targets, is_near & at(chosen, targets) & (clean > LOWEST_LOGIT / 2)
 
-    def _attack(self, model: Model, plan: Round, index: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    def _attack(
+        self, model: Model, batch_size: int, plan: Round, index: Tensor, pairs: Tensor
+    ) -> tuple[Tensor, Tensor]:
         judge, threat = self.judge, self.judge.threat.of(index)
         images, labels, is_random = judge.images[index], judge.labels[index], judge.victim.random
         options: dict[str, Any] = {"loss": LOSSES[plan.loss], "target": pairs if plan.loss == "targeted" else labels}
-        options["batch_size"] = judge.victim.batch_size
+        options["batch_size"] = batch_size
         starts = {
             "clean": lambda: images,
             "random": lambda: threat.random_start(images),
@@ -160,8 +175,8 @@ class RoundAttack:
         options |= {"first_step": plan.first_step, "draws": plan.draws if is_random else 1, "stop_early": not is_random}
         return momentum_pgd(model, images, labels, threat, start=start, steps=plan.steps, **options)
 
-    def _with_noise(self, noise: str) -> Model | None:
-        victim = self.judge.victim
-        if noise == "off":
-            return victim.through(without_noise(victim.forward))
-        return with_fixed_noise(victim, new_seed()) if noise == "fixed" else victim
+
+def _with_noise(victim: Victim, noise: str) -> Model | None:
+    if noise == "off":
+        return victim.through(without_noise(victim.forward))
+    return with_fixed_noise(victim, new_seed()) if noise == "fixed" else victim

@@ -115,7 +115,8 @@ class Request:
         checkpoint: A checkpoint, the folder of a run, or an ONNX file.
         out: Where results go. The same request resumes there after a break. Default: a fresh folder.
         samples: How many test images. Default: all.
-        sampling: Each class has its share of the set (stratified, the default), or all have equal shares (balanced).
+        sampling: Each class has its share of the set (stratified, the default), or all have equal shares (balanced),
+            or the images are those that RobustBench takes (first).
         reit: Changes to ReiT's settings, such as --reit.pair=false. null switches ReiT off.
         attack_resolution: Side of the images that the attacker works on. Default: the checkpoint's, else native.
         seed: Seeds the sample, the attacks and a random model.
@@ -130,7 +131,7 @@ class Request:
     model: ModelChoice = ModelChoice()
     data: DataChoice = DataChoice()
     samples: int | None = None
-    sampling: Literal["stratified", "balanced"] | None = None
+    sampling: Literal["stratified", "balanced", "first"] | None = None
     reit: dict[str, Any] | None = field(default_factory=dict)
     attack_resolution: int | None = None
     seed: int = 0
@@ -167,6 +168,7 @@ class EvaluationRequest(Request):
         max_queries: With an access, the most images to send for each test image, all checks included. Default: 2000.
         surrogate: Runs, ONNX files or names of other models with the same classes, to make examples on too.
         target: A class. An image is then broken only if it is taken for this one, and its own images are left out.
+        precision: What suite adaptive searches in. auto is bf16 on a GPU that has it. Every example is judged in fp32.
         shifted_root: For suites corruptions and shift, where their published sets lie. Default: in or beside
             data.root. Corruptions that are not there are generated.
         min_robust_accuracy: Exit with code 3 unless a sound robust accuracy reaches this share, such as 0.45, and
@@ -188,6 +190,7 @@ class EvaluationRequest(Request):
     max_queries: int | None = None
     surrogate: list[str] = field(default_factory=list)
     target: str | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
 
     def of_threat(self, name: Literal["eps", "norm"]) -> Any:
         """Either has two flags."""

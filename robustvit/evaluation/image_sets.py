@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -19,6 +19,7 @@ from robustvit.data.images import ImageSet, Sampling, read_class_folders
 from robustvit.data.known import KNOWN_SETS, known_set, squash
 from robustvit.data.spec import STAND_INS, DataSpec
 from robustvit.errors import InputError
+from robustvit.evaluation.leaderboard import in_leaderboard_order
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.results.report import CorruptionSummary, ShiftSummary
 
@@ -52,7 +53,7 @@ class ImageSets:
     Args:
         framing: The model's preprocessing, at the size that is attacked. Tensors from Python are taken as they are.
         samples: The most images to take from each set.
-        sampling: None for stratified, unless a folder was begun in the other way.
+        sampling: None for stratified, unless a folder was begun in another way. `first` takes RobustBench's order.
         kind: A suite's `images`.
         root: Where the corrupted or shifted sets lie.
         may_generate: Whether corruptions are made from the test images, if no published ones are there.
@@ -66,7 +67,7 @@ class ImageSets:
     framing: Preprocess
     seed: int
     samples: int | None = None
-    sampling: Sampling | None = None
+    sampling: Sampling | Literal["first"] | None = None
     kind: str = "test"
     root: Path | None = None
     may_generate: bool = False
@@ -82,15 +83,26 @@ class ImageSets:
         if self.samples is not None and self.samples > len(self.clean.images):
             count = len(self.clean.images)
             self.warnings.append(f"{self.samples} samples were asked for, but there are only {count} test images.")
+        if self.kind == "robustbench":
+            if self.sampling not in (None, "first"):
+                raise InputError(
+                    "suite robustbench takes the first images, as its leaderboard does: leave out --sampling"
+                )
+            self.kind, self.sampling = "test", "first"
+        if self.sampling == "first":
+            self.clean = in_leaderboard_order(self.clean, self.spec)
         if self.kind == "corruptions" and self.may_generate and not self._has_published_corruptions():
             self._generate_corruptions()
         elif self.kind != "test":
             self._find_shifted_sets()
 
     def _has_published_corruptions(self) -> bool:
+        """A folder of their name counts, even if it is damaged."""
+        if self.root is None or self.known.corrupted is None or not self.root.expanduser().is_dir():
+            return False
         with suppress(InputError):
-            return self.root is not None and bool(corruptions.find_corruptions(self.root, self.known))
-        return False
+            return bool(corruptions.find_corruptions(self.root, self.known))
+        return corruptions.published_folder(self.root, f"{self.known.title}-C") is not None
 
     def _generate_corruptions(self) -> None:
         if self.shape[0] not in (1, 3):
@@ -118,6 +130,8 @@ class ImageSets:
 
     def continue_from(self, earlier: dict[str, Any], model_names: Sequence[str]) -> None:
         """Keep a folder's sample and crop, as chunks of two kinds add up to the figure of neither."""
+        if not self.sampling and earlier.get("sampling") == "first":
+            self.clean = in_leaderboard_order(self.clean, self.spec)
         self.sampling = self.sampling or earlier.get("sampling")
         # With a model that names no classes, numbers sorted as text gave a wrong figure. That folder is refused.
         names = self.clean.class_names
@@ -164,7 +178,9 @@ class ImageSets:
 
     def __iter__(self) -> Iterator[NamedSet]:
         for name, images, class_names in self._whole_sets():
-            if self.samples is not None and self.samples < len(images):
+            if self.sampling == "first":
+                images = images.subset(range(min(len(images), self.samples or len(images))))
+            elif self.samples is not None and self.samples < len(images):
                 images = images.sample(self.samples, self.seed, self.sampling or "stratified")
             elif not images.from_python:
                 # The classes take turns, so that each is among the first images. A caller's tensors keep their order.

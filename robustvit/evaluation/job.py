@@ -75,7 +75,7 @@ def examined(
         raise InputError(
             f"{model.name} is no torch.nn.Module, so it can only be asked: evaluate it with access scores or labels"
         )
-    images, test = _first_images(sets), sets.clean
+    images, test = first_images(sets), sets.clean
     if 0 < images.max() <= 1 / 255 + PIXEL_SLACK and _is_nearly_black(sets):
         raise InputError("no pixel is brighter than 1/255, as if the images had been divided by 255 twice")
     classes, multi_label = len(test.class_names) or int(test.images.labels.max()) + 1, test.images.multi_label
@@ -89,7 +89,7 @@ def examined(
         yield victim
 
 
-def _first_images(sets: ImageSets) -> Tensor:
+def first_images(sets: ImageSets) -> Tensor:
     return sets.read(sets.clean.images, range(min(RANDOMNESS_IMAGES, len(sets.clean.images))))
 
 
@@ -265,7 +265,7 @@ class Job(ABC, Generic[PartT, ResultT]):
     def _outputs(self) -> dict[str, Any]:
         if isinstance(self.victim, Oracle):
             return self.victim.fingerprint()
-        return sample_outputs(self.victim, _first_images(self.sets))
+        return sample_outputs(self.victim, first_images(self.sets))
 
     def _source(self) -> Source:
         sets = self.sets

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 from torch import Tensor
@@ -14,6 +14,7 @@ from robustvit.evaluation.victim import Victim
 from robustvit.results.report import Access
 from robustvit.threats import L2, Linf, Threat
 
+Precision = Literal["auto", "fp32", "bf16"]
 USUAL_QUERIES, FEWEST_QUERIES, MOST_QUERIES = 2000, 10, 10**6
 
 
@@ -24,6 +25,7 @@ class Protocol:
         curve: Further values of eps to run it at.
         access, max_queries: For an attacker who can only ask the model, what they see, and how often for each image.
         target: The class that an attack must reach, among the model's.
+        precision: Of a cascade's search.
         surrogate: Another model with the same classes, on which examples are made too.
         starts: Images of the target class, for an attacker who sees labels to start from.
     """
@@ -37,6 +39,7 @@ class Protocol:
     access: Access | None = None
     max_queries: int | None = None
     target: int | None = None
+    precision: Precision = "auto"
     surrogate: Model | None = field(default=None, compare=False)
     starts: Tensor | None = field(default=None, compare=False)
 
@@ -44,6 +47,8 @@ class Protocol:
         require_range("seed", self.seed, 0, 2**32 - 1)
         require_range("repeats", self.repeats, 1, 1000)
         require_range("batch_size", self.batch_size, 1)
+        if self.precision not in get_args(Precision):
+            raise InputError(f"precision must be auto, fp32 or bf16, not {self.precision!r}")
         self.suite.require_installed()
         for eps in self.curve:
             replace(self.threat, eps=eps)

@@ -14,6 +14,7 @@ from robustvit.evaluation.certification import Certification
 from robustvit.evaluation.choices import CertificationRequest, EvaluationRequest, Request
 from robustvit.evaluation.image_sets import ImageSets, is_shifted_folder
 from robustvit.evaluation.job import examined
+from robustvit.evaluation.leaderboard import leaderboard_eps
 from robustvit.evaluation.opened_model import OpenedModel, open_model, open_surrogate
 from robustvit.evaluation.protocol import Protocol, queries_for, suite_for
 from robustvit.evaluation.smoothing import Smoothing
@@ -67,6 +68,9 @@ def _planned(request: EvaluationRequest) -> tuple[OpenedModel, ImageSets, Protoc
     adversary = Adversary(request.target, [open_surrogate(each, classes, request.data) for each in request.surrogate])
     sets = _image_sets(request, opened, suite.images, request.shifted_root, adversary)
     sets.continue_from(Store.begun_with(request.folder), opened.card.classes)
+    if suite.images == "robustbench":
+        norm = norm or "linf"
+        eps = leaderboard_eps(sets.spec.name, norm) if eps is None else eps
     if eps is None and not (opened.checkpoint and opened.checkpoint.threat.norm == norm):
         eps = suite.default_eps(norm)
     threat = opened.threat(
@@ -76,7 +80,7 @@ def _planned(request: EvaluationRequest) -> tuple[OpenedModel, ImageSets, Protoc
     protocol = Protocol(
         suite, threat, request.seed, request.repeats, request.batch_size, curve, request.access, queries
     )
-    return opened, sets, protocol, adversary
+    return opened, sets, replace(protocol, precision=request.precision), adversary
 
 
 @contextmanager
@@ -99,11 +103,12 @@ def _image_sets(
 ) -> ImageSets:
     data, spec = request.data, opened.data(request.data)
     root = shifted_root or spec.root
-    if kind != "test" and data.root and is_shifted_folder(Path(data.root)):
+    if kind in ("corruptions", "shift") and data.root and is_shifted_folder(Path(data.root)):
         # The clean set is then the checkpoint's, or lies beside that folder.
         spec = opened.data(replace(data, root=None if request.checkpoint else str(Path(data.root).absolute().parent)))
     test = adversary.without_target(opened.test_set(spec), opened.card.classes)
-    framing = opened.framing(request.attack_resolution or opened.usual_side(test))
+    usual_side = test.images.side if kind == "robustbench" and test.images.side else opened.usual_side(test)
+    framing = opened.framing(request.attack_resolution or usual_side)
     place, may_generate = Path(root) if root else None, shifted_root is None
     return ImageSets(spec, test, framing, request.seed, request.samples, request.sampling, kind, place, may_generate)
 

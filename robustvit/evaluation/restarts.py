@@ -5,7 +5,7 @@ from collections import deque
 import torch
 from torch import Tensor
 
-from robustvit.attacks.margin import class_margins, targeted_margin
+from robustvit.attacks.margin import class_margins, margin, targeted_margin
 from robustvit.attacks.momentum_pgd import momentum_pgd
 from robustvit.attacks.square import with_random_square
 from robustvit.evaluation.judge import Judge
@@ -17,6 +17,8 @@ SHARE, FEWEST = 0.1, 16
 PATIENCE, USUAL_RESTARTS, MOST_RESTARTS = 60, 150, 600
 # They have converged if the last ones broke at most this share of the images, or one.
 LATE_SHARE, LATE_RESTARTS = 0.005, 30
+# After the first few, only what lacks at most this multiple of the most that a recent restart gained is tried.
+FIRST_RESTARTS, REACH = 6, 2
 
 
 def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
@@ -25,7 +27,9 @@ def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
     Args:
         best: (N, classes), each class's highest margin so far. It is kept up to date.
     """
+    model = judge.victim.on(judge.victim.twins.get(False))
     tries, broken = torch.ones_like(best), deque[int](maxlen=PATIENCE)
+    gains = deque[float](maxlen=LATE_RESTARTS)
     for number in range(MOST_RESTARTS):
         still_open = int(judge.open.sum())
         has_slowed = sum(list(broken)[-LATE_RESTARTS:]) <= max(1, LATE_SHARE * len(judge.images))
@@ -35,23 +39,27 @@ def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
         # restart. A pair that has been tried often must be that much nearer to be tried again.
         distances = 0.05 * judge.margins[judge.open].abs().median() - best.clamp_max(0)
         distances, targets = (distances * tries.sqrt()).min(1)
-        count = min(still_open, max(FEWEST, int(SHARE * still_open)))
-        index = (-distances).masked_fill(~judge.open, -torch.inf).topk(count).indices
+        reach = REACH * max(gains) if number >= FIRST_RESTARTS else torch.inf
+        is_near = judge.open & (-best.amax(1) <= reach)
+        if not (count := min(int(is_near.sum()), max(FEWEST, int(SHARE * still_open)))):
+            return True
+        index = (-distances).masked_fill(~is_near, -torch.inf).topk(count).indices
         images, labels, threat = judge.images[index], judge.labels[index], judge.threat.of(index)
         found, logits = momentum_pgd(
-            judge.victim,
+            model,
             images,
             labels,
             threat,
             start=with_random_square(judge.worst_within(index), images, threat, AREAS[number % len(AREAS)]),
             steps=STEPS,
-            batch_size=judge.victim.batch_size,
+            batch_size=model.batch_size,
             loss=targeted_margin,
             target=torch.stack([labels, targets[index]], 1),
             first_step=FIRST_STEP,
             stop_early=True,
         )
         judge.offer(name, found, index)
+        gains.append((margin(logits, labels) - best[index].amax(1)).max().item())
         best[index] = best[index].maximum(class_margins(logits, labels))
         tries[index, targets[index]] += 1
         broken.append(still_open - int(judge.open.sum()))

@@ -118,7 +118,7 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
 
     Attributes:
         version: Rises whenever a change to the suite, or to the attacks behind it, can change a figure.
-        images: The test set, or the corrupted or shifted sets that go with it.
+        images: The test set, RobustBench's part of it, or the corrupted or shifted sets that go with it.
         draws: Fresh draws that score a random model.
         correct_only: The attacks' own figures cover only images that the model gets right.
     """
@@ -126,7 +126,7 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
     format: Literal[1]
     name: str
     version: Count
-    images: Literal["test", "corruptions", "shift"] = "test"
+    images: Literal["test", "robustbench", "corruptions", "shift"] = "test"
     draws: Count = 20
     correct_only: bool = False
     attacks: list[Method] = []
@@ -176,7 +176,7 @@ def read_suite(name: str) -> Suite:
         suite = Suite.model_validate(plain)
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from error
-    if bool(suite.attacks) != (suite.images == "test"):
+    if bool(suite.attacks) != (suite.images in ("test", "robustbench")):
         raise InputError(f"{path}: a suite has either attacks, or images set to corruptions or shift")
     if (suite.distance or suite.has_queries) and len(suite.attacks) > 1:
         raise InputError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,14 @@ RANDOMNESS_IMAGES = 8
 Forward = Callable[[nn.Module, Tensor], tuple[Any, Tensor | None]]
 
 
+class Twin(NamedTuple):
+    """A faster copy of a model, and the images that it takes at once."""
+
+    network: nn.Module
+    bf16: bool
+    batch_size: int
+
+
 class Victim:
     """The model under evaluation, examined on a few `images`. The highest logit is always the model's own answer.
 
@@ -41,6 +49,7 @@ class Victim:
         random: Whether two calls on the same images differ.
         keep: The only outputs that count, for a set with fewer classes than the model.
         view: From those logits to two, for an attack on one part of the decision.
+        twins: Faster copies to search on, by whether they work in bf16.
         assumptions: Sentences on what was guessed about the outputs, where a wrong guess would change the answers.
     """
 
@@ -62,6 +71,7 @@ class Victim:
         self.keep: Sequence[int] | None = None
         self.view: Callable[[Tensor], Tensor] | None = None
         self.forward: Forward = _directly
+        self.twins: dict[bool, Twin] = {}
         self.assumptions: list[str] = []
         self.random, self.differentiable, self.knows_its_classes = False, False, True
 
@@ -109,8 +119,21 @@ class Victim:
     def through(self, forward: Forward) -> "Victim | None":
         """The same model, called in another way. None if that fails, or gives no gradient."""
         surrogate = copy(self)
-        surrogate.forward = forward
+        surrogate.forward, surrogate.twins = forward, {}
         return surrogate if surrogate._can_differentiate() else None
+
+    def on(self, twin: Twin | None) -> Self:
+        """The model as a twin computes it, or as it is."""
+        if twin is None:
+            return self
+
+        def forward(_: nn.Module, batch: Tensor) -> tuple[Any, Tensor | None]:
+            with torch.autocast(batch.device.type, torch.bfloat16, enabled=twin.bf16, cache_enabled=False):
+                return self.forward(twin.network, batch)
+
+        fast = copy(self)
+        fast.forward, fast.batch_size = forward, twin.batch_size
+        return fast
 
     def viewed(self, view: Callable[[Tensor], Tensor]) -> Self:
         """The same model, with a `view`."""

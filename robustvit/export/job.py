@@ -94,6 +94,8 @@ def _open_model(run: Checkpoint, request: Request) -> Classifier:
         require_expressible(model.spec)
     if request.format == "app":
         require_head(model)
+        if model.card.multi_label:
+            raise InputError("the app shows one class for each photo, and this model gives many labels")
         require_app_input(model.card.preprocess)
     if request.format == "app" or not request.digests:
         model.set_card(replace(run.card, seen=NOTHING_SEEN, origins={**run.card.origins, "seen": "default"}))

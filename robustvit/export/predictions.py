@@ -53,7 +53,10 @@ def top_three(model: Classifier, paths: list[Path], attention: Path | None) -> I
                 _picture(image, heat).save(scratch)
         else:
             logits = model(image)
-        shares, classes = logits[0].softmax(0).topk(min(3, logits.shape[1]))
+        if model.card.multi_label:
+            shares, classes = logits[0].sigmoid().topk(max(min(3, logits.shape[1]), int((logits > 0).sum())))
+        else:
+            shares, classes = logits[0].softmax(0).topk(min(3, logits.shape[1]))
         yield [(names[index], float(share)) for index, share in zip(classes, shares, strict=True)]
 
 

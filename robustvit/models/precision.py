@@ -1,10 +1,21 @@
-"""Switching off every faster, rougher kind of arithmetic for a while."""
+"""The faster, rougher kinds of arithmetic: where bf16 is fast, and switching them all off for a while."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
+
+# Intel's matrix units, the vector instructions of AMD's Zen 4 and later, and Arm's.
+_NATIVE_BF16 = ("amx_bf16", "avx512_bf16", "bf16")
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Emulated bf16 is 4 to 40 times slower than fp32. It is so too where torch's kernels lack the instructions."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    has_instructions = any(map(torch.cpu.get_capabilities().get, _NATIVE_BF16))
+    return device.type == "cpu" and has_instructions and torch.backends.mkldnn.is_available()
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from timm.models.vision_transformer import Block
@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit.models import attention
-from robustvit.models.classifier import Classifier
 from robustvit.models.reit import reit_mode, set_reit_mode
 from robustvit.models.state import eval_mode
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class _ClassTokenBlock(Block):
@@ -75,11 +76,18 @@ def fuse_attention(model: nn.Module) -> None:
             attention.replace_forward(layer)
 
 
+def bf16_weights(network: nn.Module) -> dict[Tensor, Tensor]:
+    """For each weight that autocast would convert again in every pass, its conversion."""
+    multiplying = (layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+    return {weight: weight.detach().bfloat16() for layer in multiplying for weight in layer.parameters(False)}
+
+
 def frozen_copy(
-    classifier: Classifier,
+    classifier: Network,
     map_weight: Callable[[Tensor], Tensor] = Tensor.detach,
     map_buffer: Callable[[Tensor], Tensor] = lambda buffer: buffer,
-) -> Classifier:
+    plain_reit: bool = True,
+) -> Network:
     """A copy of a network in training: in eval mode, with plain ReiT tokens and no weight gradients.
 
     By default it shares the buffers and the weights' memory, so make it once the network is on its device.
@@ -87,6 +95,7 @@ def frozen_copy(
 
     Args:
         map_weight, map_buffer: From each of the original's parameters and buffers to the copy's.
+        plain_reit: Without it, ReiT stays in the original's mode.
     """
     shared: dict[int, Any] = {id(buffer): map_buffer(buffer) for buffer in classifier.buffers()}
     shared |= {id(weight): nn.Parameter(map_weight(weight), requires_grad=False) for weight in classifier.parameters()}
@@ -95,7 +104,8 @@ def frozen_copy(
     shared |= {id(value): value.detach() for value in kept if not value.is_leaf}
     with torch.no_grad():
         frozen = copy.deepcopy(classifier, shared)
-    set_reit_mode(frozen, "plain")
+    if plain_reit:
+        set_reit_mode(frozen, "plain")
     for weight in frozen.parameters():
         weight.requires_grad_(False)
     for layer in frozen.modules():

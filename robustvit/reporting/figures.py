@@ -148,6 +148,8 @@ def _error_figures(name: str, label: str, error: Measured, clean: Measured | Non
 
 def describe_sample(result: Report | Certificate) -> str:
     """Which images were scored."""
+    if result.sampling == "first":
+        return f"the first {result.samples:,} images"
     sample = "" if result.sampling == "all" else f", {result.sampling} sample"
     return f"{result.samples:,} images{sample}"
 

@@ -37,7 +37,7 @@ SET_SIZES = {
     "imagenet": (1_281_167, 50_000),
 }
 # In test sets: 15 corruptions at 5 severities, and the three shifted sets, each beside the clean one.
-SUITE_SIZES = {"test": 1, "corruptions": 76, "shift": 3}
+SUITE_SIZES = {"test": 1, "robustbench": 1, "corruptions": 76, "shift": 3}
 TIMING_SECONDS = 20
 # Loading, checking, saving and drawing.
 JOB_SECONDS = 3

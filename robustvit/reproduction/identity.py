@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 INPUTS = "inputs.json"
 T = TypeVar("T", bound=Training)
-_FILE_KEYS = (("model", "pretrained"), ("data", "extra"), ("threat", "mask"))
+_FILE_KEYS = (("model", "pretrained"), ("data", "extra"), ("threat", "mask"), ("objective", "teacher"))
 _CHOSEN_BY_A_BUDGET = ("trainer.max_epochs", "trainer.check_val_every_n_epoch")
 
 

@@ -138,7 +138,7 @@ class Planner:
             folder=home / f"{name}-{fingerprint(named, respelt)}",
             title=f"evaluate {title}: suite {name}" + (f" at {eps}" if eps and "attacks" in suite else ""),
             after=training,
-            datasets=tuple(replace(test, part=part) for part in dict.fromkeys(["test", suite.get("images", "test")])),
+            datasets=(test,) if "attacks" in suite else (test, replace(test, part=suite["images"])),
             file_digests=code_digests(each["function"] for each in suite.get("attacks", ()) if "function" in each),
             model=model,
             suite=suite,

@@ -18,7 +18,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Interval = tuple[float, float]
 # A class's name, or its index where the classes have no names.
 ClassKey = str | int
-Sampling = Literal["all", "stratified", "balanced"]
+Sampling = Literal["all", "stratified", "balanced", "first"]
 Access = Literal["scores", "labels", "transfer"]
 _ACCESS = {"scores": "scores only", "labels": "labels only", "transfer": "transfer only"}
 
@@ -134,7 +134,7 @@ class Report:
         saved_adversarial: What `save_adversarial` left in its folder, which alone stores it.
         inconclusive: Why no sound attack could be made, with what was tried and what the user can do.
         assumptions: What was taken for granted about the model and the images, as neither said it.
-        sampling: Whether all images were scored, or a sample with each class's share, or with equal shares.
+        sampling: All the images, a sample with each class's share or with equal shares, or RobustBench's first.
         left_out: Images that were not scored, as the model was trained on them or on their copies.
         upper_bound: For an inconclusive result, what the attacks left standing. The truth may be far lower.
         positions: (N,), where each scored image lies in the data from Python. It is never stored.

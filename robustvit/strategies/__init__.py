@@ -20,6 +20,7 @@ from robustvit.strategies.nat import NAT
 from robustvit.strategies.objective import Objective
 from robustvit.strategies.pgd import PGD
 from robustvit.strategies.recovery import Recovery
+from robustvit.strategies.rslad import RSLAD
 from robustvit.strategies.smart_plus import SMARTPlus
 from robustvit.strategies.tecoa import TeCoA
 from robustvit.strategies.trades import TRADES
@@ -27,4 +28,4 @@ from robustvit.strategies.unfreeze import Unfreeze
 
 __all__ = ["APGD", "FGSM", "MART", "NAT", "NFGSM", "NFGSMGCE", "PGD", "TRADES", "Gaussian", "Objective", "SMARTPlus"]
 __all__ += ["ArdPrm", "Awp", "BatchStatistics", "Clip", "Ema", "EpsWarmup", "LabelSmoothing", "Modifier"]
-__all__ += ["FARE", "HeadFirst", "Recovery", "TeCoA", "Unfreeze"]
+__all__ += ["FARE", "RSLAD", "HeadFirst", "Recovery", "TeCoA", "Unfreeze"]

@@ -28,6 +28,7 @@ class FARE(PGD):
     default_threat = Linf(2 / 255)
     default_lr = 1e-5
     needs_labels = False
+    takes_classes = False
     trains_head = False
     original: Classifier = field(init=False, repr=False)
     _restored: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)

@@ -33,6 +33,8 @@ class HeadFirst(Modifier):
 
     def check_run(self, classifier: Classifier, objective: Objective) -> None:
         require_labels("head_first", objective)
+        if classifier.card.multi_label:
+            raise InputError("head_first fits one class for each image: with many labels, give --head_first=false")
         heads = list(classifier.head().values())
         if len(heads) != 1 or not isinstance(heads[0], nn.Linear) or heads[0].bias is None:
             raise InputError(

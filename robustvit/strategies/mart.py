@@ -23,6 +23,7 @@ class MART(PGD):
     beta: float = 5.0
 
     loss_calls = 2
+    needs_one_class = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,21 +1,21 @@
 """What a run minimises. Lightning ignores what hooks return, so the module calls `perturb` and `loss` itself."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
 from math import prod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from lightning import Callback
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from robustvit.attacks.pgd import Model, ascend
 from robustvit.data.checks import require_pixels
 from robustvit.errors import InputError, require_range
-from robustvit.models.outputs import as_logits, output_tensor, trace_output
-from robustvit.models.speedups import attack_mode
+from robustvit.imaging.seen import NOTHING_SEEN, SeenImages
+from robustvit.strategies.own_loop import OwnLoop
 from robustvit.threats import Norm, Threat, named_threat
 
 
@@ -39,10 +39,16 @@ class Objective(Callback):
     needs_labels: ClassVar[bool] = True
     # If not, a model that a config names keeps the head that it has, and gets no fresh one for the data's classes.
     trains_head: ClassVar[bool] = True
+    # Whether `loss` needs a class's index, and so can take neither soft labels nor many.
+    needs_one_class: ClassVar[bool] = False
+    # If not, `targets` gives something else than the labels, such as a teacher's logits.
+    takes_classes: ClassVar[bool] = True
     # How often `loss` calls the network in training, for the estimate of a run's time.
     loss_calls: ClassVar[int] = 1
     _callbacks: Sequence[Callback] = field(default=(), init=False, repr=False)
     _is_attacking: bool = field(default=False, init=False, repr=False)
+    _own_loop: OwnLoop | None = field(default=None, init=False, repr=False)
+    compiles_in_own_loop: bool | None = field(default=None, init=False, repr=False)
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -68,6 +74,20 @@ class Objective(Callback):
             vars(self).update(threat=threat, norm=threat.norm, eps=threat.eps)
         else:
             super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Compiled code cannot be copied or pickled.
+        return vars(self) | {"_own_loop": None}
+
+    def compile(self, on: bool = True) -> Self:
+        """For a loop of your own: compile the attack at once, or never. Default: once its work would have repaid it."""
+        self.compiles_in_own_loop, self._own_loop = on, None
+        return self
+
+    @property
+    def seen(self) -> SeenImages:
+        """The images that reach the weights by way of this objective, such as through a teacher."""
+        return NOTHING_SEEN
 
     @property
     def attack_steps(self) -> int:
@@ -163,25 +183,7 @@ def _for_any_loop(perturb: Callable[..., Tensor]) -> Callable[..., Tensor]:
             return perturb(self, model, images, *more, **named)
         require_pixels(images)
         self.threat.fitted(images.shape)
-
-        modes = attack_mode(model) if isinstance(model, nn.Module) and model.training else nullcontext()
-        with modes, self.attacking():
-            return perturb(self, _giving_logits(model) if self.needs_labels else model, images, *more, **named)
+        self._own_loop = self._own_loop or OwnLoop(self)
+        return self._own_loop.perturb(model, images, *more, *named.values())
 
     return guarded
-
-
-def _giving_logits(model: Model) -> Model:
-    """Whatever the model returns. A last softmax or sigmoid saturates, so what goes into it is attacked."""
-    may_be_probabilities = True
-
-    def logits(images: Tensor) -> Tensor:
-        nonlocal may_be_probabilities
-        values = output_tensor(model(images), len(images))
-        # One value outside [0, 1] settles it, so an ordinary model's device is waited for only once.
-        may_be_probabilities = may_be_probabilities and bool(((values >= 0) & (values <= 1)).all())
-        if may_be_probabilities and (answer := trace_output(model, images)).activation in ("softmax", "sigmoid"):
-            values = output_tensor(answer.pre_activation, len(images))
-        return as_logits(values)
-
-    return logits

@@ -154,7 +154,7 @@ def _plan(settings: Settings, objective: Any, threat: Any, callbacks: list[Callb
     unnamed = [name for name, each in objects.items() if each is not None]
     if not all(is_built_in(type(each)) for each in callbacks):
         unnamed.append("modifiers")
-    if own and not is_built_in(type(own)):
+    if own and (not is_built_in(type(own)) or isinstance(getattr(own, "teacher", None), nn.Module)):
         unnamed.append("objective")
     return replace(plan, from_python=tuple(unnamed))
 

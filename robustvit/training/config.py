@@ -44,6 +44,7 @@ class FitConfig:
         named_callbacks: Built from `trainer.callbacks`.
         strategy_keys: The objective's and the built-in modifiers' settings, as plain data by section.
         awaits_sizing: Whether the run's length is still for the budget to choose.
+        may_validate_less: Whether nothing says how often to validate.
     """
 
     seed_everything: int
@@ -62,6 +63,7 @@ class FitConfig:
     budget: Budget | None
     strategy_keys: dict[str, Any]
     awaits_sizing: bool
+    may_validate_less: bool = False
     from_python: tuple[str, ...] = ()
 
     @property
@@ -121,6 +123,7 @@ def read_config(
         named_callbacks=named,
         strategy_keys={"objective": objective_keys, **modifier_keys},
         awaits_sizing=sections["budget"] is not None and not has_length,
+        may_validate_less="check_val_every_n_epoch" not in settings.section("trainer"),
         **sections,
     )
 

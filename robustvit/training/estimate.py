@@ -15,7 +15,7 @@ from robustvit.models.speedups import frozen_copy
 from robustvit.models.timing import call_seconds, pass_operations, pass_seconds
 from robustvit.seeding import seeded
 from robustvit.strategies import Awp
-from robustvit.training.attacker import worth_compiling
+from robustvit.strategies.attacker import worth_compiling
 from robustvit.training.config import FitConfig
 from robustvit.training.hardware import choose_device, choose_precision
 from robustvit.training.length import limited, run_length
@@ -79,7 +79,7 @@ def measure_pace(config: FitConfig, classifier: Classifier, images: Tensor) -> P
     frozen = frozen_copy(
         classifier.as_logits(), lambda weight: weight.detach().to(device), lambda buffer: buffer.to(device, copy=True)
     )
-    module_class(classifier).apply_shortcuts(frozen, device, bf16)
+    module_class(classifier).shortcuts.apply(frozen.backbone, device, bf16)
     with seeded(0):
         operations = pass_operations(frozen, images)
     attack_pass = validation_pass = pass_seconds(frozen, images)
@@ -123,7 +123,7 @@ def training_seconds(
 
     losses = 2 if any(isinstance(each, Awp) for each in config.modifiers) else 1
     image = 2 * objective.attack_steps * pace.attack_pass + 2 * losses * objective.loss_calls * pace.training_pass
-    if not objective.needs_labels:
+    if not objective.takes_classes:
         # The pass that gives the targets.
         image += pace.attack_pass
     seconds = steps_left * (step_images * image + pace.step)

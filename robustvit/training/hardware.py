@@ -16,11 +16,9 @@ from timm.layers import convert_sync_batchnorm
 from torch import nn
 
 from robustvit.errors import InputError
+from robustvit.models.precision import has_fast_bf16
 from robustvit.training.config import FitConfig
 from robustvit.training.options import TrainerConfig
-
-# Intel's matrix units, the vector instructions of AMD's Zen 4 and later, and Arm's.
-_NATIVE_BF16 = ("amx_bf16", "avx512_bf16", "bf16")
 
 
 class _SyncBatchNorm(TorchSyncBatchNorm):
@@ -107,10 +105,6 @@ def choose_precision(options: TrainerConfig) -> str | int:
     if options.precision != "auto":
         return options.precision
     device = choose_device(options)
-    if device.type == "cuda":
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    if device.type == "mps":
-        return "32-true"
-    # Emulated bf16 is 4 to 40 times slower than fp32. It is so too where torch's kernels lack the instructions.
-    is_native = any(map(torch.cpu.get_capabilities().get, _NATIVE_BF16)) and torch.backends.mkldnn.is_available()
-    return "bf16-mixed" if is_native else "32-true"
+    if has_fast_bf16(device):
+        return "bf16-mixed"
+    return "16-mixed" if device.type == "cuda" else "32-true"

@@ -3,21 +3,19 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from lightning import LightningModule
-from timm.models import ByobNet, MobileNetV3, ResNet, SwinTransformer, VisionTransformer, VisionTransformerDistilled
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
-from robustvit.models import speedups
-from robustvit.models.cifar_resnets import CifarResNet
+from robustvit.data.augment import augmented
 from robustvit.models.classifier import Classifier
-from robustvit.models.families import family
+from robustvit.models.shortcuts import CONVOLUTIONAL, ENCODER, NO_SHORTCUTS, SWIN, VIT, Shortcuts, shortcuts_for
+from robustvit.strategies.attacker import Attacker
 from robustvit.strategies.objective import hooks
-from robustvit.training.attacker import Attacker
 from robustvit.training.config import FitConfig
 from robustvit.training.optimizers import build_optimizer
 from robustvit.training.validation import ValidationDistances, ValidationScores
@@ -28,6 +26,8 @@ Batch = tuple[Tensor, Tensor]
 
 class RobustModule(LightningModule):
     """Trains any classifier with the config's objective."""
+
+    shortcuts: ClassVar[Shortcuts] = NO_SHORTCUTS
 
     def __init__(self, classifier: Classifier, config: FitConfig) -> None:
         super().__init__()
@@ -43,15 +43,6 @@ class RobustModule(LightningModule):
         self.attacker: Attacker | None = None
         self._tuned = False
 
-    @classmethod
-    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
-        """Faster forms of the family's layers, which give the same logits."""
-        if device.type == "cpu" and bf16:
-            speedups.keep_depthwise_in_float32(network)
-
-    def parts_to_compile(self, network: Classifier) -> list[nn.Module]:
-        return [network]
-
     def trained_parts_to_compile(self) -> list[nn.Module]:
         """Of the network in training, on a CPU. By default none, as that would double a compilation of minutes."""
         return []
@@ -60,7 +51,7 @@ class RobustModule(LightningModule):
         return self.classifier(images)
 
     def setup(self, stage: str) -> None:
-        self.apply_shortcuts(self.classifier, self.trainer.strategy.root_device, self._is_bf16)
+        self.shortcuts.apply(self.classifier.backbone, self.trainer.strategy.root_device, self._is_bf16)
 
     def on_fit_start(self) -> None:
         self.attacker = Attacker(self.classifier, self.objective, bf16=self._is_bf16)
@@ -70,12 +61,12 @@ class RobustModule(LightningModule):
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self.objective.scale_threat()
         if not self._tuned and self.objective.attack_steps:
-            self._choose_fast_paths(batch[0], self.objective.targets(*batch))
+            self._choose_fast_paths(*self._prepared(batch))
         self._seed(0, batch_idx)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         assert self.attacker is not None
-        images, labels = batch[0], self.objective.targets(*batch)
+        images, labels = self._prepared(batch)
         batch_loss = partial(self.objective.loss, self.classifier, images, self.attacker(images, labels), labels)
         with self.attacker.compiler.for_training(self.classifier, images):
             for before_loss in self._hooks("before_loss"):
@@ -91,7 +82,8 @@ class RobustModule(LightningModule):
         self._seed(1, batch_idx)
         assert self.attacker is not None
         with self.attacker.compiler.only_for(None):
-            self.scores.update(self.classifier, batch[0], self.objective.targets(*batch))
+            truth = batch[1] if self.objective.needs_labels else self.objective.targets(*batch)
+            self.scores.update(self.classifier, batch[0], truth, self._is_bf16)
 
     def on_validation_epoch_end(self) -> None:
         figures = {f"val/{name}": value for name, value in self.scores.finish().items()}
@@ -116,6 +108,14 @@ class RobustModule(LightningModule):
     def _is_bf16(self) -> bool:
         return self.trainer.precision == "bf16-mixed"
 
+    def _prepared(self, batch: Batch) -> Batch:
+        """Before the attack, so that it and the loss see the same mixed images and labels."""
+        images, labels = batch
+        if names := self.config.data.augmentations:
+            classes = len(self.classifier.spec.class_names) if self.objective.needs_labels else None
+            images, labels = augmented(names, images, labels, classes)
+        return images, self.objective.targets(images, labels)
+
     def _hooks(self, name: str) -> list[Callable[..., Any]]:
         return hooks(self.trainer.callbacks, name)  # type: ignore[attr-defined]
 
@@ -128,7 +128,8 @@ class RobustModule(LightningModule):
             # cuDNN's search for its fastest kernels also takes up to a minute.
             if self.config.trainer.benchmark is None and not self.config.trainer.deterministic:
                 torch.backends.cudnn.benchmark = True
-            self.attacker.compile(self.parts_to_compile(self.attacker.network), images, labels)
+            network = self.attacker.network
+            self.attacker.compile(self.shortcuts.parts_to_compile(network, network.backbone), images, labels)
             if self.attacker.compiler.shape and self.attacker.compiler.cpu_float32:
                 self.attacker.compiler.compile(self.trained_parts_to_compile())
         if speed.cuda_graphs and self.attacker.can_record:
@@ -147,69 +148,30 @@ class RobustModule(LightningModule):
 class ViTModule(RobustModule):
     """ViT and DeiT."""
 
-    @classmethod
-    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
-        speedups.skip_unread_tokens(network.backbone)
-        speedups.multiply_patches(network.backbone)
-        super().apply_shortcuts(network, device, bf16)
-
-    def parts_to_compile(self, network: Any) -> list[nn.Module]:
-        # The blocks are alike, so they share one compilation.
-        return list(network.backbone.blocks)
+    shortcuts = VIT
 
     def trained_parts_to_compile(self) -> list[nn.Module]:
-        return self.parts_to_compile(self.classifier)
+        return self.shortcuts.parts_to_compile(self.classifier, self.classifier.backbone)
 
 
 class SwinModule(RobustModule):
-    @classmethod
-    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
-        speedups.fuse_attention(network)
-        speedups.multiply_patches(network.backbone)
-        super().apply_shortcuts(network, device, bf16)
+    shortcuts = SWIN
 
 
 class EncoderModule(RobustModule):
     """An encoder from any library, with a head."""
 
-    @classmethod
-    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
-        speedups.multiply_patches(network.backbone)
-        super().apply_shortcuts(network, device, bf16)
-
-    def parts_to_compile(self, network: Classifier) -> list[nn.Module]:
-        # A transformer's blocks are alike, so they share one compilation.
-        lists = [list(each) for each in network.modules() if isinstance(each, nn.ModuleList)]
-        return lists[0] if len(lists) == 1 else [network.backbone.get_submodule("encoder")]
+    shortcuts = ENCODER
 
 
 class ConvolutionalModule(RobustModule):
-    @classmethod
-    def apply_shortcuts(cls, network: Classifier, device: torch.device, bf16: bool) -> None:
-        # Convolutions are bound by memory traffic, and the fast kernels want channels last.
-        # On Apple's GPUs, torch 2.11 to 2.13 gets BatchNorm wrong in that layout.
-        if device.type != "mps":
-            network.backbone.to(memory_format=torch.channels_last)
-        super().apply_shortcuts(network, device, bf16)
+    """ResNets, MobileNetV3 and MobileViT, whose attention is timm's, and fused already."""
 
-
-class MobileViTModule(ConvolutionalModule):
-    """Its attention is timm's, and fused already."""
-
-
-# By exact type, as a subclass or a wrapper may read what a shortcut leaves out.
-_MODULES: dict[tuple[type, str], type[RobustModule]] = {
-    (VisionTransformer, "vit"): ViTModule,
-    (VisionTransformerDistilled, "vit"): ViTModule,
-    (SwinTransformer, "swin"): SwinModule,
-    (ByobNet, "mobilevit"): MobileViTModule,
-    (MobileNetV3, "other"): ConvolutionalModule,
-    (ResNet, "other"): ConvolutionalModule,
-    (CifarResNet, "other"): ConvolutionalModule,
-}
+    shortcuts = CONVOLUTIONAL
 
 
 def module_class(classifier: Classifier) -> type[RobustModule]:
-    if classifier.spec.head and not classifier.spec.is_own:
-        return EncoderModule
-    return _MODULES.get((type(classifier.backbone), family(classifier)), RobustModule)
+    if classifier.spec.head and classifier.spec.is_own:
+        return RobustModule
+    modules = {each.shortcuts: each for each in (ViTModule, SwinModule, EncoderModule, ConvolutionalModule)}
+    return modules.get(shortcuts_for(classifier.backbone), RobustModule)

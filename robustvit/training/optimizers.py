@@ -23,7 +23,7 @@ def build_optimizer(
         return Muon(parameters, head, **shared)
     if config.name != "sgd":
         return (torch.optim.Adam if config.name == "adam" else torch.optim.AdamW)(parameters, **shared)
-    optimizer = torch.optim.SGD(parameters, momentum=config.momentum, **shared)
+    optimizer = torch.optim.SGD(parameters, momentum=config.momentum, nesterov=config.nesterov, **shared)
     if config.momentum:
         # Fused SGD makes its buffers only on the first step, and then fails on a layer that thaws later.
         for weight in optimizer.param_groups[0]["params"]:

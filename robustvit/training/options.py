@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from robustvit.data.spec import DataSpec
 from robustvit.durations import read_span
-from robustvit.errors import require_range
+from robustvit.errors import InputError, require_range
 from robustvit.models.config import ModelConfig
 from robustvit.models.spec import ReitSpec
 from robustvit.threats import Norm
@@ -39,6 +39,7 @@ class OptimizerConfig:
         name: sgd, adam, adamw or muon.
         lr: The peak learning rate. For fare and tecoa, the default is 1e-5.
         momentum: For sgd.
+        nesterov: For sgd: Nesterov's momentum.
         weight_decay: On every parameter.
     """
 
@@ -46,11 +47,14 @@ class OptimizerConfig:
     lr: float = 1e-3
     momentum: float = 0.9
     weight_decay: float = 0.0
+    nesterov: bool = False
 
     def __post_init__(self) -> None:
         require_range("optimizer.lr", self.lr, 0)
         require_range("optimizer.momentum", self.momentum, 0, 1)
         require_range("optimizer.weight_decay", self.weight_decay, 0)
+        if self.nesterov and not (self.name == "sgd" and self.momentum):
+            raise InputError("optimizer.nesterov is for optimizer.name sgd, with a momentum above 0")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class TrainerConfig:
 
     Args:
         max_time: Stop after DD:HH:MM:SS.
+        check_val_every_n_epoch: Default: 1, or more where validating would take over a tenth of a long run.
         precision: auto is mixed precision where the hardware has it, and fp32 elsewhere.
         strategy: auto and ddp both give DDP on more than one device.
         benchmark: Let cuDNN search for its fastest kernels. Default: in a run that compiles its attack.

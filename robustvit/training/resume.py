@@ -113,7 +113,7 @@ def require_same_run(
 
 def parts_digest(splits: Splits) -> str:
     """Of which images train and which validate, and of their order."""
-    parts = [(list(part.ids), part.labels.tolist()) for part in (splits.train, splits.validation)]
+    parts = [(list(part.ids), part.truth(slice(None)).tolist()) for part in (splits.train, splits.validation)]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 

@@ -72,7 +72,7 @@ def train(setup: Setup, extra: Sequence[Callback] = ()) -> Path:
         cleanup.enter_context(config.objective.in_run(config.threat, trainer.callbacks))  # type: ignore[attr-defined]
         _set_training_modes(classifier)
         module = module_class(classifier)(
-            classifier.as_logits() if config.objective.needs_labels else classifier, config
+            classifier.for_training() if config.objective.needs_labels else classifier, config
         )
         try:
             trainer.fit(module, datamodule=setup.data, ckpt_path=setup.checkpoint, weights_only=True)

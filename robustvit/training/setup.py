@@ -32,9 +32,10 @@ from robustvit.training.config import FitConfig
 from robustvit.training.estimate import pace_on, training_seconds
 from robustvit.training.folder import require_free
 from robustvit.training.hardware import allowed_seconds, build_trainer, require_synchronisable
+from robustvit.training.labels import require_usable_labels
 from robustvit.training.length import run_length
 from robustvit.training.resume import parts_digest, require_same_run, resume_point, stored_state
-from robustvit.training.sizing import sized
+from robustvit.training.sizing import sized, with_spaced_validation
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,8 @@ def set_up(
         )
         splits = replace(splits, size=config.data.size or splits.size)
     classifier = network(splits.size)
+    require_usable_labels(config, classifier, splits)
+    config = with_spaced_validation(config, classifier, splits)
     trainer = build_trainer(
         config, unused_weights=devices > 1 and _may_leave_weights_unused(config, classifier, splits)
     )
@@ -148,7 +151,8 @@ def _open_data(
         card = starting_card(config.model)
     else:
         card = card_of(model)
-    shared: dict[str, Any] = {"validation": validation, "earlier": card.seen, "labelled": config.objective.needs_labels}
+    shared: dict[str, Any] = {"validation": validation, "labelled": config.objective.needs_labels}
+    shared["earlier"] = card.with_seen(config.objective.seen).seen
     if data is None:
         classes = flagged_classes(config.model.classes) if config.model.classes else card.classes
         return open_dataset(config.data, class_names=classes, **shared)
@@ -184,6 +188,9 @@ def _network(config: FitConfig, splits: Splits, model: nn.Module | None, devices
     outputs = _outputs_in_training(classifier.as_logits(), splits, config.data.batch_size // devices)
     if needs_labels:
         _require_outputs_for(splits.highest_label, classifier, outputs)
+        if splits.train.multi_label and outputs != splits.highest_label + 1:
+            raise InputError(f"each image has {splits.highest_label + 1} labels, and the model has {outputs} outputs")
+        classifier.set_card(replace(classifier.spec.card, multi_label=splits.train.multi_label))
     return classifier
 
 

@@ -1,4 +1,4 @@
-"""Fitting a run's image size and length to the time that it is granted."""
+"""Fitting a run's image size and length to the time that it is granted, and its validation to its length."""
 
 import logging
 from collections.abc import Callable
@@ -9,8 +9,15 @@ from robustvit.data.splits import Splits
 from robustvit.durations import spell_span
 from robustvit.errors import InputError
 from robustvit.models.checkpoint import Checkpoint
+from robustvit.models.classifier import Classifier
+from robustvit.models.reit import has_reit
+from robustvit.models.speedups import frozen_copy
+from robustvit.models.timing import pass_operations
+from robustvit.seeding import seeded
 from robustvit.training.config import FitConfig
 from robustvit.training.estimate import Pace, training_seconds
+from robustvit.training.length import limited, run_length
+from robustvit.training.validation import validation_passes
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +30,8 @@ ENOUGH_EPOCHS = 12
 MOST_VALIDATIONS = 5
 # With fewer, luck would choose best.ckpt, so only the end is validated.
 FEWEST_TO_CHOOSE_BY = 30
+# Of a run's passes. With fewer operations than these, all of its validations take seconds, and none is left out.
+VALIDATION_SHARE, WORTH_SPACING = 0.1, 1e12
 # Keys of the section `trainer`.
 Length = dict[str, int]
 
@@ -51,6 +60,27 @@ def sized(
         size, length = _chosen(config, splits, sizes, pace_at)
     config = _with_length(config, length)
     return replace(config, data=replace(config.data, size=size)) if chooses_size else config
+
+
+def with_spaced_validation(config: FitConfig, classifier: Classifier, splits: Splits) -> FitConfig:
+    """From counts and not from a clock, so that every rank, and a resumed run, decides the same."""
+    objective, options, batch_size = config.objective, config.trainer, config.data.batch_size
+    batches, steps = run_length(config, len(splits.train))
+    epochs = ceil(steps / max(1, ceil(batches / options.accumulate_grad_batches)))
+    training = (
+        steps * options.accumulate_grad_batches * batch_size * (2 * objective.attack_steps + 3 * objective.loss_calls)
+    )
+    validated = batch_size * limited(ceil(len(splits.validation) / batch_size), options.limit_val_batches)
+    each = min(validated, len(splits.validation)) * validation_passes(has_reit(classifier), objective.attack_steps == 1)
+    apart = ceil(epochs / max(1, int(training * VALIDATION_SHARE / (1 - VALIDATION_SHARE) / max(each, 1))))
+    if not config.may_validate_less or apart <= options.check_val_every_n_epoch:
+        return config
+    with seeded(0):
+        operations = pass_operations(frozen_copy(classifier), classifier.mean.new_zeros(2, *splits.shape))
+    if epochs * each * operations < WORTH_SPACING:
+        return config
+    log.info("Validating every %d epochs, to save time (--trainer.check_val_every_n_epoch sets that)", apart)
+    return replace(config, trainer=replace(options, check_val_every_n_epoch=apart))
 
 
 def _chosen(config: FitConfig, splits: Splits, sizes: list[int], pace_at: Callable[[int], Pace]) -> tuple[int, Length]:

@@ -13,7 +13,9 @@ from robustvit.threats import Threat
 
 # For a random model: draws behind each gradient, and fresh draws behind each score. With one, luck picks best.ckpt.
 RANDOM_MODEL_DRAWS = 4
-ATTACK_STEPS = 10
+ATTACK_STEPS, FINISHING_STEPS = 10, 2
+# An image nearly broke if it lacks this share of the margin that the attack gained.
+NEAR_SHARE = 0.05
 
 
 class ValidationScores(nn.Module):
@@ -36,11 +38,11 @@ class ValidationScores(nn.Module):
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in names})
         self.answers = CatMetric(nan_strategy="disable")
 
-    def update(self, model: Classifier, images: Tensor, labels: Tensor) -> None:
+    def update(self, model: Classifier, images: Tensor, labels: Tensor, bf16: bool = False) -> None:
+        """With `bf16` the attack searches in that. Its examples are always scored in fp32."""
         draws = RANDOM_MODEL_DRAWS if has_reit(model) else 1
-        # Half precision can weaken an attack with no sign of it.
         with torch.autocast(images.device.type, enabled=False):
-            inputs = {"clean": images, "robust": self._worst(model, images, labels, draws)}
+            inputs = {"clean": images, "robust": self._worst(model, images, labels, draws, bf16)}
             if self.with_fgsm:
                 inputs["fgsm"] = ascend(
                     model, images, labels, self.threat, start=images, steps=1, step_size=self.threat.eps, draws=draws
@@ -50,17 +52,17 @@ class ValidationScores(nn.Module):
                 noise = (self.sigma * torch.randn_like(images) for _ in range(RANDOM_MODEL_DRAWS))
                 answers["noisy"] = [model(images + each) for each in noise]
             for condition, logits in answers.items():
-                hits = torch.stack([draw.argmax(1) == labels for draw in logits]).float()
+                hits = torch.stack([_is_right(draw, labels) for draw in logits]).float()
                 losses = torch.stack([cross_entropy(draw, labels) for draw in logits])
                 self._mean(f"{condition}_accuracy").update(hits.mean(0))
                 self._mean(f"{condition}_loss").update(losses.mean(0))
                 if condition == "clean":
-                    self.answers.update(logits[0].argmax(1))
+                    self.answers.update(_answer_codes(logits[0]))
 
-    def _worst(self, model: Classifier, images: Tensor, labels: Tensor, draws: int) -> Tensor:
-        worst, *others = (pgd(model, images, labels, part, ATTACK_STEPS, draws) for part in self.threat.parts())
+    def _worst(self, model: Classifier, images: Tensor, labels: Tensor, draws: int, bf16: bool) -> Tensor:
+        worst, *others = (_attacked(model, images, labels, part, draws, bf16) for part in self.threat.parts())
         for other in others:
-            is_worse = margin(model(other), labels) > margin(model(worst), labels)
+            is_worse = _margins(model(other), labels) > _margins(model(worst), labels)
             worst = other.where(is_worse.view(-1, 1, 1, 1), worst)
         return worst
 
@@ -82,6 +84,36 @@ class ValidationScores(nn.Module):
         return metric
 
 
+def _attacked(model: Classifier, images: Tensor, labels: Tensor, threat: Threat, draws: int, bf16: bool) -> Tensor:
+    """bf16 can weaken an attack with no sign of it, so the images that nearly broke get more steps in fp32."""
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
+        found = pgd(model, images, labels, threat, ATTACK_STEPS, draws)
+    if not bf16:
+        return found
+    clean, reached = (_margins(model(each), labels) for each in (images, found))
+    near = ((reached < 0) & (-reached < NEAR_SHARE * (reached - clean))).nonzero().squeeze(1)
+    if len(near):
+        settings = {"steps": FINISHING_STEPS, "step_size": threat.eps / 4, "draws": draws}
+        found[near] = ascend(model, images[near], labels[near], threat, start=found[near], **settings)
+    return found
+
+
+def _margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """With many labels, that of the one which is nearest to being wrong."""
+    margins = margin(logits.movedim(1, -1), labels)
+    return margins if labels.ndim == 1 else margins.amax(1)
+
+
+def _is_right(logits: Tensor, labels: Tensor) -> Tensor:
+    return (logits.argmax(1) == labels).view(len(labels), -1).all(1)
+
+
+def _answer_codes(logits: Tensor) -> Tensor:
+    """A number for each image, which is the same where the answers are."""
+    answers = logits.argmax(1)
+    return answers if answers.ndim == 1 else (answers * (2 + torch.arange(answers.shape[1]).to(logits)).sqrt()).sum(1)
+
+
 class ValidationDistances(nn.Module):
     """The mean squared distance of the embeddings from their targets, on clean images and under PGD-10."""
 
@@ -90,12 +122,11 @@ class ValidationDistances(nn.Module):
         self.threat = threat
         self.clean, self.robust = MeanMetric(nan_strategy="disable"), MeanMetric(nan_strategy="disable")
 
-    def update(self, model: Classifier, images: Tensor, targets: Tensor) -> None:
+    def update(self, model: Classifier, images: Tensor, targets: Tensor, bf16: bool = False) -> None:
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
+            parts = self.threat.parts()
+            found = [pgd(model.features, images, targets, part, ATTACK_STEPS, loss=squared_distance) for part in parts]
         with torch.autocast(images.device.type, enabled=False):
-            found = (
-                pgd(model.features, images, targets, part, ATTACK_STEPS, loss=squared_distance)
-                for part in self.threat.parts()
-            )
             self.robust.update(torch.stack([squared_distance(model.features(each), targets) for each in found]).amax(0))
             self.clean.update(squared_distance(model.features(images), targets))
 

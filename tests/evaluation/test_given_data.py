@@ -17,7 +17,7 @@ from robustvit import L2, Linf
 from robustvit.attacks.pgd import pgd
 from robustvit.commands import main
 from robustvit.errors import InputError
-from robustvit.evaluation import attacking, measure
+from robustvit.evaluation import attacking, decisions, measure
 from robustvit.reporting.survey import survey
 from robustvit.results.store import read_report, read_rows
 from tests import tiny
@@ -93,9 +93,9 @@ def test_a_folder_is_resumed_by_the_same_call_and_refuses_other_pixels(digits, t
         numbers.append(arguments[-1])
         if numbers == [0, 1]:
             raise KeyboardInterrupt
-        return measure.measure(*arguments)
+        return decisions.measure_decision(*arguments)
 
-    monkeypatch.setattr(attacking, "measure", interrupted_once)
+    monkeypatch.setattr(attacking, "measure_decision", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         quick(*digits, out=tmp_path)
     resumed = quick(*digits, out=tmp_path)

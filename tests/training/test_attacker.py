@@ -13,7 +13,7 @@ from robustvit.attacks.pgd import cross_entropy, input_gradient
 from robustvit.models.spec import ReitSpec
 from robustvit.strategies import APGD, FGSM, MART, NFGSM, PGD, TRADES, Objective, SMARTPlus
 from robustvit.strategies.ard_prm import ArdPrm
-from robustvit.training.attacker import Attacker
+from robustvit.strategies.attacker import Attacker
 from robustvit.training.module import RobustModule
 from tests import tiny
 

@@ -58,5 +58,5 @@ def test_synchronised_batchnorm_without_gpus_is_refused(tmp_path):
 @pytest.mark.parametrize(("device", "channels_last"), [("cpu", True), ("mps", False)])
 def test_channels_last_is_kept_off_apples_gpus(device, channels_last):
     model = tiny.classifier("mobilevit")
-    module_class(model).apply_shortcuts(model, torch.device(device), bf16=False)
+    module_class(model).shortcuts.apply(model.backbone, torch.device(device), bf16=False)
     assert model.backbone.stem.conv.weight.is_contiguous() != channels_last

@@ -3,16 +3,20 @@
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from robustvit.errors import first_line
 from robustvit.models.classifier import Classifier
-from robustvit.models.speedups import frozen_copy
+from robustvit.models.shortcuts import backbone_in, shortcuts_for
+from robustvit.models.speedups import bf16_weights, frozen_copy
 from robustvit.models.timing import pass_operations
-from robustvit.strategies import Objective
-from robustvit.training.compiling import Compiler
+from robustvit.strategies.compiling import Compiler
+
+if TYPE_CHECKING:
+    from robustvit.strategies.objective import Objective
 
 log = logging.getLogger(__name__)
 # The attack work, in operations, past which compiling repays itself: some five minutes on 2 cores or on one GPU.
@@ -29,18 +33,22 @@ class Attacker:
 
     Compilation and the CUDA graph are made for one batch shape. Other shapes, such as an epoch's short last batch,
     take the plain path. So nothing is compiled twice, and only a change of the objective's settings is recorded anew.
+
+    Args:
+        shortcuts: Whether to apply them to the copy. In `fit`, the network in training has them already.
     """
 
-    def __init__(self, classifier: Classifier, objective: Objective, bf16: bool = False) -> None:
-        self.objective = objective
+    def __init__(
+        self, classifier: Classifier, objective: "Objective", bf16: bool = False, shortcuts: bool = False
+    ) -> None:
+        self.original, self.objective = classifier, objective
         self.bf16 = bf16
         self.device = next(classifier.parameters()).device
-        # Autocast would convert these again in each of the attack's passes.
-        multiplying = [layer for layer in classifier.modules() if bf16 and isinstance(layer, nn.Linear | nn.Conv2d)]
-        cast: dict[Tensor, Tensor] = {
-            weight: weight.detach().bfloat16() for layer in multiplying for weight in layer.parameters(False)
-        }
+        cast = bf16_weights(classifier) if bf16 else {}
         self.network = frozen_copy(classifier, lambda weight: cast.get(weight, weight.detach()))
+        if shortcuts:
+            backbone = backbone_in(self.network)
+            shortcuts_for(backbone).apply(backbone, self.device, bf16)
         # What that does not share: the casts, and all of a module that copies itself in its own way.
         pairs = zip(*([*each.parameters(), *each.buffers()] for each in (self.network, classifier)), strict=True)
         self._copies = {copy: original for copy, original in pairs if copy.data_ptr() != original.data_ptr()}
@@ -58,6 +66,12 @@ class Attacker:
             return self(images, labels)
         with self.compiler.only_for(images):
             return self._attack(images, labels)
+
+    def logits(self, images: Tensor) -> Tensor:
+        """The copy's, uncompiled."""
+        self._catch_up()
+        with self.compiler.only_for(None), self._precision():
+            return self.network(images)
 
     def repays_compiling(self, images: Tensor, batches: float) -> bool:
         """Decided from the run's size, not from a clock, so that a resumed run decides the same."""
@@ -110,10 +124,13 @@ class Attacker:
         """What a graph has baked in."""
         return self.objective.threat, repr(self.objective)
 
-    def _attack(self, images: Tensor, labels: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _catch_up(self) -> None:
         if self._copies:
-            with torch.no_grad():
-                torch._foreach_copy_(list(self._copies), list(self._copies.values()))
+            torch._foreach_copy_(list(self._copies), list(self._copies.values()))
+
+    def _attack(self, images: Tensor, labels: Tensor) -> Tensor:
+        self._catch_up()
         with self._precision(), self.objective.attacking():
             return self.objective.perturb(self.network, images, labels).detach()
 
