@@ -1,5 +1,7 @@
 """An attack that sees the model's scores, and no gradient."""
 
+from itertools import chain, count, islice
+
 import torch
 
 from robustvit.attacks.blocks import sweeps
@@ -11,18 +13,30 @@ FIRST_GRID = 4
 
 
 def score_search(queries: Queries) -> None:
-    """Change one square of the best point at a time, and keep the change if the margin rises."""
+    """As Square (Andriushchenko et al. 2020): from stripes, change one square at a time, and keep it if that helps."""
     images, threat = queries.images, queries.threat
     if len(index := queries.active):
         stripes = torch.randn_like(images[index, :, :1]).sign().expand_as(images[index])
         queries.within(threat.of(index).step(images[index], stripes, images[index], threat.eps), index)
-    for number, block in enumerate(sweeps(images.shape[1:], FIRST_GRID)):
+    if isinstance(threat, Linf):
+        _flip_blocks(queries)
+        return
+    for number in count():
         if not len(index := queries.active):
             return
-        points, clean, part = queries.best[index], images[index], (slice(None), *block)
-        if isinstance(threat, Linf):
-            points[part] = clean[part] + torch.where((points - clean)[part].mean((2, 3), keepdim=True) > 0, -1, 1)
-        else:
-            area = FIRST_AREA * (LAST_AREA / FIRST_AREA) ** (number / queries.limit)
-            points = with_random_square(points, clean, threat.of(index), area)
+        area = FIRST_AREA * (LAST_AREA / FIRST_AREA) ** (number / queries.limit)
+        queries.within(with_random_square(queries.best[index], images[index], threat.of(index), area), index)
+
+
+def _flip_blocks(queries: Queries) -> None:
+    """The largest blocks are tried both ways, as they may still hold stripes, which lean neither way."""
+    shape = queries.images.shape[1:]
+    largest = list(islice(sweeps(shape, FIRST_GRID), shape[0] * FIRST_GRID**2))
+    tries = [(block, sign) for block in largest for sign in (1, -1)]
+    for block, sign in chain(tries, ((block, None) for block in sweeps(shape, 2 * FIRST_GRID))):
+        if not len(index := queries.active):
+            return
+        points, clean, part = queries.best[index], queries.images[index], (slice(None), *block)
+        opposite = torch.where((points - clean)[part].mean((2, 3), keepdim=True) > 0, -1, 1)
+        points[part] = clean[part] + (opposite if sign is None else sign)
         queries.within(points, index)

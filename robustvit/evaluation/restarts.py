@@ -17,8 +17,8 @@ SHARE, FEWEST = 0.1, 16
 PATIENCE, USUAL_RESTARTS, MOST_RESTARTS = 60, 150, 600
 # They have converged if the last ones broke at most this share of the images, or one.
 LATE_SHARE, LATE_RESTARTS = 0.005, 30
-# After the first few, only what lacks at most this multiple of the most that a recent restart gained is tried.
-FIRST_RESTARTS, REACH = 6, 2
+# After the first few, only what lacks at most this multiple of the most that a restart has gained is tried.
+FIRST_RESTARTS, REACH = 6, 4
 
 
 def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
@@ -29,7 +29,7 @@ def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
     """
     model = judge.victim.on(judge.victim.twins.get(False))
     tries, broken = torch.ones_like(best), deque[int](maxlen=PATIENCE)
-    gains = deque[float](maxlen=LATE_RESTARTS)
+    largest_gain = -torch.inf
     for number in range(MOST_RESTARTS):
         still_open = int(judge.open.sum())
         has_slowed = sum(list(broken)[-LATE_RESTARTS:]) <= max(1, LATE_SHARE * len(judge.images))
@@ -39,7 +39,7 @@ def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
         # restart. A pair that has been tried often must be that much nearer to be tried again.
         distances = 0.05 * judge.margins[judge.open].abs().median() - best.clamp_max(0)
         distances, targets = (distances * tries.sqrt()).min(1)
-        reach = REACH * max(gains) if number >= FIRST_RESTARTS else torch.inf
+        reach = REACH * largest_gain if number >= FIRST_RESTARTS else torch.inf
         is_near = judge.open & (-best.amax(1) <= reach)
         if not (count := min(int(is_near.sum()), max(FEWEST, int(SHARE * still_open)))):
             return True
@@ -59,7 +59,7 @@ def restart_near_best(judge: Judge, best: Tensor, name: str) -> bool:
             stop_early=True,
         )
         judge.offer(name, found, index)
-        gains.append((margin(logits, labels) - best[index].amax(1)).max().item())
+        largest_gain = max(largest_gain, (margin(logits, labels) - best[index].amax(1)).max().item())
         best[index] = best[index].maximum(class_margins(logits, labels))
         tries[index, targets[index]] += 1
         broken.append(still_open - int(judge.open.sum()))

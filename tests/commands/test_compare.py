@@ -75,3 +75,41 @@ def test_a_released_result_is_paired_with_a_later_one_and_a_run_is_no_result(cap
         with pytest.raises(SystemExit, match="2"):
             compare(capsys, folder, "later")
         assert cure in capsys.readouterr().err
+
+
+def test_the_gate_fails_on_a_clear_loss_alone_and_gives_its_figures_as_json(capsys):
+    evaluate("old", 107.5), evaluate("near", 108.5), evaluate("new", 119.5)
+    assert "first is better" in compare(capsys, "old", "new")
+    assert "not clear" in compare(capsys, "old", "near", "--fail_if_worse")
+    assert "second is better" in compare(capsys, "new", "old", "--fail_if_worse")
+    with pytest.raises(SystemExit, match="3"):
+        compare(capsys, "old", "new", "--fail_if_worse", "--json")
+    printed = capsys.readouterr()
+    robust = json.loads(printed.out)["robust"]
+    assert (robust["first"], robust["second"], robust["difference"]) == pytest.approx((0.8, 0.6, -0.2))
+    assert (robust["worse"], robust["gained"], robust["lost"]) == (True, [], [*map(str, range(12, 24))])
+    assert "robust accuracy fell by 20.00 points" in printed.err
+
+
+def test_the_gate_takes_no_weaker_attack_and_no_limited_attacker(capsys):
+    evaluate("old", 119.5, suite="adaptive"), evaluate("quick", 119.5)
+    threat = Linf(4 / 255)
+    robustvit.evaluate(
+        lambda x: x.mean((1, 2, 3)) > 0.47, GREYS, [1] * 60, threat=threat, access="labels", max_queries=10, out="asked"
+    )
+    for words, cause in {"quick --fail_if_worse": "The suites differ", "asked": "different attackers"}.items():
+        with pytest.raises(SystemExit, match="2"):
+            compare(capsys, "old", *words.split())
+        assert cause in capsys.readouterr().err
+
+
+def test_the_gate_fails_a_model_that_hides_its_gradients(capsys):
+    class Sealed(nn.Module):
+        def forward(self, images):
+            return torch.from_numpy(images.detach().numpy().mean((1, 2, 3)) > 0.47).long()
+
+    evaluate("old", 119.5)
+    robustvit.evaluate(Sealed(), GREYS, [1] * 60, threat=Linf(4 / 255), suite="quick", out="new")
+    with pytest.raises(SystemExit, match="3"):
+        compare(capsys, "old", "new", "--fail_if_worse")
+    assert "inconclusive" in capsys.readouterr().err
