@@ -1,7 +1,8 @@
-"""Suite adaptive against a reference attack: the passes that each spends, and the images that each breaks."""
+"""Suite adaptive against a reference attack: the passes and time that each spends, and the images that each breaks."""
 
 import hashlib
 import json
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,8 +11,10 @@ from robustvit.bench.sparse_rs import authors_attack
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
 from robustvit.evaluation.choices import DataChoice
+from robustvit.evaluation.protocol import Precision
 from robustvit.evaluation.request import evaluate_into
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
+from robustvit.results.report import Report
 from robustvit.results.store import read_rows
 from robustvit.threats import KINDS, Norm, Patch
 from robustvit.threats.fraction import Fraction
@@ -26,6 +29,7 @@ def run(
     seed: int = 0,
     batch_size: int = 250,
     device: str | None = None,
+    precision: Precision = "auto",
     cache: str = "runs/autoattack",
 ) -> list[dict[str, Any]]:
     """Compare suite adaptive with AutoAttack, or under a patch Sparse-RS. A ratio is their passes over ours.
@@ -39,14 +43,16 @@ def run(
         seed: Seeds the sample and both attacks.
         batch_size: Images in one pass.
         device: cpu, cuda or cuda:N. Default: a GPU if there is one.
-        cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model.
+        precision: Of our search: auto, fp32 or bf16. The reference always runs in fp32.
+        cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model. Its time is not
+            kept, as only times that were taken side by side can be compared.
     """
     home = Path(cache).expanduser()
     paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [digits_run(home / "digits")]]
     shared: dict[str, Any] = {"data": data, "samples": samples, "eps": eps, "norm": norm, "seed": seed}
     shared |= {"batch_size": batch_size, "device": device}
     references = [_reference_suite(norm or read_checkpoint(path).threat.norm) for path in paths]
-    return [_compare(path, suite, shared, home) for path, suite in zip(paths, references, strict=True)]
+    return [_compare(path, suite, shared, precision, home) for path, suite in zip(paths, references, strict=True)]
 
 
 def _reference_suite(norm: str) -> str:
@@ -72,14 +78,20 @@ def digits_run(folder: Path) -> str:
     return str(folder)
 
 
-def _compare(checkpoint: Path, suite: str, shared: dict[str, Any], cache: Path) -> dict[str, Any]:
+def _timed(checkpoint: Path, out: str | Path, **flags: Any) -> tuple[Report, float]:
+    started = time.perf_counter()
+    return evaluate_into(checkpoint, out, **flags), time.perf_counter() - started
+
+
+def _compare(checkpoint: Path, suite: str, shared: dict[str, Any], precision: Precision, cache: Path) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
-        ours = evaluate_into(checkpoint, scratch, suite="adaptive", **shared)
+        ours, our_seconds = _timed(checkpoint, scratch, suite="adaptive", precision=precision, **shared)
         our_rows = list(read_rows(Path(scratch)))
     identity = [ours.source["checkpoint_sha256"], ours.source["sample_sha256"], str(ours.threat), ours.seed]
     folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     # A finished evaluation is read back, and an interrupted one goes on.
-    reference = evaluate_into(checkpoint, folder, suite=suite, **shared)
+    was_begun = folder.exists()
+    reference, reference_seconds = _timed(checkpoint, folder, suite=suite, precision="fp32", **shared)
     gaps = [(row.robust or 0) - (other.robust or 0) for row, other in zip(our_rows, read_rows(folder), strict=True)]
     return {
         "name": str(checkpoint),
@@ -96,5 +108,9 @@ def _compare(checkpoint: Path, suite: str, shared: dict[str, Any], cache: Path) 
         "broken_by_adaptive_alone": sum(gap < -0.5 for gap in gaps),
         "adaptive_passes": ours.passes,
         "reference_passes": reference.passes,
+        "precision": precision,
+        "adaptive_seconds": our_seconds,
+        "reference_seconds": None if was_begun else reference_seconds,
+        "time_ratio": None if was_begun else reference_seconds / our_seconds,
         "warnings": ours.warnings,
     }

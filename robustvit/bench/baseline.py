@@ -55,20 +55,27 @@ def torchvision_loader(images: ImageSet, batch_size: int, size: int, training: b
 
 
 def require_packages() -> None:
-    """Of `train`."""
+    """Of `pgd` and `train`."""
     require_torchattacks("the benchmark's baseline")
+
+
+def timm_model(spec: ModelSpec) -> nn.Module:
+    torch.backends.cudnn.benchmark = True
+    network = timm.create_model(spec.name, num_classes=len(spec.class_names), **spec.arguments)
+    return nn.Sequential(_Normalise(spec), network).to(default_device())
+
+
+def pgd(model: nn.Module) -> Callable[[Tensor, Tensor], Tensor]:
+    import torchattacks
+
+    return torchattacks.PGD(model, EPS, STEP_SIZE, STEPS)
 
 
 def train(timer: Timer, batches: Iterable[tuple[Tensor, Tensor]], spec: ModelSpec, objective: str, bf16: bool) -> None:
     """PGD-10 or TRADES training with SGD and clipping, for the timer's steps."""
-    import torchattacks
-
-    device = default_device()
-    torch.backends.cudnn.benchmark = True
-    network = timm.create_model(spec.name, num_classes=len(spec.class_names), **spec.arguments)
-    model = nn.Sequential(_Normalise(spec), network).to(device)
+    device, model = default_device(), timm_model(spec)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4)
-    attack = torchattacks.PGD(model, EPS, STEP_SIZE, STEPS)
+    attack = pgd(model)
 
     for _, batch in zip(range(timer.total_steps), chain.from_iterable(repeat(batches)), strict=False):
         images, labels = (tensor.to(device, non_blocking=True) for tensor in batch)

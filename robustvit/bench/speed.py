@@ -7,6 +7,7 @@ from typing import Any, Literal
 from robustvit.errors import require_range
 
 ModelName = Literal["deit_t", "vit_s", "swin_t", "mobilevit_xxs", "pocket_vit"]
+USUAL_MODELS: list[ModelName] = ["deit_t", "vit_s", "swin_t", "mobilevit_xxs"]
 Cases = list[dict[str, Any]]
 CIFAR_TRAIN, CIFAR_TEST = 50_000, 10_000
 
@@ -52,7 +53,7 @@ def train(
 
     baseline.require_packages()
     repetitions = workloads.training_repetitions(rounds, steps)
-    models = models or ["deit_t", "vit_s", "swin_t", "mobilevit_xxs"]
+    models = models or USUAL_MODELS
     pairs = [(model, objective or "pgd") for model in models]
     if objective is None:
         pairs.append((models[0], "trades"))
@@ -74,6 +75,43 @@ def train(
             **asdict(repetitions),
         }
         for training, timings in zip(trainings, results, strict=True)
+    ]
+
+
+def perturb(
+    models: list[ModelName] | None = None,
+    batch_size: int | None = None,
+    rounds: int = 5,
+    steps: int | None = None,
+    compile: bool = True,
+    jobs: int = 1,
+) -> Cases:
+    """`PGD.perturb` on a plain timm model, against torchattacks' PGD. Both take ten steps on random pixels.
+
+    Args:
+        models: Default: deit_t, vit_s, swin_t and mobilevit_xxs.
+        batch_size: Default: 128 on a GPU, and 32 on a CPU (8 for MobileViT).
+        rounds: How often each side is timed.
+        steps: Batches in a round. Default: 5 on a GPU, and 1 on a CPU.
+        compile: Compile our attack, as a long loop does.
+        jobs: Cases that warm up and compile at once. Timing is always one process at a time.
+    """
+    from robustvit.bench import baseline, timing, workloads
+
+    baseline.require_packages()
+    repetitions = workloads.training_repetitions(rounds, steps)
+    loops = [workloads.Training.of(model, "pgd", None, batch_size, compile) for model in models or USUAL_MODELS]
+    comparisons: list[timing.Comparison] = [{"ours": each.perturb, "baseline": each.baseline_perturb} for each in loops]
+    return [
+        {
+            "name": f"perturb {loop.model}",
+            **_compared(timings, loop.batch_size),
+            "precision": "bf16" if loop.bf16 else "fp32",
+            "batch_size": loop.batch_size,
+            "compiled": compile,
+            **asdict(repetitions),
+        }
+        for loop, timings in zip(loops, timing.time_interleaved(comparisons, repetitions, jobs), strict=True)
     ]
 
 

@@ -1,7 +1,7 @@
 """The loops that the speed benchmarks time."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +26,7 @@ from robustvit.data.threads import default_workers
 from robustvit.errors import require_range
 from robustvit.models.build import build, spec_for
 from robustvit.models.spec import ModelSpec
+from robustvit.strategies.pgd import PGD
 from robustvit.training.config import FitConfig, read_config
 from robustvit.training.hardware import choose_precision
 from robustvit.training.run import fit
@@ -72,13 +73,15 @@ class Training:
 
     model: str
     objective: str
-    root: str
+    root: str | None
     batch_size: int
     compile: bool
     reit: bool = False
 
     @classmethod
-    def of(cls, model: str, objective: str, root: str, batch_size: int | None = None, compile: bool = True) -> Self:
+    def of(
+        cls, model: str, objective: str, root: str | None, batch_size: int | None = None, compile: bool = True
+    ) -> Self:
         """By default with the papers' batch of 128 on a GPU, and on a CPU with enough to fill the cores."""
         on_a_cpu = 8 if model == "mobilevit_xxs" else 32
         return cls(
@@ -135,6 +138,22 @@ class Training:
         loader = _loader(backend, self.root, "train", timer.total_steps * self.batch_size, self.batch_size)
         baseline.train(timer, loader, self.spec(), self.objective, self.bf16)
 
+    def perturb(self, timer: Timer) -> None:
+        objective = PGD(eps=baseline.EPS, step_size=baseline.STEP_SIZE, steps=baseline.STEPS).compile(self.compile)
+        self._attack_batches(partial(objective.perturb, baseline.timm_model(self.spec())), timer)
+
+    def baseline_perturb(self, timer: Timer) -> None:
+        self._attack_batches(baseline.pgd(baseline.timm_model(self.spec())), timer)
+
+    def _attack_batches(self, attack: Callable[[Tensor, Tensor], Tensor], timer: Timer) -> None:
+        device, side, bf16 = default_device(), self.spec().image_size, self.bf16
+        images = torch.rand(self.batch_size, 3, side, side, device=device)
+        labels = torch.randint(10, (self.batch_size,), device=device)
+        for _ in range(timer.total_steps):
+            with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+                attack(images, labels)
+            timer.tick()
+
     @torch.no_grad()
     def infer(self, timer: Timer) -> None:
         spec = self.spec()
@@ -163,7 +182,7 @@ def load(backend: str, root: str, part: str, count: int, timer: Timer) -> None:
         timer.tick()
 
 
-def _loader(backend: str, root: str, part: str, count: int, batch_size: int) -> Iterable[tuple[Tensor, Tensor]]:
+def _loader(backend: str, root: str | None, part: str, count: int, batch_size: int) -> Iterable[tuple[Tensor, Tensor]]:
     images = getattr(open_dataset(DataSpec("cifar10", root)), part)
     require_range(f"the number of {part} images in {root}", len(images), count)
     images, training, workers = images.sample(count, 0), part == "train", default_workers(1)

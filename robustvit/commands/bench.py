@@ -15,6 +15,7 @@ FORMAT = 1
 # Each one's function under robustvit.bench, which returns its cases, and a summary.
 BENCHMARKS = {
     "train": ("speed.train", "adversarial training, against timm with torchattacks"),
+    "perturb": ("speed.perturb", "the attack in a loop of your own, against torchattacks"),
     "loader": ("speed.loader", "loading CIFAR-10 at 256 px, against torchvision"),
     "reit": ("speed.reit", "what ReiT costs over the plain model"),
     "attack": ("attack.run", "the adaptive suite, against reference AutoAttack or Sparse-RS"),
@@ -60,5 +61,7 @@ def _write(cases: list[dict[str, Any]], argv: list[str], path: Path) -> None:
     context = {"format": FORMAT, "command": ["robustvit", "bench", *argv], **machine.describe()}
     write_text(path, json.dumps([case | context for case in cases], indent=2) + "\n")
     for case in cases:
-        print(f"{case['name']:40}", "no finite ratio" if case["ratio"] is None else f"{case['ratio']:7.2f}x")
+        ratio = "no finite ratio" if case["ratio"] is None else f"{case['ratio']:7.2f}x"
+        in_time = f" in passes, {case['time_ratio']:.2f}x in time" if case.get("time_ratio") else ""
+        print(f"{case['name']:40} {ratio}{in_time}")
     print(f"Above 1, robustvit is ahead. The details are in {path}")

@@ -47,10 +47,11 @@ SMALL = ["--batch_size=2", "--compile=false"]
     ("arguments", "names"),
     [
         (["train", "--models=[pocket_vit]", *SMALL], {"train pocket_vit pgd", "train pocket_vit trades"}),
+        (["perturb", "--models=[pocket_vit]", *SMALL], {"perturb pocket_vit"}),
         (["reit", "--model=pocket_vit", *SMALL], {"reit pocket_vit training", "reit pocket_vit inference"}),
         (["loader", "--images=5", "--pgd=false"], {"loader train torch", "loader test torch"}),
     ],
-    ids=["train", "reit", "loader"],
+    ids=["train", "perturb", "reit", "loader"],
 )
 def test_each_benchmark_runs_both_sides_and_writes_their_ratio(monkeypatch, tmp_path, arguments, names):
     monkeypatch.setattr("robustvit.bench.timing.time_interleaved", scripted_timings)
@@ -62,7 +63,7 @@ def test_each_benchmark_runs_both_sides_and_writes_their_ratio(monkeypatch, tmp_
         main(["bench", *arguments, f"--out={tmp_path}"])
 
 
-@pytest.mark.parametrize("name", ["train", "loader"])
+@pytest.mark.parametrize("name", ["train", "perturb", "loader"])
 def test_without_torchattacks_the_baseline_is_refused_before_any_timing(monkeypatch, tmp_path, capsys, name):
     monkeypatch.setitem(sys.modules, "torchattacks", None)
     monkeypatch.setattr("robustvit.bench.timing.time_interleaved", lambda *_, **__: pytest.fail("timed"))

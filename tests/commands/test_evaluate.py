@@ -5,7 +5,8 @@ import sys
 from itertools import product
 from unittest.mock import Mock
 
-import numpy as np
+import numpy as npfrom unittest.mock import ANY
+
 import pytest
 import torch
 from PIL import Image
@@ -253,7 +254,9 @@ def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path,
     assert case["ratio"] == read_report(kept).passes / case["adaptive_passes"]
     assert (case["adaptive_accuracy"], case["reference_accuracy"], case["points_above_reference"]) == (0, 0, 0)
     monkeypatch.delattr("robustvit.evaluation.single_attacks.autoattack")
-    assert attack.run([str(run)], **settings) == [case]
+    assert case["time_ratio"] == case["reference_seconds"] / case["adaptive_seconds"]
+    untimed = {"adaptive_seconds": ANY, "reference_seconds": None, "time_ratio": None}
+    assert attack.run([str(run)], **settings) == [case | untimed]
 
 
 @pytest.mark.slow
