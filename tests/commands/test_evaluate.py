@@ -3,10 +3,9 @@ import json
 import re
 import sys
 from itertools import product
-from unittest.mock import Mock
+from unittest.mock import ANY, Mock
 
-import numpy as npfrom unittest.mock import ANY
-
+import numpy as np
 import pytest
 import torch
 from PIL import Image

@@ -18,7 +18,7 @@ EPS = 8 / 255
 
 
 def linear(outputs, *after):
-    """And 8-bit images that lie more than eps inside the box, so that every output can move by eps times its weights."""
+    """And 8-bit images that lie more than eps inside the box, so that each output can move by eps times its weights."""
     torch.manual_seed(outputs)
     layer, images = nn.Linear(48, outputs), torch.randint(20, 236, (120, 3, 4, 4)) / 255
     layer.weight.data *= 8
