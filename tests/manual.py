@@ -22,11 +22,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def follow(page, cut_down):
-    """Save each block whose first line names a file, and run the commands."""
-    for block in blocks(page, "(?:python|yaml)"):
+def follow(page, cut_down, edit=str):
+    """Save each block whose first line names a file, and run the commands. Both go through `edit`."""
+    for block in map(edit, blocks(page, "(?:python|yaml)")):
         Path(re.match(r"# (\S+)", block)[1]).write_text(block)
-    for program, first, *rest in map(shlex.split, "".join(blocks(page, "sh")).splitlines()):
+    for program, first, *rest in map(shlex.split, edit("".join(blocks(page, "sh"))).splitlines()):
         if program == "python":
             runpy.run_path(first, run_name="__main__")
         else:

@@ -35,6 +35,7 @@ def test_the_audit_leads_from_two_models_to_evidence_and_a_failed_gate(capsys, m
         follow("docs/audit.md", {"certify": "--draws 20 --attack false"})
     printed = capsys.readouterr().out
     assert re.search(r"Clean +66.67% +100.00% +\+33.33 ", printed)
+    assert '"worse": false' in printed
     assert "4 of 4 broken images have a PNG" in printed
     norms = [read_report(Path("audit", name)).threat.norm for name in ("l1", "patch", "mask", "union")]
     assert norms == ["l1", "patch", "linf", "union"]

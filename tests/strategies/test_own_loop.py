@@ -11,6 +11,7 @@ import robustvit
 from robustvit import Linf
 from robustvit.strategies import PGD
 from tests import tiny
+from tests.manual import blocks
 
 
 def both_ways(objective, model, images, labels):
@@ -76,3 +77,26 @@ def test_a_compiled_attack_is_the_plain_one():
     for count in (4, 4, 3):
         assert agree(*both_ways(objective, model, *tiny.batch(count)))
     assert objective._own_loop._attacker.compiler.shape == (4, 3, 16, 16)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("example", [0, 1], ids=["plain", "transformers"])
+def test_the_manuals_loops_train_on_attacked_images(example, tmp_path, monkeypatch):
+    from transformers import ViTConfig, ViTForImageClassification
+
+    monkeypatch.chdir(tmp_path)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    network = ViTForImageClassification(ViTConfig(image_size=16, patch_size=8, **sizes))
+    before, trained_on = network.classifier.weight.clone(), []
+    network.register_forward_pre_hook(
+        lambda module, given, named: trained_on.extend([*given, *named.values()]) if module.training else None,
+        with_kwargs=True,
+    )
+    grey = torch.full((3, 16, 16), 0.5)
+    model = robustvit.wrap(network, mean=0.5, std=0.5).train()
+    train_set = [{"pixel_values": grey, "labels": 1} if example else (grey, 1)] * 4
+    names = {"model": model, "network": network, "train_set": train_set}
+    exec(blocks("docs/own-loop.md", "python")[example], names)
+    assert not torch.equal(network.classifier.weight, before)
+    assert trained_on[-1].abs().max() == pytest.approx(2 * names["attack"].threat.eps, abs=1e-6)
+    assert names["attack"]._own_loop._attacker is not None
