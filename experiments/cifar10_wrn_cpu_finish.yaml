@@ -3,4 +3,4 @@ include: [cifar10_wrn_cpu.yaml]
 objective: {class_path: n_fgsm_gce}
 eps_warmup: null
 schedule: {name: cosine, warmup: 0.02}
-trainer: {max_epochs: 7}
+trainer: {max_epochs: 6}
