@@ -158,10 +158,14 @@ class Evaluation(Job[Part, Report]):
     def _attacker(self) -> dict[str, Any]:
         """What is unlike the usual evaluation, which is all that earlier releases knew."""
         protocol = self.protocol
-        settings = {"access": protocol.access, "max_queries": protocol.max_queries, "target": protocol.target}
-        settings |= {"surrogates": [weights_hash(each.model) for each in self.adversary.surrogates] or None}
-        settings |= {"thresholds": self.opened.thresholds or None}
-        settings |= {"generated": generated.VERSION if self.sets.generated else None}
+        settings = {
+            "access": protocol.access,
+            "max_queries": protocol.max_queries,
+            "target": protocol.target,
+            "surrogates": [weights_hash(each.model) for each in self.adversary.surrogates] or None,
+            "thresholds": self.opened.thresholds or None,
+            "generated": generated.VERSION if self.sets.generated else None,
+        }
         return {key: value for key, value in settings.items() if value is not None}
 
     def _request(self, store: ChunkStore[Part]) -> dict[str, Any]:

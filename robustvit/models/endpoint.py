@@ -40,7 +40,7 @@ class Endpoint:
         described = self._ask("GET", self.url)
         with decoding(f"the description of {self.url}"):
             inputs = described.get("inputs") or []
-            first = inputs[0] if inputs else {"name": "input-0", "datatype": "FP32", "shape": [-1] * 4}
+            first: Any = inputs[0] if inputs else {"name": "input-0", "datatype": "FP32", "shape": [-1] * 4}
             self.input, self.datatype, shape = first["name"], first["datatype"], list(map(int, first["shape"]))
         self.is_described, self.batch_axis, self.shape = bool(inputs), shape[:-3], shape[-3:]
         takes_images = len(shape) >= 3 and self.batch_axis in ([], [1], [-1])

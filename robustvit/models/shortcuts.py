@@ -33,7 +33,7 @@ class Shortcuts:
             change(backbone)
         # On Apple's GPUs, torch 2.11 to 2.13 gets BatchNorm wrong in that layout.
         if self.channels_last and device.type != "mps":
-            backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            backbone.to(memory_format=torch.channels_last)
         if device.type == "cpu" and bf16:
             speedups.keep_depthwise_in_float32(backbone)
 

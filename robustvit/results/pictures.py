@@ -96,7 +96,8 @@ def save_corruptions(folder: Path, report: Report, pictures: dict[str, np.ndarra
     lines = [[clean, posed], *(corrupted[first : first + 5] for first in range(0, len(corrupted), 5))]
     figure = new_figure(10, 1.17 * len(lines) / 2 + 0.3)
     figure.suptitle(f"Generated corruptions at severities 1 to 5, and the accuracy on {report.samples:,} images")
-    for panel, names in zip(figure.subfigures(len(lines) // 2, 2, wspace=0.04).flat, lines, strict=True):
+    panels = np.asarray(figure.subfigures(len(lines) // 2, 2, wspace=0.04)).flat
+    for panel, names in zip(panels, lines, strict=True):
         title = f"{clean}, and {posed}" if names[0] == clean else names[0].partition("/")[0]
         panel.suptitle(title.replace("_", " "), fontsize=9)
         cells = panel.subplots(1, 5, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})

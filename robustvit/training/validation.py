@@ -1,5 +1,7 @@
 """Clean and robust accuracy on the held-out images or, with no labels, the distance of their embeddings."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torchmetrics import CatMetric, MeanMetric
@@ -93,7 +95,7 @@ def _attacked(model: Classifier, images: Tensor, labels: Tensor, threat: Threat,
     clean, reached = (_margins(model(each), labels) for each in (images, found))
     near = ((reached < 0) & (-reached < NEAR_SHARE * (reached - clean))).nonzero().squeeze(1)
     if len(near):
-        settings = {"steps": FINISHING_STEPS, "step_size": threat.eps / 4, "draws": draws}
+        settings: dict[str, Any] = {"steps": FINISHING_STEPS, "step_size": threat.eps / 4, "draws": draws}
         found[near] = ascend(model, images[near], labels[near], threat, start=found[near], **settings)
     return found
 

@@ -59,6 +59,8 @@ def shrunk(model):
         return ["--model.arguments={depth: 2, embed_dim: 48}"]
     if model.startswith("swin_"):
         return ["--model.arguments={depths: [2, 2, 2, 2], embed_dim: 24}"]
+    if model.startswith(("wrn_", "cifar_")):
+        return ["--model.arguments={widths: [4, 4, 4], depths: [1, 1, 1]}"]
     return ["--data.size=64", "--model.image_size=64"]
 
 

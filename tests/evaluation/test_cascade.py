@@ -8,6 +8,7 @@ from torch import nn
 
 import robustvit
 from robustvit.attacks.pgd import pgd
+from robustvit.evaluation import restarts
 from robustvit.evaluation.verdict import INCONCLUSIVE, WARNINGS
 from robustvit.threats import named_threat
 
@@ -63,6 +64,19 @@ def test_an_attack_that_is_still_gaining_restarts_even_behind_a_mask(plain, wrap
 def test_restarts_that_are_cut_short_give_no_figure(plain, slow_suite, monkeypatch):
     monkeypatch.setattr("robustvit.evaluation.restarts.MOST_RESTARTS", 1)
     assert robustvit.evaluate(*plain, 0.1, slow_suite).inconclusive == [INCONCLUSIVE["not converged"]]
+
+
+def test_restarts_give_up_on_what_lies_far_beyond_their_gains(slow_suite, monkeypatch):
+    """The round crawls a part of the way, and the first restart reaches the optimum. The boundary is at 0.5."""
+    model, attacked = nn.Sequential(nn.Flatten(), nn.Linear(4, 1)), []
+    nn.init.ones_(model[1].weight), nn.init.constant_(model[1].bias, -2)
+    search = restarts.momentum_pgd
+    monkeypatch.setattr(
+        restarts, "momentum_pgd", lambda *given, **named: attacked.append(given[1]) or search(*given, **named)
+    )
+    greys = torch.tensor([0.51, 0.515, 0.59, 0.62, 1.0]).view(-1, 1, 1, 1).expand(-1, 1, 2, 2)
+    assert robustvit.evaluate(model, greys, [1] * 5, 0.1, slow_suite).robust_accuracy == 0.4
+    assert sum(bool(images.max() > 0.9) for images in attacked) == restarts.FIRST_RESTARTS < len(attacked)
 
 
 @pytest.mark.parametrize("name", NOISY)

@@ -17,6 +17,7 @@ from robustvit.reporting.tables import read_table
 from robustvit.reproduction import estimate
 from robustvit.reproduction.jobs import Training, with_dependencies
 from robustvit.reproduction.plan import jobs_of
+from robustvit.training.config import read_config
 from robustvit.training.estimate import Pace
 from tests import tiny
 from tests.reproduction.planned import evaluate_each_kind_once, plan
@@ -45,13 +46,13 @@ def filled_rows(out):
 @pytest.mark.slow
 def test_a_budget_finishes_whole_rows_first_and_the_next_call_ends_as_an_unbroken_one(tmp_path, capsys, clock):
     cut, whole = tmp_path / "cut", tmp_path / "whole"
-    main([*QUEUE, "--budget=150s", f"--out={cut}"])
-    # At smoke scale the two models are one.
-    assert (len(clock), filled_rows(cut)) == (3, [("deit_t", "pgd"), ("vit_s", "pgd")])
+    main([*QUEUE, "--budget=270s", f"--out={cut}"])
+    # At smoke scale the two transformers are one.
+    assert (len(clock), filled_rows(cut)) == (5, [("resnet18", "n_fgsm"), ("deit_t", "pgd"), ("vit_s", "pgd")])
     assert "The budget is spent" in capsys.readouterr().err
 
     main([*QUEUE, "--budget=1h", f"--out={cut}"])
-    assert (len(clock), len(filled_rows(cut))) == (6, 5)
+    assert (len(clock), len(filled_rows(cut))) == (8, 6)
     main([*QUEUE, "--model=deit_t", "--method=pgd+reit", f"--out={whole}"])
     (run,) = (whole / "smoke/runs").iterdir()
     for name in ("best.ckpt", "last.ckpt"):
@@ -61,7 +62,7 @@ def test_a_budget_finishes_whole_rows_first_and_the_next_call_ends_as_an_unbroke
 
 def test_a_budget_that_fits_no_job_says_what_the_first_needs(tmp_path, capsys):
     main([*QUEUE, "--budget=30s", f"--out={tmp_path}"])
-    assert "fits no job: the first, train cifar10 deit_t pgd, needs about 2.0 min" in capsys.readouterr().err
+    assert "fits no job: the first, train cifar10 resnet18 n_fgsm, needs about 2.0 min" in capsys.readouterr().err
     assert filled_rows(tmp_path) == []
 
 
@@ -79,7 +80,7 @@ def test_an_evaluation_stops_when_the_time_is_spent(tmp_path, monkeypatch, clock
 @pytest.mark.slow
 def test_the_queue_trains_table_1s_own_runs_in_the_promised_order():
     queue, table = plan("first-rows"), plan("reit-table1")
-    *shared, fast = queue
+    resnet, *shared, fast = queue
     assert [labels[1:] for labels in shared] == [
         (model, each) for model in ("deit_t", "vit_s") for each in ("pgd", "pgd+reit")
     ]
@@ -87,12 +88,10 @@ def test_the_queue_trains_table_1s_own_runs_in_the_promised_order():
         for column, cell in queue[labels].items():
             printed = table[labels][column]
             assert (cell.jobs[0].after.folder, cell.published) == (printed.jobs[0].after.folder, printed.published)
-    experiment = Settings(["experiments/cifar10_vits_fast.yaml"]).values
-    experiment["objective"] |= experiment.pop("threat")
-    assert queue[fast]["Clean"].jobs[0].after.settings == experiment | {
-        "data": experiment["data"] | {"stand_ins": False}
-    }
-    assert [isinstance(job, Training) for job in with_dependencies(jobs_of(queue))] == [True, False, False, False] * 5
+    for labels, name in ((resnet, "cifar10_resnet18_n_fgsm"), (fast, "cifar10_vits_fast")):
+        trained = queue[labels]["Clean"].jobs[0].after.config()
+        assert trained.resolved == read_config(Settings([f"experiments/{name}.yaml"])).resolved
+    assert [isinstance(job, Training) for job in with_dependencies(jobs_of(queue))] == [True, False, False, False] * 6
 
 
 def test_past_the_time_for_timings_jobs_are_scaled_by_their_operations(monkeypatch):
@@ -121,7 +120,7 @@ def test_kept_results_hold_no_weights_or_paths_and_show_beside_a_users_own(tmp_p
     report.write_text(json.dumps(measured | {"clean_accuracy": 0.5, "robust_accuracy": 0.25}))
     main([*words, f"--out={tmp_path / 'ours'}"])
     table = read_table(tmp_path / "ours/smoke/tables/first-rows.table.json")
-    found = [(row.labels[2], row.cells["adaptive"].ours.value) for row in table.rows[:2]]
+    found = [(row.labels[2], row.cells["adaptive"].ours.value) for row in table.rows[1:3]]
     assert found == [("pgd", 25), ("pgd (recorded)", 100 * measured["robust_accuracy"])]
     assert any(torch.cpu.get_capabilities()["cpu_name"] in note for note in table.notes) or torch.cuda.is_available()
 

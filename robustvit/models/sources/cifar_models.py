@@ -101,7 +101,7 @@ SOURCE = CifarModels()
 
 def _design(name: str) -> Design:
     parts: Any = _NAME.fullmatch(name)
-    activation = parts["activation"] or "relu"
+    activation: Any = parts["activation"] or "relu"
     if parts["kind"]:
         return Design(64, (64, 128, 256, 512), _DEPTHS[parts["layers"]], parts["kind"] == "preact", activation)
     depth, width = int(parts["depth"]), int(parts["width"])
