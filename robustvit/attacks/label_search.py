@@ -20,14 +20,14 @@ TOLERANCE, LEAST_GAIN = 0.5, 0.3
 PROBES, PROBE_SIZE, PROBE_GRID = 50, 0.015, 12
 
 
-def label_search(queries: Queries, guesses: Sequence[Tensor], others: Sequence[Tensor]) -> Tensor:
-    """Returns which images were broken or had a misclassified point to start from.
+def label_search(queries: Queries, guesses: Sequence[Tensor], others: Sequence[Tensor]) -> int:
+    """Attack the `active` images. Returns how many of them had no misclassified point to start from.
 
     Args:
         guesses: Examples for the images from a surrogate, whose directions are tried first.
         others: Images that may get a wrong answer, for the images that nothing else is found for.
     """
-    rays, images = _Rays(queries), queries.images
+    rays, images, index = _Rays(queries), queries.images, queries.active
     for guess in guesses:
         rays.offer((guess - images).sign() if rays.is_linf else guess - images)
     for _ in range(RANDOM_STARTS):
@@ -38,7 +38,7 @@ def label_search(queries: Queries, guesses: Sequence[Tensor], others: Sequence[T
         _flip_blocks(rays)
     else:
         _follow_normals(rays)
-    return queries.broken | rays.radii.isfinite()
+    return int((~queries.broken & rays.radii.isinf())[index].sum())
 
 
 class _Rays:

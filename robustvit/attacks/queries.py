@@ -16,6 +16,7 @@ class Queries:
 
     Attributes:
         spent: (N,), the queries about each image so far.
+        ties: (N,), those of them that changed the best point, and got the very same margin.
         best, margins: The point of highest margin that was asked about within the threat, and that margin.
     """
 
@@ -23,6 +24,7 @@ class Queries:
         self.model, self.images, self.labels, self.threat, self.limit = model, images, labels, threat, limit
         self.spent, self.broken = torch.zeros_like(labels), torch.zeros_like(labels, dtype=torch.bool)
         self.best, self.margins = images.clone(), images.new_full((len(images),), -math.inf)
+        self.ties = torch.zeros_like(labels)
         self._centres, _ = centres(images, threat)
 
     @property
@@ -51,6 +53,7 @@ class Queries:
         self.spent[index] += 1
         margins = margin(logits, labels)
         counts = is_within(threat, points - self._centres[index]).flatten()
+        self.ties[index] += (margins == self.margins[index]) & (points != self.best[index]).flatten(1).any(1)
         # Ties are taken, so that a search keeps moving where the output is flat.
         wins = counts & (margins >= self.margins[index])
         self.best[index[wins]], self.margins[index[wins]] = points[wins], margins[wins]

@@ -20,9 +20,11 @@ def augmented(
     names: Sequence[Augmentation], images: Tensor, labels: Tensor, classes: int | None
 ) -> tuple[Tensor, Tensor]:
     """Mixing comes last, and makes the labels (N, classes) of shares. With no `classes`, they stay as they are."""
-    for name in names:
-        if name not in MIXING:
-            images = torch.cat([_TRANSFORMS[name](group) for group in images.chunk(GROUPS)])
+    # Under autocast, torchvision takes an image whose type differs from its grid's for integers, and rounds it.
+    with torch.autocast(images.device.type, enabled=False):
+        for name in names:
+            if name not in MIXING:
+                images = torch.cat([_TRANSFORMS[name](group) for group in images.chunk(GROUPS)])
     if mixes := [_MIXES[name](num_classes=classes or 2) for name in names if name in MIXING]:
         images, mixed = v2.RandomChoice(mixes)(images, labels if classes else labels.new_zeros(len(labels)))
         labels = mixed if classes else labels

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustvit.attacks.pgd import Model
 from robustvit.attacks.rounding import rounded
 from robustvit.attacks.spatial import POSES, posed, worst_pose
 from robustvit.attacks.transfer import CANDIDATES
@@ -36,6 +37,7 @@ from robustvit.evaluation.suites import Cascade, Suite, read_suite
 from robustvit.evaluation.twins import add_twins
 from robustvit.evaluation.victim import Victim
 from robustvit.models.attention_maps import attention_map, has_attention_map
+from robustvit.models.service import Service
 from robustvit.results.adversarial import PngFolder, claimed_pngs
 from robustvit.results.chunks import ChunkStore
 from robustvit.results.pictures import Examples, save_corruptions, save_curve, save_examples
@@ -71,7 +73,8 @@ def evaluation_of(
     with examined(opened.model, sets, device, protocol.batch_size, protocol.access) as victim:
         job = Evaluation(victim, opened, sets, command, protocol, adversary, pngs)
         with adversary.ensemble(victim, sets, job.classes.names) as surrogate:
-            job.protocol = replace(job.protocol, surrogate=surrogate)
+            if surrogate:
+                job.take_surrogate(surrogate)
             yield job
 
 
@@ -125,6 +128,15 @@ class Evaluation(Job[Part, Report]):
         self._pngs: PngFolder | None = None
         self._is_shipped: bool | None = _is_shipped(protocol.suite)
 
+    def take_surrogate(self, surrogate: Model) -> None:
+        self.protocol = replace(self.protocol, surrogate=surrogate)
+        is_by_order = not all(each.card.classes for each in self.adversary.surrogates)
+        if is_by_order and len(self.clean.class_names) == self.victim.outputs and not self.victim.multi_label:
+            try:
+                self.check_order(surrogate)
+            except InputError as error:
+                raise InputError(f"as for the surrogate, {error}") from error
+
     def continue_from(self, earlier: dict[str, Any]) -> None:
         """Keep the version of a shipped suite that a folder was begun with."""
         suite, stored = self.protocol.suite, earlier.get("suite")
@@ -136,6 +148,9 @@ class Evaluation(Job[Part, Report]):
             )
 
     def run(self, folder: Path | None = None) -> Report:
+        if folder and isinstance(self.opened.model, Service) and (store := Store(folder)).finished:
+            store.require_same(self._request(store))
+            raise InputError(f"{folder} is finished, and the model may have changed unseen since: give another --out")
         request = None
         if folder and self._png_folder:
             store = Store(folder)
@@ -194,8 +209,8 @@ class Evaluation(Job[Part, Report]):
 
     def _read(self, found: NamedSet, rows: range) -> tuple[Tensor, Tensor]:
         images, labels = super()._read(found, rows)
-        # A file that was resampled here would reach the model with 8 bits, and is attacked from there.
-        return rounded(images) if isinstance(self.victim, Oracle) and not found.images.from_python else images, labels
+        # A resampled image would reach the model with 8 bits, and is attacked from there.
+        return rounded(images) if isinstance(self.victim, Oracle) else images, labels
 
     def _generated(self, chunk: Chunk) -> tuple[Tensor, Tensor]:
         images, labels = self._read_clean(chunk.rows)
@@ -273,6 +288,8 @@ class Evaluation(Job[Part, Report]):
             return
         index, start = torch.tensor(list(wanted)), chunk.rows.start
         images, labels = (each[index - start] for each in self._read(chunk.found, chunk.rows))
+        if examples is None and isinstance(self.victim, Oracle):
+            raise InputError("saving the examples of earlier queries would ask them all again: give another --out")
         if examples is None:
             log.info("Attacking %s broken images again, to save their examples", f"{len(wanted):,}")
             self.victim.progress.set_description_str(f"Broken images among {start + 1:,} to {chunk.rows.stop:,}", False)

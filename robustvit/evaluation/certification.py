@@ -63,7 +63,11 @@ class Certification(Job[CertifiedPart, Certificate]):
 
     def _settings(self) -> dict[str, Any]:
         chunk = len(self._split(len(self.clean.images))[0])
-        return asdict(self.smoothing) | {"resolution": self.sets.side, "chunk": chunk}
+        return asdict(self.smoothing) | {
+            "resolution": self.sets.side,
+            "chunk": chunk,
+            "thresholds": self.opened.thresholds,
+        }
 
     def _seconds(self, images: int) -> float:
         size = min(self.victim.batch_size, TIMED_IMAGES)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustvit import __version__
+from robustvit.attacks.pgd import Model
 from robustvit.data.checks import PIXEL_SLACK
 from robustvit.data.headers import checked
 from robustvit.durations import spell_cost
@@ -111,7 +112,7 @@ class Job(ABC, Generic[PartT, ResultT]):
         self.clean = next(iter(sets))
         self.classes = self._match(self.clean)
         if self.classes.matched_by == "order":
-            self._check_order()
+            self.check_order(lambda images: victim.draw(images)[0])
         published = None if isinstance(victim, Oracle) else published_normalisation(opened.model)
         if published and len(published[0]) == sets.shape[0]:
             self._check_normalisation(*published)
@@ -202,12 +203,13 @@ class Job(ABC, Generic[PartT, ResultT]):
     def _match(self, found: NamedSet) -> Classes:
         return match_classes(found, self.card.classes, self.victim.outputs)
 
-    def _check_order(self) -> None:
+    def check_order(self, model: Model) -> None:
+        """Refuse the victim, or a model that stands in for it, if its answers suggest another order of the classes."""
         names, victim = self.sets.clean.class_names, self.victim
         images = self.sets.clean.images.sample(max(ORDER_IMAGES, 2 * len(names)), self.sets.seed, "balanced")
         batches = torch.arange(len(images)).split(victim.batch_size)
-        with seeded(self.sets.seed):
-            logits = [victim.draw(self.sets.read(images, rows.tolist()).to(victim.device))[0] for rows in batches]
+        with seeded(self.sets.seed), torch.no_grad():
+            logits = [model(self.sets.read(images, rows.tolist()).to(victim.device)) for rows in batches]
         answers = torch.cat(logits).argmax(1).cpu().numpy()
         require_order(names, self.classes.positions, images.labels, answers, victim.outputs)
 

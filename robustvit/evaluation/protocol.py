@@ -74,6 +74,8 @@ class Protocol:
             raise InputError(f"access must be scores, labels or transfer, not {self.access!r}")
         if not self.access and (self.max_queries is not None or self.suite.has_queries):
             raise InputError("queries are for an attacker who can only ask the model: give access scores or labels")
+        if self.max_queries is not None and not self.suite.attacks:
+            raise InputError(f"suite {self.suite.name} sends the same images whatever the cap: leave out max_queries")
         if not (self.access and self.suite.attacks):
             return
         if not self.suite.has_queries:

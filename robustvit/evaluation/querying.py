@@ -9,6 +9,7 @@ from robustvit.attacks.score_search import score_search
 from robustvit.attacks.transfer import transfer_examples
 from robustvit.evaluation.judge import Judge
 from robustvit.evaluation.protocol import Protocol
+from robustvit.threats import L2, Linf
 
 # Of each image's cap. The model's examination takes up to four, the judge three, and a target one.
 RESERVED_QUERIES = 8
@@ -34,9 +35,11 @@ def run_queries(judge: Judge, protocol: Protocol) -> list[int | None]:
         judge.victim.progress.stage("queries", judge.open)
         if protocol.access == "scores":
             score_search(queries)
-        elif protocol.access == "labels":
-            is_blind = ~label_search(queries, guesses, _misclassified(judge, protocol, index))
-            if is_blind.sum() > FEW_SHARE * len(judge.images):
+        if protocol.access != "transfer" and len(queries.active):
+            # Flat scores still show the answer.
+            if not isinstance(threat, Linf | L2):
+                judge.signs.add("flat scores")
+            elif label_search(queries, guesses, _misclassified(judge, protocol, index)) > FEW_SHARE * len(judge.images):
                 judge.signs.add("no start")
         judge.offer(str(protocol.access), queries.best, index)
         spent[index] += queries.spent

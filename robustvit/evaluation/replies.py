@@ -29,8 +29,9 @@ def read_reply(reply: Any, count: int, names: Sequence[str]) -> Tensor:
 
 
 def gives_names(reply: Any) -> bool:
-    first = next(iter(np.ravel(reply)), None) if isinstance(reply, list | tuple | np.ndarray) else None
-    return isinstance(first, str | bytes | Mapping)
+    if not isinstance(reply, list | tuple | np.ndarray) or isinstance(reply[0], Tensor):
+        return False
+    return isinstance(np.ravel(reply)[0], str | bytes | Mapping)
 
 
 def _starts_with_batch(reply: Any, count: int) -> bool:

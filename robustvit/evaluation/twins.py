@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from robustvit.attacks.margin import margin
 from robustvit.attacks.pgd import input_gradient
 from robustvit.evaluation.measure import CHUNK_IMAGES
-from robustvit.evaluation.protocol import Precision
+from robustvit.evaluation.protocol import Precision, Protocol
 from robustvit.evaluation.victim import Twin, Victim
 from robustvit.models.precision import has_fast_bf16
 from robustvit.models.shortcuts import NO_SHORTCUTS, backbone_in, shortcuts_for
@@ -62,9 +62,9 @@ def _agrees(victim: Victim, twin: Victim, images: Tensor, bf16: bool) -> bool:
 
 
 def _filling_batch(twin: Victim, images: Tensor) -> int:
-    """On a GPU, as many as its memory holds. On a CPU, larger batches are no faster."""
+    """On a GPU, as many as its memory holds, unless the user lowered it. On a CPU, larger batches are no faster."""
     device = twin.model_device
-    if device.type != "cuda" or twin.random:
+    if device.type != "cuda" or twin.random or twin.batch_size < Protocol.batch_size:
         return twin.batch_size
     before = torch.cuda.memory_allocated(device)
     torch.cuda.reset_peak_memory_stats(device)

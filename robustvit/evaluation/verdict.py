@@ -46,6 +46,8 @@ INCONCLUSIVE = {
     "classes.",
     "varying": "The model gave one image different answers. A search is misled by noise that an attacker could average "
     "away, so more images may fall. Evaluate it with its randomness off, or as a module with no access given.",
+    "flat scores": "For some images most changes left the scores exactly as they were, as after rounding, so they "
+    "could not guide the search. Give unrounded scores, or attack in linf or l2, where the answer alone is enough.",
     "no start": "An attacker who sees labels needs an image that gets another answer to start from, and for many "
     "none was found. Add images that the model gives other answers, or with a target some of that class.",
     "outside": "None of this suite's attacks stayed within the threat, so they do not test it. Their own figures are "

@@ -171,6 +171,11 @@ def card_of(model: "nn.Module") -> ModelCard:
             f"this {type(model).__name__} was trained on images less the mean {mean} and over the std {std}: "
             "give robustvit.wrap(net), which applies them"
         )
+    if card.thresholds and not (isinstance(bare := _uncompiled(model), HasCard) or _CARD in vars(bare)):
+        raise InputError(
+            f"this {type(model).__name__} holds a model with a threshold, and may change its scale: "
+            "give robustvit.wrap(model, threshold=...) for the whole"
+        )
     return card
 
 

@@ -76,6 +76,7 @@ class Checkpoint(Header):
             load_exactly(classifier.backbone, self.weights, f"{origin} do not fit {classifier.spec.name}")
             if spec.reit is not None:
                 apply_reit(classifier, spec.reit)
+            spec = replace(spec, card=replace(spec.card, thresholds=classifier.card.thresholds or spec.card.thresholds))
             classifier.spec = spec
             classifier.set_card(spec.card)
         elif spec.is_own:

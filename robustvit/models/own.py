@@ -23,6 +23,7 @@ from robustvit.models.service import Service
 from robustvit.models.sources import source_of
 from robustvit.models.spec import OWN, ModelSpec, Shape
 from robustvit.models.state import eval_mode, preserved
+from robustvit.seeding import seeded
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +112,13 @@ def prepare_for_training(model: nn.Module, class_names: Sequence[str], shape: Sh
     if not (spec.is_own or spec.head):
         source_of(spec.name).set_classes(classifier.backbone, classifier.spec)
     return classifier
+
+
+def note_probabilities(classifier: Classifier, images: Tensor) -> None:
+    """Put on its card that it gives probabilities, if it ends in a softmax or a sigmoid."""
+    with torch.no_grad(), seeded(0):
+        if trace_output(classifier, images[:2]).activation in ("softmax", "sigmoid"):
+            classifier.set_card(classifier.spec.card.with_outputs("probabilities", "file"))
 
 
 def published_normalisation(model: nn.Module) -> tuple[Sequence[float], Sequence[float]] | None:

@@ -52,7 +52,8 @@ def named_classifier(
         with _naming_the_nearest(path, name):
             classifier = _with_weights_of(path, name, weights_key)
     classifier.set_card(with_users_normalisation(classifier.card, mean, std))
-    source_of(name).check_weights(classifier)
+    if classifier.card.origin("normalisation") == "default":
+        source_of(name).check_weights(classifier)
     return classifier.eval()
 
 
@@ -87,18 +88,30 @@ def load_pretrained(classifier: Classifier, source: bool | str, weights_key: str
                 log.info(guess)
             _take_input_and_design(classifier, stored)
             _start_from(classifier, found.weights, stored.card, f"the weights in {source}")
+        is_guessed = stored.card.origin("normalisation") == "default" and spec.card.origin("normalisation") != "user"
+        if is_guessed and not spec.is_own:
+            source_of(spec.name).check_weights(classifier)
 
 
 def _take_input_and_design(classifier: Classifier, stored: ModelSpec) -> None:
     """Normalise as the weights expect, unless the user says how, and become the variant that they are for."""
-    card, spec = classifier.card, classifier.spec
+    card = classifier.card
     mean, std, order = stored.card.normalisation
     is_known = stored.card.origin("normalisation") != "default" or (mean, std, order) != card.normalisation
     if is_known and card.origin("normalisation") != "user":
         # RGB is only the default of model.channel_order.
         order = "bgr" if order == "bgr" else card.preprocess.channel_order
         classifier.set_card(card.with_normalisation(mean, std, order, "file"))
-    decided = () if spec.is_own else source_of(spec.name).weights_arguments
+    take_design(classifier, stored)
+
+
+def take_design(classifier: Classifier, stored: ModelSpec) -> None:
+    """Become the variant of the network that these weights are for."""
+    spec = classifier.spec
+    if spec.is_own:
+        return
+    source_of(spec.name).check_weights_name(spec.name, stored.name)
+    decided = source_of(spec.name).weights_arguments
     if taken := {key: value for key, value in stored.arguments.items() if key in decided}:
         classifier.spec = replace(classifier.spec, arguments=taken | spec.arguments)
         classifier.backbone = build(classifier.spec).backbone
@@ -185,6 +198,7 @@ def _spec_from_file(spec: ModelSpec, found: WeightSet) -> ModelSpec:
         if exported.name == spec.name or spec.is_own:
             return exported
         source = source_of(spec.name)
+        source.check_weights_name(spec.name, exported.name)
         spec = replace(source.resized_spec(spec, exported.image_size), card=exported.card, shape=exported.shape)
         return source.spec_from_args(spec, {})
     spec = replace(spec, card=replace(spec.card, origins={"outputs": "file"}))

@@ -52,8 +52,13 @@ def _ranking(conditions: Conditions, members: list[StoredEvaluation], others: li
     by_name = grouped(members, lambda each: each.name).values()
     lowest = [min(same, key=lambda each: (each.report.conclusive, each.report.robust_accuracy)) for same in by_name]
     ranked = seed_groups(each for each in lowest if each.report.conclusive)
-    ranked.sort(key=lambda group: -group.figures[ROBUST].value)
+    ranked.sort(key=lambda group: -group.figures[_ranked_by(group)].value)
     return Ranking(conditions, ranked, [each for each in lowest if not each.report.conclusive], others)
+
+
+def _ranked_by(group: SeedGroup) -> str:
+    """A model that never gives the target, or has no label right, withstands every attack."""
+    return RIGHT_AND_STANDING if RIGHT_AND_STANDING in group.figures else ROBUST
 
 
 def verdict(ranking: Ranking) -> tuple[str, list[str]]:
@@ -62,7 +67,7 @@ def verdict(ranking: Ranking) -> tuple[str, list[str]]:
         return "No figure: no sound attack could be made.", []
     best, *rest = ranking.ranked
     headline, sentences = _best_against_second(best, rest[0]) if rest else _single_model(best)
-    interval, majority = best.figures.get(RIGHT_AND_STANDING, best.figures[ROBUST]).interval, best.figures.get(MAJORITY)
+    interval, majority = best.figures[_ranked_by(best)].interval, best.figures.get(MAJORITY)
     if majority and interval and interval[0] <= majority.value:
         # A model that ignores the image would otherwise win.
         unbeaten = f"No model clearly beats always predicting the majority class, which keeps {majority.value:.1f}%."
@@ -71,7 +76,7 @@ def verdict(ranking: Ranking) -> tuple[str, list[str]]:
 
 
 def _single_model(model: SeedGroup) -> tuple[str, list[str]]:
-    robust, clean = model.figures[ROBUST], model.figures[CLEAN]
+    robust, clean = model.figures[_ranked_by(model)], model.figures[CLEAN]
     low, high = robust.interval or (0, 100)
     return f"{model.name} keeps {robust.value:.1f}%.", [
         f"It is the only model with a figure here, and has {clean.value:.1f}% on clean images.",
@@ -80,12 +85,13 @@ def _single_model(model: SeedGroup) -> tuple[str, list[str]]:
 
 
 def _best_against_second(best: SeedGroup, second: SeedGroup) -> tuple[str, list[str]]:
-    ours, theirs = ([each.figures[ROBUST] for each in group.members] for group in (best, second))
+    key = _ranked_by(best)
+    ours, theirs = ([each.figures[key] for each in group.members] for group in (best, second))
     lead = difference_of(ours, theirs, _paired_scores(best, second))
     low, high = lead.interval or (-100, 100)
     return f"{best.name} is best." if low > 0 else "There is no clear winner.", [
-        f"{best.name} keeps {best.figures[ROBUST].value:.1f}% under attack.",
-        f"The next, {second.name}, keeps {second.figures[ROBUST].value:.1f}%.",
+        f"{best.name} keeps {best.figures[key].value:.1f}% under attack.",
+        f"The next, {second.name}, keeps {second.figures[key].value:.1f}%.",
         f"The difference {'is real' if low > 0 else 'may be chance'}: {lead.value:.1f} points, "
         f"with a 95% interval of {low:+.1f} to {high:+.1f}.",
         f"On clean images they have {best.figures[CLEAN].value:.1f}% and {second.figures[CLEAN].value:.1f}%.",
@@ -100,7 +106,8 @@ def _paired_scores(first: SeedGroup, second: SeedGroup) -> np.ndarray | None:
         results = [[read_result(each.folder) for each in group.members] for group in (first, second)]
     except (InputError, OSError):
         return None
-    ours, theirs = (np.array([[row.robust for row in each.rows] for each in seeds]) for seeds in results)
+    score = (lambda row: row.robust) if _ranked_by(first) == ROBUST else (lambda row: min(row.clean, row.robust))
+    ours, theirs = (np.array([list(map(score, each.rows)) for each in seeds]) for seeds in results)
     return ours - theirs
 
 

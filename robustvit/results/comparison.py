@@ -117,7 +117,7 @@ def remarks(first: Result, second: Result) -> list[str]:
     crops = [each.source.get("crop") or {} for each in (one, other)]
     if any(crops[0].get(key) != crops[1].get(key) for key in ("fraction", "interpolation", "mode")):
         found.append("The photos were cropped differently for the two models.")
-    if one.source["weights_sha256"] == other.source["weights_sha256"]:
+    if one.source["weights_sha256"] == other.source["weights_sha256"] and not (one.access or other.access):
         found.append("Both are of the same weights.")
     for result in (first, second):
         if not result.report.conclusive:

@@ -28,6 +28,11 @@ def worth_compiling(attack_operations: float, device_type: str) -> bool:
     return attack_operations > WORTH_COMPILING.get(device_type, float("inf"))
 
 
+def _kind_of(images: Tensor, labels: Tensor) -> tuple[object, ...]:
+    """A user's loop may mix the labels of some batches alone."""
+    return images.shape, labels.shape, labels.dtype
+
+
 class Attacker:
     """Runs an objective's `perturb` on a frozen copy of the network in training.
 
@@ -54,12 +59,12 @@ class Attacker:
         self._copies = {copy: original for copy, original in pairs if copy.data_ptr() != original.data_ptr()}
 
         self.compiler = Compiler(cpu_float32=self.device.type == "cpu" and not bf16)
-        self._recorded_shape: torch.Size | None = None
+        self._recorded_batch: tuple[object, ...] = ()
         self._replay: Callable[[Tensor, Tensor], Tensor] | None = None
         self._recorded_settings = self._settings
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
-        if self._replay and images.shape == self._recorded_shape:
+        if self._replay and _kind_of(images, labels) == self._recorded_batch:
             if self._settings == self._recorded_settings:
                 return self._replay(images, labels)
             self.record(images, labels)
@@ -89,7 +94,7 @@ class Attacker:
         """Record the whole attack as a CUDA graph. Launching its thousands of kernels takes longer than they run."""
         self._replay, self._recorded_settings = None, self._settings
         try:
-            self._recorded_shape, self._replay = images.shape, self._captured(images, labels)
+            self._recorded_batch, self._replay = _kind_of(images, labels), self._captured(images, labels)
         except RuntimeError as error:
             log.warning("Recording the attack failed, so the run goes on without a graph: %s", first_line(error))
 

@@ -14,7 +14,7 @@ from robustvit.errors import first_line
 from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
 from robustvit.models.outputs import as_logits, label_pairs, output_tensor, trace_output
-from robustvit.models.own import wrap
+from robustvit.models.own import note_probabilities, wrap
 from robustvit.models.shortcuts import backbone_in, shortcuts_for
 from robustvit.models.spec import OWN, ModelSpec
 from robustvit.models.speedups import attack_mode
@@ -40,8 +40,16 @@ class OwnLoop:
         self._operations, self._per_image, self._is_tuned = 0, 0, False
 
     def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
+        device = images.device.type
+        # With no loss scaling, fp16 would round small gradients to zero.
+        is_fp16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
+        # Lightning validates in inference mode, whose tensors take no gradient until they are cloned outside it.
+        with torch.inference_mode(False), torch.autocast(device, enabled=False) if is_fp16 else nullcontext():
+            return self._perturb(model, images.clone(), labels.clone())
+
+    def _perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
         many_labels = self.objective.takes_classes and _are_many(labels)
-        labels = labels.long() if many_labels else labels
+        labels = labels.long() if many_labels or not labels.is_floating_point() else labels
         if isinstance(model, DistributedDataParallel | nn.DataParallel):
             model = model.module
         with attack_mode(model) if isinstance(model, nn.Module) else nullcontext():
@@ -78,10 +86,8 @@ class OwnLoop:
         classifier = wrap(model) if isinstance(model, Classifier) else Classifier(model, ModelSpec(OWN, ModelCard()))
         if not self.objective.needs_labels:
             return classifier
-        with torch.no_grad(), seeded(0):
-            ends_in = trace_output(classifier, images[:2]).activation
-        card = replace(classifier.spec.card, multi_label=many_labels)
-        classifier.set_card(card.with_outputs("probabilities", "file") if ends_in in ("softmax", "sigmoid") else card)
+        classifier.set_card(replace(classifier.spec.card, multi_label=many_labels))
+        note_probabilities(classifier, images)
         return classifier.for_training()
 
     @torch.no_grad()

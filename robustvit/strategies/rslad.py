@@ -15,7 +15,7 @@ from robustvit.imaging.seen import SeenImages
 from robustvit.models.card import card_of
 from robustvit.models.classifier import Classifier
 from robustvit.models.loading import load
-from robustvit.models.own import wrap
+from robustvit.models.own import note_probabilities, wrap
 from robustvit.models.speedups import frozen_copy
 from robustvit.strategies.objective import Objective
 from robustvit.strategies.pgd import PGD
@@ -37,6 +37,7 @@ class RSLAD(PGD):
     loss_calls = 2
     takes_classes = False
     _frozen: Classifier = field(init=False, repr=False)
+    _is_examined: bool = field(default=False, init=False, repr=False)
     _order: list[int] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -71,7 +72,11 @@ class RSLAD(PGD):
     @torch.no_grad()
     def targets(self, images: Tensor, labels: Tensor) -> Tensor:
         """The teacher's logits."""
-        logits = self._frozen.to(images.device).for_training()(images).float()
+        self._frozen.to(images.device)
+        if not self._is_examined:
+            note_probabilities(self._frozen, images)
+            self._is_examined = True
+        logits = self._frozen.for_training()(images).float()
         return logits if self._order is None else logits[..., self._order]
 
     def perturb(self, model: Model, images: Tensor, targets: Tensor) -> Tensor:
@@ -83,5 +88,5 @@ class RSLAD(PGD):
         return kl_from(model(images), taught).lerp(kl_from(model(attacked), taught), self.alpha).mean()
 
     def _taught(self, images: Tensor, targets: Tensor) -> Tensor:
-        """A user's own loop may hand over the classes in place of `targets`."""
-        return targets if targets.is_floating_point() else self.targets(images, targets)
+        """A user's own loop hands over its labels, soft ones too, in place of `targets`."""
+        return targets if self._callbacks else self.targets(images, targets)

@@ -21,7 +21,7 @@ from robustvit.models.classifier import Classifier
 from robustvit.models.encoders import model_to_harden
 from robustvit.models.own import prepare_for_training
 from robustvit.models.prepared import prepared_weights
-from robustvit.models.pretrained import load_pretrained, starting_card
+from robustvit.models.pretrained import load_pretrained, starting_card, take_design
 from robustvit.models.reit import apply_reit
 from robustvit.models.spec import unnamed_classes
 from robustvit.models.speedups import frozen_copy
@@ -129,6 +129,8 @@ def set_up(
     _, steps = run_length(config, len(splits.train), devices)
     if stored:
         require_same_run(stored, resolved, threat, splits, steps)
+        if given is None:
+            take_design(classifier, stored.spec)
         stored.resume_in(classifier)
     elif given is None:
         weights = prepared_weights(classifier.spec.name, config.model.pretrained, config.data.root)

@@ -14,6 +14,7 @@ from robustvit.models.reit import has_reit
 from robustvit.models.speedups import frozen_copy
 from robustvit.models.timing import pass_operations
 from robustvit.seeding import seeded
+from robustvit.strategies import Recovery
 from robustvit.training.config import FitConfig
 from robustvit.training.estimate import Pace, training_seconds
 from robustvit.training.length import limited, run_length
@@ -73,7 +74,9 @@ def with_spaced_validation(config: FitConfig, classifier: Classifier, splits: Sp
     validated = batch_size * limited(ceil(len(splits.validation) / batch_size), options.limit_val_batches)
     each = min(validated, len(splits.validation)) * validation_passes(has_reit(classifier), objective.attack_steps == 1)
     apart = ceil(epochs / max(1, int(training * VALIDATION_SHARE / (1 - VALIDATION_SHARE) / max(each, 1))))
-    if not config.may_validate_less or apart <= options.check_val_every_n_epoch:
+    # A collapse is noticed only by a validation.
+    is_needed = any(isinstance(each, Recovery) for each in config.callbacks)
+    if is_needed or not config.may_validate_less or apart <= options.check_val_every_n_epoch:
         return config
     with seeded(0):
         operations = pass_operations(frozen_copy(classifier), classifier.mean.new_zeros(2, *splits.shape))

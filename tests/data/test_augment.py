@@ -41,3 +41,13 @@ def test_idbhs_crop_blacks_out_up_to_ten_rows_and_columns_in_all_and_keeps_the_r
         assert (kept.diff(dim=0) == 32).all()
         lost.add(64 - sum(kept.shape))
     assert lost == set(range(11))
+
+
+@pytest.mark.parametrize("name", get_args(Augmentation))
+def test_autocast_changes_nothing(name):
+    images, labels, made = torch.rand(32, 3, 8, 8), torch.arange(32) % 5, []
+    for is_on in (False, True):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_on):
+            made.append(augmented([name], images, labels, 5))
+    torch.testing.assert_close(*made, rtol=0, atol=0)

@@ -1,6 +1,7 @@
 """Thresholds, targets and many labels, against their closed forms on linear models."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 
 import robustvit
 from robustvit import InputError
+from robustvit.commands import main
 from robustvit.evaluation.gate import shortfall
 from robustvit.reporting.figures import by_key
 from robustvit.results.store import read_report, read_rows
@@ -174,3 +176,37 @@ def test_what_has_no_meaning_is_refused(outputs, after, wrapping, labels, option
     given = {"classes": logits.argmax(1), "many": logits > 0, "one-hot": logits == logits.amax(1, keepdim=True)}
     with pytest.raises(InputError, match=cause):
         robustvit.evaluate(robustvit.wrap(model, **wrapping), images, given[labels], EPS, **options)
+
+
+def test_a_certificates_folder_refuses_another_threshold(tmp_path):
+    model, images, logits, _ = linear(1)
+    options = {"sigma": 0.1, "draws": 10, "attack": False, "out": tmp_path}
+    robustvit.certify(robustvit.wrap(model, threshold=0), images[:2], logits[:2, 0].gt(0).long(), **options)
+    with pytest.raises(InputError, match="differs in thresholds"):
+        robustvit.certify(robustvit.wrap(model, threshold=3), images[:2], logits[:2, 0].gt(0).long(), **options)
+
+
+def test_a_threshold_is_not_carried_through_a_layer_that_may_change_its_scale():
+    model, images, logits, _ = linear(1)
+    outer = nn.Sequential(robustvit.wrap(model, threshold=0.9), nn.Sigmoid())
+    with pytest.raises(InputError, match="holds a model with a threshold"):
+        robustvit.evaluate(outer, images, logits[:, 0].gt(0).long())
+
+
+@pytest.mark.slow
+def test_loading_a_run_keeps_the_threshold_of_the_model_that_takes_it(tmp_path):
+    model, images, logits, _ = linear(1)
+    robustvit.fit(model, (images, logits[:, 0].gt(0).long()), trainer={"max_steps": 1}, out=tmp_path)
+    assert robustvit.load(tmp_path, model=robustvit.wrap(linear(1)[0], threshold=2)).card.thresholds == (2,)
+
+
+@pytest.mark.slow
+def test_the_page_does_not_rank_a_model_first_for_never_giving_the_target(tmp_path, monkeypatch):
+    monkeypatch.setattr("robustvit.results.pictures._save", lambda *_: None)
+    model, images, logits, _ = linear(3)
+    constant = linear(3)[0]
+    constant[1].bias.data[0] = 1000
+    for name, each in {"sound": model, "constant": constant}.items():
+        robustvit.evaluate(each, images, logits.argmax(1), 1 / 255, target=2, out=tmp_path / name)
+    main(["report", str(tmp_path)])
+    assert re.search(r"is best\..*On clean images they have 100\.0% and 60\.0%", (tmp_path / "report.html").read_text())

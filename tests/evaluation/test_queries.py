@@ -256,3 +256,57 @@ def test_a_bad_request_is_refused_before_the_first_query(plain, options, cause):
     with pytest.raises(InputError, match=cause):
         robustvit.evaluate(predict := Recorded(model), images, labels, **options)
     assert predict.count == 0
+
+
+@pytest.mark.parametrize("coarse", [lambda z: (20 * z).sigmoid().round(decimals=2), lambda z: (z > 0).float()])
+def test_rounded_scores_hide_nothing_that_labels_show(linear, coarse):
+    model, images, labels, margins, weight = linear
+    report = robustvit.evaluate(lambda x: coarse(20 * model(x)), images, labels, 6 / 255, access="scores")
+    assert report.robust_accuracy == (margins > 6 / 255 * weight.abs().sum()).double().mean()
+    patched = robustvit.evaluate(
+        lambda x: coarse(20 * model(x)), images, labels, threat=Patch(1), access="scores", max_queries=100
+    )
+    assert "rounding" in patched.inconclusive[0]
+
+
+def test_eps_is_measured_from_the_pixels_that_are_sent():
+    """Level 128.4 is sent as 128, one level from the boundary's other side."""
+    images = torch.full((2, 1, 2, 2), 128.4 / 255)
+    report = robustvit.evaluate(lambda x: x.mean((1, 2, 3)) > 127.1 / 255, images, [1, 1], 1 / 255, access="labels")
+    assert report.robust_accuracy == 0
+
+
+def test_an_unnamed_surrogate_in_another_order_than_the_sorted_names_is_refused(plain):
+    model, images, labels = plain
+    names = NAMES[::-1]
+    with pytest.raises(InputError, match=r"as for the surrogate, .* order"):
+        robustvit.evaluate(
+            lambda x: [names[each] for each in model(x).argmax(1)],
+            images,
+            [names[each] for each in labels],
+            access="transfer",
+            surrogate=model,
+        )
+
+
+def test_finished_queries_are_neither_taken_for_a_functions_present_nor_asked_again(plain, tmp_path):
+    model, images, labels = plain
+    options = {"eps": 0.3, "access": "scores", "max_queries": 40}
+    for out, asked, cause in [("a", Recorded(model), "may have changed"), ("b", model, "ask them all again")]:
+        robustvit.evaluate(asked, images, labels, out=tmp_path / out, **options)
+        with pytest.raises(InputError, match=cause):
+            robustvit.evaluate(asked, images, labels, out=tmp_path / out, save_adversarial=tmp_path / "c", **options)
+
+
+def test_a_cap_that_a_suite_would_not_keep_is_refused(plain):
+    with pytest.raises(InputError, match="leave out max_queries"):
+        robustvit.evaluate(*plain, suite="corruptions", access="labels", max_queries=20)
+
+
+def test_features_beside_the_logits_are_passed_over(plain):
+    model, images, labels = plain
+    both, alone = (
+        robustvit.evaluate(each, images, labels, access="scores", max_queries=20)
+        for each in (lambda x: (model(x), x.flatten(1)), model)
+    )
+    assert both.query_curve == alone.query_curve

@@ -89,6 +89,8 @@ def test_weights_that_were_trained_on_another_normalisation_are_not_scored_witho
     torch.save(weights, path := tmp_path / "renamed.pt")
     with pytest.raises(InputError, match=r"give their normalisation as --model\.mean"):
         robustvit.load("wrn_10_2", weights=path)
+    with pytest.raises(InputError, match="give their normalisation"):
+        load_pretrained(new_classifier(ModelConfig("wrn_10_2"), list("0123456789"), 32), str(path))
     torch.testing.assert_close(
         robustvit.load("wrn_10_2", weights=path, mean=CIFAR10[0], std=CIFAR10[1])(IMAGES), expected
     )
@@ -109,6 +111,7 @@ def test_a_name_alone_is_refused_with_the_cause(name, cause):
         robustvit.load(name)
 
 
+@pytest.mark.slow
 def test_a_training_keeps_the_variant_of_the_file_that_it_starts_from(tmp_path):
     torch.save(deepminds(depth=10, width=1).state_dict(), tmp_path / "start.pt")
     settings = {"objective": "nat", "optimizer": {"lr": 0}, "trainer": {"max_steps": 1, "logger": False}}
@@ -116,6 +119,10 @@ def test_a_training_keeps_the_variant_of_the_file_that_it_starts_from(tmp_path):
     run = robustvit.fit(
         None, data, model=model | {"pretrained": str(tmp_path / "start.pt")}, out=tmp_path / "a", **settings
     )
+    longer = settings | {"trainer": {"max_steps": 2, "logger": False}, "ckpt_path": "last"}
+    robustvit.fit(None, data, model=model | {"pretrained": str(tmp_path / "start.pt")}, out=run.folder, **longer)
+    with pytest.raises(InputError, match="are for wrn_10_1, and not wrn_10_1_relu"):
+        robustvit.fit(None, data, model={"name": "wrn_10_1_relu", "pretrained": str(run.folder)}, out=tmp_path / "c")
     again = robustvit.fit(None, data, model=model | {"pretrained": str(run.folder)}, out=tmp_path / "b", **settings)
     design = robustvit.load(again.folder).backbone.design
     assert (design.activation, design.tensorflow_padding) == ("silu", True)

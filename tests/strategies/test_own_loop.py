@@ -100,3 +100,12 @@ def test_the_manuals_loops_train_on_attacked_images(example, tmp_path, monkeypat
     assert not torch.equal(network.classifier.weight, before)
     assert trained_on[-1].abs().max() == pytest.approx(2 * names["attack"].threat.eps, abs=1e-6)
     assert names["attack"]._own_loop._attacker is not None
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu", torch.float16)])
+def test_a_loops_mode_and_its_type_of_labels_change_nothing(mode):
+    model, (images, labels) = nn.Sequential(nn.Flatten(), nn.Linear(768, 10)), tiny.batch()
+    expected, _ = both_ways(PGD(steps=2), model, images, labels)
+    with mode():
+        for attacked in both_ways(PGD(steps=2), model, images.clone(), labels.int()):
+            assert torch.equal(attacked, expected)

@@ -166,3 +166,11 @@ def test_nesterovs_first_step_is_longer_by_the_momentum(tmp_path):
         fit(model, CLASSES, tmp_path / str(nesterov), 1, objective="nat", optimizer=optimizer)
         steps.append(model[2].weight - before)
     torch.testing.assert_close(steps[1], 1.9 * steps[0])
+
+
+def test_rslad_learns_from_a_teachers_logits_whatever_it_ends_in_and_whatever_the_labels():
+    teacher, student = (nn.Sequential(nn.Flatten(), nn.Linear(192, 3)) for _ in range(2))
+    images, soft = IMAGES[:8], torch.rand(8, 3).softmax(1)
+    expected = F.kl_div(student(images).log_softmax(1), teacher(images).softmax(1), reduction="batchmean")
+    objective = RSLAD(teacher=nn.Sequential(teacher, nn.Softmax(1)))
+    torch.testing.assert_close(objective.loss(student, images, images, soft), expected)

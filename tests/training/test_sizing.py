@@ -100,9 +100,12 @@ def test_the_recipe_trains_on_few_and_uneven_photos(tmp_path, monkeypatch, capsy
     assert len(tiny.metrics(run, "val/images")) == 1
 
 
-@pytest.mark.parametrize(("given", "apart"), [({}, 7), ({"trainer__check_val_every_n_epoch": 1}, 1)])
+@pytest.mark.parametrize(
+    ("given", "apart"),
+    [({}, 7), ({"trainer__check_val_every_n_epoch": 1}, 1), ({"objective": "fgsm", "recovery": True}, 1)],
+)
 def test_validation_takes_at_most_a_tenth_of_a_long_runs_passes_unless_it_is_set(monkeypatch, given, apart):
     """An epoch of three batches of 8 takes 3 passes for each image, 72. A validation of 2 takes 22 for each, 44."""
     monkeypatch.setattr(sizing, "WORTH_SPACING", 0)
-    config = tiny.config("cnn", objective="nat", trainer__max_epochs=20, data__validation_images=2, **given)
+    config = tiny.config("cnn", trainer__max_epochs=20, data__validation_images=2, **{"objective": "nat"} | given)
     assert set_up(config).config.trainer.check_val_every_n_epoch == apart

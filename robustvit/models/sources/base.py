@@ -137,6 +137,10 @@ class Source(ABC):
         """The model that someone's file is for, as far as that shows."""
         return self.spec_from_args(spec, found.script_arguments)
 
+    def check_weights_name(self, name: str, stored: str) -> None:
+        """Refuse weights that were saved under another name, where their keys would not show that."""
+        return
+
     def check_weights(self, classifier: Classifier) -> None:
         """Refuse weights from a file that show themselves to be for another input than they would get."""
         return

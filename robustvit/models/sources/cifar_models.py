@@ -68,11 +68,16 @@ class CifarModels(Source):
         card = replace(spec.card.with_normalisation(mean, std, "rgb", "default"), guesses=(guess,))
         return replace(spec, card=card, arguments=spec.arguments | arguments)
 
+    def check_weights_name(self, name: str, stored: str) -> None:
+        """ReLU and SiLU have the same keys."""
+        if self.accepts(stored) and stored != name:
+            raise InputError(f"these weights are for {stored}, and not {name}: give that name")
+
     def check_weights(self, classifier: Classifier) -> None:
         """The first BatchNorm remembers the mean of the stem's outputs, which gives away that of its inputs."""
         network: Any = classifier.backbone
         norm = network.stages[0][0].norm1 if network.design.pre_activation else network.norm
-        if classifier.card.origin("normalisation") != "default" or not norm.running_mean.any():
+        if not norm.running_mean.any():
             return
         kernel_sums = network.stem.weight.detach().sum((2, 3))
         seen = torch.linalg.lstsq(kernel_sums, norm.running_mean[:, None]).solution.mean()
