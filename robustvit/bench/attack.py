@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 from robustvit.bench.sparse_rs import authors_attack
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
-from robustvit.evaluation.choices import DataChoice
+from robustvit.evaluation.choices import DataChoice, EvaluationRequest
 from robustvit.evaluation.protocol import Precision
-from robustvit.evaluation.request import evaluate_into
+from robustvit.evaluation.request import evaluation_for
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.results.report import Report
 from robustvit.results.store import read_rows
@@ -79,8 +78,9 @@ def digits_run(folder: Path) -> str:
 
 
 def _timed(checkpoint: Path, out: str | Path, **flags: Any) -> tuple[Report, float]:
-    started = time.perf_counter()
-    return evaluate_into(checkpoint, out, **flags), time.perf_counter() - started
+    """Loading and drawing take either side a few seconds, which are left out."""
+    with evaluation_for(EvaluationRequest(checkpoint, out, **flags)) as job:
+        return job.run(Path(out)), job.seconds
 
 
 def _compare(checkpoint: Path, suite: str, shared: dict[str, Any], precision: Precision, cache: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The job that runs a suite."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -95,6 +96,7 @@ class Evaluation(Job[Part, Report]):
 
     Attributes:
         examples: A tensor to put each image's example in. It is dropped if some were made in an earlier call.
+        seconds: What the attacks, their checks and the judge have taken in this call.
     """
 
     store_type = Store
@@ -124,6 +126,7 @@ class Evaluation(Job[Part, Report]):
         self.protocol, self.adversary = adversary.aim(protocol, sets, self.classes, victim.classes), adversary
         self._read_clean = lru_cache(KEPT_CHUNKS)(lambda rows: self._read(self.clean, rows))
         self.examples: Tensor | None = None
+        self.seconds = 0.0
         self._png_folder = pngs
         self._pngs: PngFolder | None = None
         self._is_shipped: bool | None = _is_shipped(protocol.suite)
@@ -227,7 +230,9 @@ class Evaluation(Job[Part, Report]):
         images, labels = self._generated(chunk) if found.name in self.sets.generated else self._read(found, rows)
         protocol = replace(self.protocol, threat=self.protocol.threat.of(slice(rows.start, rows.stop)))
         ids = found.images.ids[rows.start : rows.stop]
+        started = time.perf_counter()
         part, examples = measure_decision(self.victim, protocol, images, labels, ids, number)
+        self.seconds += time.perf_counter() - started
         part.passes = self.victim.passes - passes
         for row in part.rows:
             row.set = found.name
