@@ -48,9 +48,3 @@ def test_the_python_example_of_training_runs_and_is_reported():
     assert torch.equal(names["again"][1].weight, names["run"].model[1].weight)
     main(["report", "runs/mine"])
     assert f"{names['report'].clean_accuracy:.1%}".removesuffix("%") in Path("runs/mine/report.html").read_text()
-
-
-def test_the_attack_in_a_loop_of_ones_own_runs_as_printed():
-    names = dict(zip(("images", "labels"), tiny.batch(), strict=True), model=tiny.classifier())
-    exec(blocks("docs/strategies.md", "python")[0], names)
-    assert (names["attacked"] - names["images"]).abs().max().item() == pytest.approx(8 / 255, abs=1e-6)

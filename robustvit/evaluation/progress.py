@@ -20,7 +20,9 @@ class Progress(tqdm):
         seconds = 1 if sys.stderr.isatty() else 60
         usual = {"unit": " passes", "unit_scale": True, "leave": False, "delay": seconds, "mininterval": seconds}
         super().__init__(
-            **usual | {"miniters": 1, "bar_format": "{desc}{postfix}, {n_fmt}{unit} in {elapsed}"} | options
+            **usual
+            | {"miniters": 1, "position": 0, "bar_format": "{desc}{postfix}, {n_fmt}{unit} in {elapsed}"}
+            | options
         )
 
     def chunk(self, done: int, images: int, total: int) -> None:

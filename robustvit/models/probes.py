@@ -15,7 +15,7 @@ from robustvit.models.build import with_head
 from robustvit.models.classifier import Classifier
 from robustvit.models.encoders import bare_encoder
 from robustvit.models.heads import Neighbours, logistic_regression
-from robustvit.models.own import wrap
+from robustvit.models.own import require_module, wrap
 from robustvit.models.spec import HeadSpec
 from robustvit.models.state import evaluating
 
@@ -78,6 +78,8 @@ def probe(
 
 
 def _without_head(encoder: nn.Module | str) -> Classifier:
+    if not isinstance(encoder, str):
+        require_module(encoder)
     model = bare_encoder(encoder) if isinstance(encoder, str) else wrap(encoder)
     if model.spec.head:
         return with_head(model.backbone.get_submodule("encoder"), nn.Identity(), model.spec)

@@ -1,7 +1,7 @@
 """`perturb` in a user's own loop: on the fast paths of `fit`, for as long as they give that model's logits."""
 
 import logging
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -45,6 +45,9 @@ class OwnLoop:
         is_fp16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
         # Lightning validates in inference mode, whose tensors take no gradient until they are cloned outside it.
         with torch.inference_mode(False), torch.autocast(device, enabled=False) if is_fp16 else nullcontext():
+            if labels is None:
+                # Not every attack reads them.
+                return self._plain(model, images.clone(), labels, many_labels=False)
             return self._perturb(model, images.clone(), labels.clone())
 
     def _perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
@@ -52,13 +55,16 @@ class OwnLoop:
         labels = labels.long() if many_labels or not labels.is_floating_point() else labels
         if isinstance(model, DistributedDataParallel | nn.DataParallel):
             model = model.module
-        with attack_mode(model) if isinstance(model, nn.Module) else nullcontext():
+        with _in_attack_mode(model):
             if attacker := self._attacker_for(model, images, many_labels):
                 self._tune(attacker, images, labels)
                 return attacker(images, labels)
-            with self.objective.attacking():
-                plain = _giving_logits(model, many_labels) if self.objective.needs_labels else model
-                return self.objective.perturb(plain, images, labels)
+        return self._plain(model, images, labels, many_labels)
+
+    def _plain(self, model: Model, images: Tensor, labels: Tensor, many_labels: bool) -> Tensor:
+        with _in_attack_mode(model), self.objective.attacking():
+            plain = _giving_logits(model, many_labels) if self.objective.needs_labels else model
+            return self.objective.perturb(plain, images, labels)
 
     def _attacker_for(self, model: Model, images: Tensor, many_labels: bool) -> Attacker | None:
         """None for a model that no copy follows."""
@@ -109,6 +115,10 @@ class OwnLoop:
             attacker.compile(shortcuts_for(backbone).parts_to_compile(attacker.network, backbone), images, labels)
             if attacker.can_record:
                 attacker.record(images, labels)
+
+
+def _in_attack_mode(model: Model) -> AbstractContextManager[object]:
+    return attack_mode(model) if isinstance(model, nn.Module) else nullcontext()
 
 
 def _are_many(labels: Tensor) -> bool:

@@ -17,7 +17,7 @@ from robustvit.data.eval_sets import open_test_set
 from robustvit.data.spec import DataSpec
 from robustvit.data.splits import open_dataset
 from robustvit.errors import InputError
-from robustvit.evaluation import attacking, measure
+from robustvit.evaluation import measure
 from robustvit.models.build import build, spec_for
 from robustvit.models.checkpoint import Header, write_checkpoint
 from robustvit.models.config import ModelConfig
@@ -137,7 +137,7 @@ def test_an_interrupted_evaluation_resumes_to_the_same_result(run, tmp_path, mon
             raise KeyboardInterrupt
         return measure.measure(*arguments)
 
-    monkeypatch.setattr(attacking, "measure", interrupted_once)
+    monkeypatch.setattr("robustvit.evaluation.decisions.measure", interrupted_once)
     with pytest.raises(SystemExit):
         evaluate(tmp_path / "out", "--checkpoint", run)
     assert not (tmp_path / "out" / "report.json").exists()

@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision import transforms
 
 from robustvit.errors import InputError
-from robustvit.evaluation import attacking, measure
+from robustvit.evaluation import measure
 from robustvit.evaluation.choices import DataChoice, ModelChoice
 from robustvit.evaluation.opened_model import OpenedModel
 from robustvit.evaluation.request import evaluate_into
@@ -71,7 +71,7 @@ def test_a_folder_begun_by_the_first_release_goes_on_with_its_crop(evaluate, tmp
             raise KeyboardInterrupt
         return measure.measure(*arguments)
 
-    monkeypatch.setattr(attacking, "measure", interrupted_once)
+    monkeypatch.setattr("robustvit.evaluation.decisions.measure", interrupted_once)
     with monkeypatch.context() as first_release, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         first_release.setattr(OpenedModel, "framing", lambda _, side: Preprocess((side, side)))
         evaluate()

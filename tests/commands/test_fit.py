@@ -60,7 +60,8 @@ def shrunk(model):
     if model.startswith("swin_"):
         return ["--model.arguments={depths: [2, 2, 2, 2], embed_dim: 24}"]
     if model.startswith(("wrn_", "cifar_")):
-        return ["--model.arguments={widths: [4, 4, 4], depths: [1, 1, 1]}"]
+        # With fewer than 8 channels, oneDNN crashes on the channels-last gradient of a strided shortcut.
+        return ["--model.arguments={widths: [16, 16, 16], depths: [1, 1, 1]}"]
     return ["--data.size=64", "--model.image_size=64"]
 
 

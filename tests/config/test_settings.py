@@ -33,7 +33,7 @@ def resolved(*files, flags=""):
 def test_the_cards_experiment_is_the_papers_recipe():
     config = resolved("experiments/cifar10_vits_reit.yaml")
     assert config["objective"] == {"class_path": "pgd", "eps": 8 / 255, "norm": "linf", "steps": 10, "step_size": None}
-    assert config["optimizer"] == {"name": "sgd", "lr": 0.1, "momentum": 0.9, "weight_decay": 1e-4}
+    assert config["optimizer"] == {"name": "sgd", "lr": 0.1, "momentum": 0.9, "weight_decay": 1e-4, "nesterov": False}
     assert (config["schedule"]["milestones"], config["schedule"]["warmup"]) == ([0.5, 0.75], 0)
     assert (config["trainer"]["max_epochs"], config["data"]["batch_size"], config["clip"]) == (40, 128, {"max_norm": 1})
     assert (config["model"]["patch_size"], config["model"]["pretrained"], config["reit"]["intensity"]) == (4, True, 0.1)

@@ -102,7 +102,7 @@ def test_a_sample_limit_applies_to_each_severity_and_missing_corruptions_are_nam
 def test_damaged_cifar_c_is_refused_before_any_work(tmp_path, evaluate, damage, cause):
     damage(write_cifar(tmp_path, "cifar10", ["fog"]))
     with pytest.raises(InputError, match=cause):
-        evaluate(10, "cifar10", "corruptions", tmp_path)
+        evaluate(10, "cifar10", "corruptions", tmp_path, shifted_root=str(tmp_path))
     assert not (tmp_path / "out").exists()
 
 

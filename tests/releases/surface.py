@@ -59,13 +59,15 @@ def settings(*words):
     return {f"{name}.{key}".rstrip("."): value for name, keys in sections.items() for key, value in keys.items()}
 
 
-def job_folders(tables, scale):
+def job_folders(tables, scale, later_model=None):
     """A hash of the names of the job folders behind these tables, for the trainings and for each suite."""
     # Timing every model of the papers would take minutes.
     with mock.patch("robustvit.reproduction.estimate.job_seconds", return_value={}):
         listing = printed("reproduce", *tables, f"--scale={scale}", "--dry-run", "--out=unused")
     kinds = {}
     for folder in sorted(re.findall(rf"unused/{scale}/runs/(\S+)", listing)):
+        if later_model and later_model in folder:
+            continue
         evaluation = folder.partition("/")[2]
         kinds.setdefault(evaluation.rpartition("-")[0] or "training", []).append(folder)
     return {kind: hashlib.sha256(" ".join(folders).encode()).hexdigest() for kind, folders in kinds.items()}

@@ -105,7 +105,8 @@ def test_shipped_files_keep_their_names():
 @pytest.mark.slow
 @pytest.mark.parametrize("scale", RECORDED["jobs"])
 def test_the_tables_jobs_keep_their_folders(scale):
-    assert surface.job_folders(RECORDED["tables"], scale) == RECORDED["jobs"][scale]
+    # first-rows has gained a row since.
+    assert surface.job_folders(RECORDED["tables"], scale, later_model="cifar_resnet18") == RECORDED["jobs"][scale]
 
 
 @pytest.mark.slow

@@ -107,9 +107,14 @@ def test_a_run_stopped_in_mid_epoch_ends_as_the_releases_unbroken_one(release, n
         roots = [flag for flag in STOPPED[name].split() if flag.startswith("--data.root")]
         run(f"fit --out runs/{name} --ckpt_path=last {' '.join(roots)}")
     weights = inputs.load(name, "last.ckpt").state_dict()
-    with np.load(expected(release, f"{name}.npz")) as unbroken:
-        # A step moves a weight by up to 0.01, and another processor rounds otherwise.
-        torch.testing.assert_close(dict(weights), {k: torch.tensor(v) for k, v in unbroken.items()}, atol=2e-4, rtol=0)
+    with np.load(expected(release, f"{name}.npz")) as stored:
+        unbroken = {key: torch.tensor(value) for key, value in stored.items()}
+    if name == "python":
+        # A bias before BatchNorm has no gradient, so Adam moves it by rounding errors alone, and the mean follows it.
+        for key in ("backbone.0.bias", "backbone.1.running_mean"):
+            del weights[key], unbroken[key]
+    # A step moves a weight by up to 0.01, and another processor rounds otherwise.
+    torch.testing.assert_close(dict(weights), unbroken, atol=2e-4, rtol=0)
     assert tiny.metrics(Path("runs", name), "val/clean_loss")[:-1] == before
 
 

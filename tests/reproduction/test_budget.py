@@ -90,7 +90,9 @@ def test_the_queue_trains_table_1s_own_runs_in_the_promised_order():
             assert (cell.jobs[0].after.folder, cell.published) == (printed.jobs[0].after.folder, printed.published)
     for labels, name in ((resnet, "cifar10_resnet18_n_fgsm"), (fast, "cifar10_vits_fast")):
         trained = queue[labels]["Clean"].jobs[0].after.config()
-        assert trained.resolved == read_config(Settings([f"experiments/{name}.yaml"])).resolved
+        assert (
+            trained.resolved == read_config(Settings([f"experiments/{name}.yaml"], [("trainer.devices", 1)])).resolved
+        )
     assert [isinstance(job, Training) for job in with_dependencies(jobs_of(queue))] == [True, False, False, False] * 6
 
 

@@ -101,7 +101,8 @@ def test_weights_cast_once_give_what_autocast_gives_and_follow_training(device):
     attacker = Attacker(model, FGSM(), bf16=True)
     model.backbone.head.weight.data.neg_()
     with torch.autocast(device, torch.bfloat16):
-        expected = seeded(FGSM().perturb, model, images, labels)
+        # A function is attacked as it is, with no copy.
+        expected = seeded(FGSM().perturb, lambda batch: model(batch), images, labels)
     assert torch.equal(seeded(attacker, images, labels), expected)
 
 
@@ -222,4 +223,4 @@ def test_outside_fit_an_attack_leaves_a_training_network_as_it_was(kind):
     attacked = seeded(kind().perturb, model, *batch)
     assert [layer.training for layer in model.modules()] == modes
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
-    assert torch.equal(attacked, seeded(Attacker(model, kind()), *batch))
+    assert torch.equal(attacked, seeded(Attacker(model, kind(), shortcuts=True), *batch))
