@@ -149,10 +149,7 @@ class Planner:
         return in_matching_folder(job, [home / f"{name}-{fingerprint(named, options)}"])
 
     def _on_device(self, labels: Labels, methods: list[str], seed: int | None) -> OnDeviceTest:
-        trainings = {}
-        for method in methods:
-            row = labels._replace(method=method)
-            trainings[method] = self._row_training(self._rules(row, Column(name="")), row, seed)
+        trainings = {method: self._method_training(labels._replace(method=method), seed) for method in methods}
         names, last = [training.folder.name for training in trainings.values()], trainings[methods[-1]]
         return OnDeviceTest(
             folder=last.folder / f"on-device-{fingerprint(names, self.scale.samples)}",
@@ -162,9 +159,20 @@ class Planner:
             samples=self.scale.samples,
         )
 
-    def _row_training(self, rules: list[Rule], labels: Labels, seed: int | None) -> Training:
+    def _method_training(self, row: Labels, seed: int | None, later: tuple[str, ...] = ()) -> Training:
+        return self._row_training(self._rules(row, Column(name="")), row, seed, later)
+
+    def _row_training(
+        self, rules: list[Rule], labels: Labels, seed: int | None, later: tuple[str, ...] = ()
+    ) -> Training:
+        """`later` holds the methods that go on from this one."""
         start = None
-        if start_rules := [rule for rule in self.scale.starts if rule.matches(labels)]:
+        if earlier := next((rule.after for rule in reversed(rules) if rule.after), None):
+            chain = (*later, labels.method)
+            if earlier in chain:
+                raise InputError(f"a method cannot come after itself: {' after '.join((*chain, earlier))}")
+            start = self._method_training(labels._replace(method=earlier), seed, chain)
+        elif start_rules := [rule for rule in self.scale.starts if rule.matches(labels)]:
             start = self._training(start_rules, labels, f"{labels.data} {labels.model}, the start", None)
         rules = [*rules, *(rule for rule in self.scale.rules if rule.matches(labels))]
         if seed is not None:

@@ -35,6 +35,9 @@ def check_table(table: TableFile) -> None:
 
     subtracted = [column.minus for column in table.columns if column.minus]
     measured = {row._replace(method=method) for row in rows for method in (*row.method.split(" - "), *subtracted)}
+    for rule in (*table.rules, *table.columns):
+        if rule.after and rule.after not in {labels.method for labels in measured}:
+            raise InputError(f"after: {rule.after} names no method of the rows")
     for number, rule in enumerate(table.rules[table.included_rules :], 1):
         if not any(rule.matches(labels, column) for labels in measured for column in columns):
             raise InputError(f"rule {number} matches no row: its patterns must match whole labels, with their case")

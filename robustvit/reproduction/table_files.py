@@ -55,6 +55,7 @@ class Rule(Patterns, frozen=True):
         config: Files beside a user's table or under configs/, whose .yaml may be left out.
             {model} stands for the row's model.
         set: Dotted overrides, as for `fit`.
+        after: The method of another row, whose trained model this one starts from, seed by seed.
         job: What yields the cell's figure.
         compared: For on_device, the methods whose models take the test together.
         trained: False evaluates the model's published weights.
@@ -66,6 +67,7 @@ class Rule(Patterns, frozen=True):
 
     config: Names = []
     set: dict[str, Any] = {}
+    after: str = ""
     job: Literal["evaluation", "training", "parameters", "on_device", "loaders"] = "evaluation"
     compared: Names = []
     trained: bool = True

@@ -132,6 +132,8 @@ def test_a_factory_is_trained_on_the_configs_folder_and_a_wrong_read_is_explaine
         ({"rows": [{"data": "cifra10", "model": "a"}]}, "not 'cifra10'"),
         ({"scales": {"pocket": {"smaples": 1}}}, "scales.pocket.smaples"),
         ({"format": 2}, "upgrade"),
+        ({"rules": [*TABLE["rules"], {"method": "trades", "after": "pdg"}]}, "after: pdg names no method"),
+        ({"rules": [*TABLE["rules"], {"after": "trades"}]}, "after itself: pgd after trades after trades"),
     ],
 )
 def test_a_bad_table_is_refused_before_any_job(capsys, keys, expected):

@@ -169,3 +169,10 @@ def test_published_weights_on_two_folders_are_two_jobs():
     rules = [{"trained": False, "set": {"data": {"name": "folder", "root": root}}} for root in "ab"]
     found = trainings_first(jobs(*rules, columns=[{"name": "Clean", "read": "clean"}]))
     assert [(isinstance(job, Training), job.datasets[0].root) for job in found] == [(False, "a"), (False, "b")]
+
+
+def test_a_row_after_another_starts_from_its_model_even_with_the_same_settings():
+    first, second, third = jobs({"after": "m2"}, {}, {"after": "m1"})
+    assert first.after is None
+    for earlier, later in ((first, second), (second, third)):
+        assert later.config().model.pretrained == str(earlier.folder.absolute() / "best.ckpt")
