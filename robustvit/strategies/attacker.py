@@ -28,9 +28,9 @@ def worth_compiling(attack_operations: float, device_type: str) -> bool:
     return attack_operations > WORTH_COMPILING.get(device_type, float("inf"))
 
 
-def _kind_of(images: Tensor, labels: Tensor) -> tuple[object, ...]:
-    """A user's loop may mix the labels of some batches alone."""
-    return images.shape, labels.shape, labels.dtype
+def _kind_of(images: Tensor, labels: Tensor | None) -> tuple[object, ...]:
+    """A user's loop may mix the labels of some batches alone, or give none."""
+    return (images.shape,) if labels is None else (images.shape, labels.shape, labels.dtype)
 
 
 class Attacker:

@@ -90,6 +90,11 @@ class Objective(Callback):
         return NOTHING_SEEN
 
     @property
+    def is_in_run(self) -> bool:
+        """False in a user's own loop. A run's callbacks include the objective itself."""
+        return bool(self._callbacks)
+
+    @property
     def attack_steps(self) -> int:
         """Gradients that `perturb` takes for one batch."""
         return getattr(self, "steps", 1)

@@ -1,9 +1,9 @@
 """`perturb` in a user's own loop: on the fast paths of `fit`, for as long as they give that model's logits."""
 
 import logging
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -39,39 +39,35 @@ class OwnLoop:
         self._made_for: tuple[object, ...] = ()
         self._operations, self._per_image, self._is_tuned = 0, 0, False
 
-    def perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
-        device = images.device.type
+    def perturb(self, model: Model, images: Tensor, labels: Any) -> Tensor:
+        """`labels` may be None, as not every attack reads them."""
         # With no loss scaling, fp16 would round small gradients to zero.
-        is_fp16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
+        is_fp16, many_labels = _autocast_type(images) == torch.float16, False
+        precision = torch.autocast(images.device.type, enabled=False) if is_fp16 else nullcontext()
         # Lightning validates in inference mode, whose tensors take no gradient until they are cloned outside it.
-        with torch.inference_mode(False), torch.autocast(device, enabled=False) if is_fp16 else nullcontext():
-            if labels is None:
-                # Not every attack reads them.
-                return self._plain(model, images.clone(), labels, many_labels=False)
-            return self._perturb(model, images.clone(), labels.clone())
+        with torch.inference_mode(False), precision:
+            if labels is not None:
+                many_labels = self.objective.takes_classes and _are_many(labels)
+                is_whole = many_labels or not labels.is_floating_point()
+                labels = labels.to(torch.long if is_whole else labels.dtype, copy=True)
+            return self._perturb(model, images.clone(), labels, many_labels)
 
-    def _perturb(self, model: Model, images: Tensor, labels: Tensor) -> Tensor:
-        many_labels = self.objective.takes_classes and _are_many(labels)
-        labels = labels.long() if many_labels or not labels.is_floating_point() else labels
+    def _perturb(self, model: Model, images: Tensor, labels: Any, many_labels: bool) -> Tensor:
         if isinstance(model, DistributedDataParallel | nn.DataParallel):
             model = model.module
-        with _in_attack_mode(model):
+        with attack_mode(model) if isinstance(model, nn.Module) else nullcontext():
             if attacker := self._attacker_for(model, images, many_labels):
                 self._tune(attacker, images, labels)
                 return attacker(images, labels)
-        return self._plain(model, images, labels, many_labels)
-
-    def _plain(self, model: Model, images: Tensor, labels: Tensor, many_labels: bool) -> Tensor:
-        with _in_attack_mode(model), self.objective.attacking():
-            plain = _giving_logits(model, many_labels) if self.objective.needs_labels else model
-            return self.objective.perturb(plain, images, labels)
+            with self.objective.attacking():
+                plain = _giving_logits(model, many_labels) if self.objective.needs_labels else model
+                return self.objective.perturb(plain, images, labels)
 
     def _attacker_for(self, model: Model, images: Tensor, many_labels: bool) -> Attacker | None:
         """None for a model that no copy follows."""
         if not isinstance(model, nn.Module):
             return None
-        weight, device = next(model.parameters(), None), images.device.type
-        bf16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
+        weight, bf16 = next(model.parameters(), None), _autocast_type(images) == torch.bfloat16
         if weight is None or {weight.dtype, images.dtype} != {torch.float32} or not self.objective.attack_steps:
             return None
         made_for = model, images.device, images.shape[1:], bf16, many_labels
@@ -105,7 +101,7 @@ class OwnLoop:
             copied = attacker.logits(images[:2]).float()
         return bool((copied - own).abs().max() <= SLACK[attacker.bf16] * own.abs().max())
 
-    def _tune(self, attacker: Attacker, images: Tensor, labels: Tensor) -> None:
+    def _tune(self, attacker: Attacker, images: Tensor, labels: Any) -> None:
         self._operations += 2 * self._per_image * len(images) * self.objective.attack_steps
         asked = self.objective.compiles_in_own_loop
         is_due = worth_compiling(self._operations, images.device.type) if asked is None else asked
@@ -113,12 +109,13 @@ class OwnLoop:
             log.info("Compiling the attack, which can take a minute or two")
             self._is_tuned, backbone = True, backbone_in(attacker.network)
             attacker.compile(shortcuts_for(backbone).parts_to_compile(attacker.network, backbone), images, labels)
-            if attacker.can_record:
+            if attacker.can_record and labels is not None:
                 attacker.record(images, labels)
 
 
-def _in_attack_mode(model: Model) -> AbstractContextManager[object]:
-    return attack_mode(model) if isinstance(model, nn.Module) else nullcontext()
+def _autocast_type(images: Tensor) -> torch.dtype | None:
+    device = images.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
 def _are_many(labels: Tensor) -> bool:

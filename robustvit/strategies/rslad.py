@@ -89,4 +89,4 @@ class RSLAD(PGD):
 
     def _taught(self, images: Tensor, targets: Tensor) -> Tensor:
         """A user's own loop hands over its labels, soft ones too, in place of `targets`."""
-        return targets if self._callbacks else self.targets(images, targets)
+        return targets if self.is_in_run else self.targets(images, targets)

@@ -9,7 +9,7 @@ from torch import nn
 
 import robustvit
 from robustvit import Linf
-from robustvit.strategies import PGD
+from robustvit.strategies import PGD, TRADES
 from tests import tiny
 from tests.manual import blocks
 
@@ -109,3 +109,12 @@ def test_a_loops_mode_and_its_type_of_labels_change_nothing(mode):
     with mode():
         for attacked in both_ways(PGD(steps=2), model, images.clone(), labels.int()):
             assert torch.equal(attacked, expected)
+
+
+def test_an_attack_that_reads_no_labels_takes_the_same_path_without_them():
+    model, (images, labels) = tiny.classifier("vit"), tiny.batch()
+    torch.manual_seed(1)
+    expected = TRADES(steps=2).perturb(model, images, labels)
+    torch.manual_seed(1)
+    assert torch.equal((objective := TRADES(steps=2)).perturb(nn.DataParallel(model), images, None), expected)
+    assert objective._own_loop._attacker is not None
