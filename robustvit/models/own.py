@@ -154,11 +154,14 @@ def as_module(model: Any) -> nn.Module:
         return open_endpoint(model)
     if callable(model) and not isinstance(model, nn.Module | type):
         return Service(model)
-    require_module(model)
+    if not isinstance(model, Service):
+        require_module(model)
     return model
 
 
 def require_module(model: object) -> None:
+    if isinstance(model, Service):
+        raise InputError(f"{model.name} can only be asked, and this needs a torch.nn.Module: give the network itself")
     if not isinstance(model, nn.Module):
         hint = f"make one first, as in {model.__name__}()" if isinstance(model, type) else "robustvit.load makes one"
         raise InputError(f"the model must be a torch.nn.Module, not a {type(model).__name__}: {hint}")

@@ -118,3 +118,10 @@ def test_a_wrapped_factory_trains_and_loads_bare_or_wrapped(tmp_path):
         torch.testing.assert_close(robustvit.load(path, model=given)(images), expected)
     with pytest.raises(InputError, match="was trained with mean"):
         robustvit.load(path, model=robustvit.wrap(net(3, 10), mean=0.5, std=0.5))
+
+
+def test_a_wrapped_function_is_refused_where_weights_are_needed():
+    asked, data = robustvit.wrap(torch.sigmoid), tiny.batch()
+    for call in (robustvit.fit, robustvit.probe):
+        with pytest.raises(InputError, match="sigmoid can only be asked"):
+            call(asked, data)
