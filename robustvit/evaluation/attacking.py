@@ -257,7 +257,6 @@ class Evaluation(Job[Part, Report]):
         attacker["target"] = None if protocol.target is None else class_key(names, protocol.target)
         attacker["surrogates"] = [each.name for each in self.adversary.surrogates]
         report = summarise(parts, suite.name, suite.version, threat, protocol.seed, names, **attacker)
-        report.thresholds = self.opened.thresholds
         report.summary = self.sets.summary({name: each["error"] for name, each in report.sets.items()})
         report.suite_shipped = self._is_shipped
         return report

@@ -246,7 +246,7 @@ class Job(ABC, Generic[PartT, ResultT]):
         result.left_out, result.positions = sets.clean.left_out, self._positions()
         result.passes += self._examination
         result.warnings = sets.warnings + result.warnings
-        result.versions, result.command = library_versions(), self.command
+        result.versions, result.command, result.thresholds = library_versions(), self.command, self.opened.thresholds
         return result
 
     def _positions(self) -> Tensor | None:

@@ -123,7 +123,7 @@ def _variant(report: Report | Certificate, weights: Weights | None) -> str:
         changes += [f"reit.{key}={spelt(value)}" for key, value in reit.items() if value != usual.get(key)]
     if isinstance(report, Report) and report.repeats > 1:
         changes.append(f"repeats={report.repeats}")
-    if isinstance(report, Report) and report.thresholds:
+    if report.thresholds:
         changes.append(f"threshold {', '.join(f'{each:g}' for each in report.thresholds)}")
     if report.seed:
         changes.append(f"seed={report.seed}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -78,9 +79,12 @@ def verdict(ranking: Ranking) -> tuple[str, list[str]]:
 def _single_model(model: SeedGroup) -> tuple[str, list[str]]:
     robust, clean = model.figures[_ranked_by(model)], model.figures[CLEAN]
     low, high = robust.interval or (0, 100)
+    name = (
+        "robust accuracy" if _ranked_by(model) == ROBUST else "share of images that are right and withstand the attack"
+    )
     return f"{model.name} keeps {robust.value:.1f}%.", [
         f"It is the only model with a figure here, and has {clean.value:.1f}% on clean images.",
-        f"Its robust accuracy has a 95% interval of {low:.1f}% to {high:.1f}%.",
+        f"Its {name} has a 95% interval of {low:.1f}% to {high:.1f}%.",
     ]
 
 
@@ -106,7 +110,7 @@ def _paired_scores(first: SeedGroup, second: SeedGroup) -> np.ndarray | None:
         results = [[read_result(each.folder) for each in group.members] for group in (first, second)]
     except (InputError, OSError):
         return None
-    score = (lambda row: row.robust) if _ranked_by(first) == ROBUST else (lambda row: min(row.clean, row.robust))
+    score = attrgetter("robust" if _ranked_by(first) == ROBUST else "right_and_standing")
     ours, theirs = (np.array([list(map(score, each.rows)) for each in seeds]) for seeds in results)
     return ours - theirs
 
@@ -116,9 +120,10 @@ def _caveats(ranking: Ranking) -> Iterator[str]:
     best = ranking.ranked[0]
     if best.members[0].suite.title not in STRONG and not best.members[0].report.access:
         yield f"Suite {ranking.conditions.suite} can overrate a model: run suite adaptive before you quote this."
-    own = {each.name: each.figures[ROBUST].value for each in best.members}
+    key = _ranked_by(best)
+    own = {each.name: each.figures[key].value for each in best.members}
     for each in ranking.other_suites:
         if each.name in own and not each.report.conclusive:
             yield f"Under suite {each.conditions.suite}, {each.name} is inconclusive."
-        elif each.name in own and each.figures[ROBUST].value < own[each.name]:
-            yield f"Suite {each.conditions.suite} left {each.name} only {each.figures[ROBUST].value:.1f}%."
+        elif each.name in own and each.figures[key].value < own[each.name]:
+            yield f"Suite {each.conditions.suite} left {each.name} only {each.figures[key].value:.1f}%."

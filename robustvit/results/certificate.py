@@ -50,7 +50,7 @@ class CertifiedPart:
 class Certificate:
     """What is proven of the smoothed model. Accuracies are fractions in [0, 1], and radii are L2 lengths.
 
-    `assumptions`, `sampling`, `left_out` and `positions` are as in a `Report`.
+    `assumptions`, `sampling`, `left_out`, `positions` and `thresholds` are as in a `Report`.
 
     Attributes:
         risk: The most probability with which any one image's radius is too large.
@@ -87,6 +87,7 @@ class Certificate:
     sampling: Sampling = "all"
     left_out: int = 0
     positions: Any = field(default=None, repr=False, compare=False)
+    thresholds: list[float] = field(default_factory=list)
 
     @property
     def conclusive(self) -> bool:

@@ -43,6 +43,11 @@ class Row:
     queries: int | None = None
     labels: list[LabelRow] = field(default_factory=list)
 
+    @property
+    def right_and_standing(self) -> float:
+        """With a target or many labels, an image can be wrong when clean and still withstand the attack."""
+        return min(self.clean, self.robust or 0.0)
+
 
 @dataclass
 class Part:

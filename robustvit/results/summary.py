@@ -88,7 +88,7 @@ def _add_attacks(report: Report, rows: list[Row]) -> None:
     report.every_draw_accuracy = fmean(share == 1 for share in robust)
     report.curve = {eps: fmean(row.curve[eps] for row in rows) for eps in rows[0].curve}
     if report.multi_label or report.target is not None:
-        report.right_and_standing = fmean(min(row.clean, share) for row, share in zip(rows, robust, strict=True))
+        report.right_and_standing = fmean(row.right_and_standing for row in rows)
     if report.max_queries and report.access != "transfer":
         marks = (digit * 10**power for power in range(7) for digit in (1, 3))
         for spent in [*(mark for mark in marks if mark < report.max_queries), report.max_queries]:

@@ -14,6 +14,7 @@ from robustvit import InputError
 from robustvit.commands import main
 from robustvit.evaluation.gate import shortfall
 from robustvit.reporting.figures import by_key
+from robustvit.results.certificate import read_certificate
 from robustvit.results.store import read_report, read_rows
 
 EPS = 8 / 255
@@ -178,10 +179,11 @@ def test_what_has_no_meaning_is_refused(outputs, after, wrapping, labels, option
         robustvit.evaluate(robustvit.wrap(model, **wrapping), images, given[labels], EPS, **options)
 
 
-def test_a_certificates_folder_refuses_another_threshold(tmp_path):
+def test_a_certificate_records_its_threshold_and_its_folder_refuses_another(tmp_path):
     model, images, logits, _ = linear(1)
     options = {"sigma": 0.1, "draws": 10, "attack": False, "out": tmp_path}
-    robustvit.certify(robustvit.wrap(model, threshold=0), images[:2], logits[:2, 0].gt(0).long(), **options)
+    robustvit.certify(robustvit.wrap(model, threshold=0.5), images[:2], logits[:2, 0].gt(0).long(), **options)
+    assert read_certificate(tmp_path).thresholds == [0.5]
     with pytest.raises(InputError, match="differs in thresholds"):
         robustvit.certify(robustvit.wrap(model, threshold=3), images[:2], logits[:2, 0].gt(0).long(), **options)
 
