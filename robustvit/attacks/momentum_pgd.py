@@ -49,18 +49,23 @@ def momentum_pgd(
     for step in range(steps + 1):
         size = first_step * threat.eps * (1 + math.cos(math.pi * step / steps)) / 2
         for batch in active.nonzero().squeeze(1).split(batch_size):
-            point = current[batch]
+            # Whole rows are copied several times as fast by index_select and index_copy_ as by indexing.
+            point = current.index_select(0, batch)
             logits, losses, gradient = _average(model, point, target[batch], loss, draws, step < steps)
             if not len(best_logits):
                 best_logits = logits.new_zeros(len(images), logits.shape[1])
             finished = clearly_wrong(logits, labels[batch]) if stop_early else torch.zeros_like(active[batch])
             better = (losses > best_loss[batch]) | finished if draws == 1 else torch.ones_like(finished)
-            kept = batch[better]
-            best[kept], best_loss[kept], best_logits[kept] = point[better], losses[better], logits[better]
+            rows = better.nonzero().squeeze(1)
+            for kept, found in ((best, point), (best_loss, losses), (best_logits, logits)):
+                kept.index_copy_(0, batch[rows], found.index_select(0, rows))
             active[batch] = ~finished
-
-            direction[batch] = MOMENTUM * direction[batch] + unit_length(gradient)
-            current[batch] = threat.of(batch).step(point, threat.usable(direction[batch], point), images[batch], size)
+            if step == steps:
+                continue
+            heading = unit_length(gradient).add_(direction.index_select(0, batch), alpha=MOMENTUM)
+            moved = threat.of(batch).step(point, threat.usable(heading, point), images.index_select(0, batch), size)
+            direction.index_copy_(0, batch, heading)
+            current.index_copy_(0, batch, moved)
         if not active.any():
             break
     return best, best_logits

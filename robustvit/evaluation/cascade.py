@@ -19,7 +19,7 @@ from robustvit.evaluation.outputs import LOWEST_LOGIT
 from robustvit.evaluation.restarts import restart_near_best
 from robustvit.evaluation.suites import Cascade, Round, own_rounds
 from robustvit.evaluation.surrogates import without_noise
-from robustvit.evaluation.targets import Targets, at
+from robustvit.evaluation.targets import Targets
 from robustvit.evaluation.victim import Victim
 from robustvit.seeding import new_seed
 
@@ -113,24 +113,22 @@ class RoundAttack:
         remaining, before = judge.open.clone(), self.best.clone()
         attacked = torch.zeros_like(before, dtype=torch.bool)
 
-        for targets, is_promising in self._promising(plan):
-            index = (remaining & is_promising).nonzero().squeeze(1)
-            if not len(index):
-                continue
+        for turns, index, targets in self._pairs(plan, remaining, victim.batch_size):
             labels = judge.labels[index]
-            found, logits = self._attack(
-                model, victim.batch_size, plan, index, torch.stack([labels, targets[index]], 1)
-            )
+            found, logits = self._attack(model, victim.batch_size, plan, index, torch.stack([labels, targets], 1))
             if twin and twin.bf16 and not victim.random:
                 # Which pairs go on is decided by hundredths of a margin, which bf16 does not hold.
                 logits = judge.victim(found)
-            better = margin(logits, labels) > margins[index]
-            examples[index[better]], margins[index[better]] = found[better], margin(logits, labels)[better]
+            reached = margin(logits, labels)
+            # An image occurs once in a turn.
+            for turn in turns.unique():
+                better = (turns == turn) & (reached > margins[index])
+                examples[index[better]], margins[index[better]] = found[better], reached[better]
             if not judge.victim.random:
-                remaining[index] = ~clearly_wrong(logits, labels)
+                remaining[index[clearly_wrong(logits, labels)]] = False
             if plan.noise == "drawn":
-                self.best[index] = torch.maximum(self.best[index], class_margins(logits, labels))
-                attacked[index, targets[index]] = True
+                self.best.scatter_reduce_(0, index[:, None].expand_as(logits), class_margins(logits, labels), "amax")
+                attacked[index, targets] = True
 
         index = margins.isfinite().nonzero().squeeze(1)
         judge.offer(plan.name, examples[index], index)
@@ -138,24 +136,31 @@ class RoundAttack:
             growth = ((self.best - before) / (before - self.clean))[attacked].nan_to_num(0).quantile(0.9).item()
             self.widening = min(max(self.widening, growth / SMOOTH_GROWTH), MOST_WIDENING)
 
-    def _promising(self, plan: Round) -> Iterator[tuple[Tensor, Tensor]]:
-        """A target for each image, and where it is worth an attack, by all that the attacks before it have gained."""
+    def _pairs(self, plan: Round, remaining: Tensor, batch_size: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """The turns, images and targets to attack next, by all that the attacks before them have gained.
+
+        Images take their targets in turn, and leave `remaining` once one works. Turns that fit one batch go together.
+        """
         ranking = Targets(self.judge, self.best)
         sure = ranking.first(SURE_TARGETS, SURE_REAL_TARGETS)
-        chosen = (
-            ranking.first(plan.rivals, min(plan.rivals, SURE_TARGETS))
-            if plan.loss == "targeted"
-            else ranking.first(1, 0)
-        )
-        for targets in ranking.in_turn(chosen, sure):
-            clean, best = at(self.clean, targets), at(self.best, targets)
-            if plan.within is None:
-                largest_gain = (self.best - self.clean).nan_to_num(0).amax(1)
-                is_near = at(sure, targets) | (largest_gain >= FAR_TARGET_SHARE * -clean)
-            else:
-                is_near = -best - NOISE_DEVIATIONS * self.judge.spread <= plan.within * self.widening * (best - clean)
-            # A class that the model masks out can never win.
-            yield targets, is_near & at(chosen, targets) & (clean > LOWEST_LOGIT / 2)
+        counts = (plan.rivals, min(plan.rivals, SURE_TARGETS)) if plan.loss == "targeted" else (1, 0)
+        chosen = ranking.first(*counts)
+        targets = ranking.in_turn(chosen, sure)
+        # A class that the model masks out can never win.
+        untried = (chosen & (self.clean > LOWEST_LOGIT / 2)).T.gather(0, targets)
+        while (waiting := untried & remaining & self._is_near(plan, sure).T.gather(0, targets)).any():
+            sizes = waiting.sum(1, keepdim=True)
+            is_first, fits = sizes.cumsum(0) == sizes, sizes.cumsum(0) <= batch_size
+            turns, index = (waiting & (is_first | fits)).nonzero().T
+            untried[turns, index] = False
+            yield turns, index, targets[turns, index]
+
+    def _is_near(self, plan: Round, sure: Tensor) -> Tensor:
+        """(N, classes), the pairs that this round has a chance to break."""
+        gains = self.best - self.clean
+        if plan.within is None:
+            return sure | (gains.nan_to_num(0).amax(1, keepdim=True) >= FAR_TARGET_SHARE * -self.clean)
+        return -self.best - NOISE_DEVIATIONS * self.judge.spread[:, None] <= plan.within * self.widening * gains
 
     def _attack(
         self, model: Model, batch_size: int, plan: Round, index: Tensor, pairs: Tensor

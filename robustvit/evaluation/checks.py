@@ -4,7 +4,7 @@ Their signs are keys of the messages in `verdict.py`. Every example that a check
 """
 
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -128,10 +128,10 @@ class _Contest:
             self.judge.offer(offer_as, examples, self.index)
         return margin(self.model(examples), self.labels)
 
-    def gradient_attack(self, source: Victim, threat: Threat | None = None, first_step: float = 2) -> Tensor:
+    def gradient_attack(self, source: Victim, threat: Threat | None = None, **options: Any) -> Tensor:
         model, threat = self.probes.fixed(source), threat or self.threat
-        attack = partial(momentum_pgd, steps=ATTACK_STEPS, first_step=first_step, batch_size=source.batch_size)
-        return attack(model, self.images, self.labels, threat, start=self.images)[0]
+        options |= {"start": self.images, "steps": ATTACK_STEPS, "batch_size": source.batch_size}
+        return momentum_pgd(model, self.images, self.labels, threat, **options)[0]
 
     def plain_steps(self, steps: int, size: float) -> Tensor:
         def attack(batch: Tensor) -> Tensor:
@@ -157,7 +157,8 @@ def _challenge(judge: Judge, probes: Probes) -> set[str]:
     # Within this threat lies a grey image, so wherever that is misclassified there is an example to be found.
     widest = threat.widest(images)
     has_example = contest.reached(widest.project(torch.full_like(images, 0.5), images)) > 0
-    missed = has_example & (contest.reached(contest.gradient_attack(judge.victim, widest, first_step=0.5)) <= 0)
+    unbounded = contest.gradient_attack(judge.victim, widest, first_step=0.5, stop_early=not judge.victim.random)
+    missed = has_example & (contest.reached(unbounded) <= 0)
 
     were_open = judge.open[contest.index]
     searched = contest.reached(square_search(model, images, labels, threat, SEARCH_QUERIES, False), "black-box")

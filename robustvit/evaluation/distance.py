@@ -166,7 +166,7 @@ class _MinimumNorm:
         """One gradient for each target class ranks them, and solves a linear model."""
         found, ranking = self.found, Targets(self.judge, self.clean)
         chosen = ranking.first(count, min(count, 9))
-        turns = list(ranking.in_turn(chosen, chosen))
+        turns = ranking.in_turn(chosen, chosen)
         for index in found.batches(self.attacked):
             images, ball = found.images[index], found.ball.of(index)
             best, least = images, images.new_full((len(index),), inf)

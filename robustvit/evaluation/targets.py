@@ -1,7 +1,5 @@
 """Which wrong classes a targeted attack aims at."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
@@ -26,11 +24,11 @@ class Targets:
         """(N, classes), true for the first `count` of all wrong classes, and for the first `real` of the real ones."""
         return ((self._rank < count) | ((self._real_rank < real) & self._is_real)) & self._is_wrong
 
-    def in_turn(self, chosen: Tensor, ahead: Tensor) -> Iterator[Tensor]:
-        """A target for each image at a time, by rank, but with those marked `ahead` first. Not all may be `chosen`."""
+    def in_turn(self, chosen: Tensor, ahead: Tensor) -> Tensor:
+        """(turns, N), each image's targets by rank, but with those marked `ahead` first. Not all may be `chosen`."""
         classes = chosen.shape[1]
         order = (self._rank + torch.where(chosen, torch.where(ahead, 0, classes), 2 * classes)).argsort(1)
-        return iter(order.T[: int(chosen.sum(1).max())])
+        return order.T[: int(chosen.sum(1).max())]
 
 
 def at(table: Tensor, targets: Tensor) -> Tensor:

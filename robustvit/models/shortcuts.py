@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from timm.models import ByobNet, MobileNetV3, ResNet, SwinTransformer, VisionTransformer, VisionTransformerDistilled
+from timm.models import (
+    ByobNet,
+    ConvNeXt,
+    MobileNetV3,
+    ResNet,
+    SwinTransformer,
+    VisionTransformer,
+    VisionTransformerDistilled,
+)
 from torch import nn
 from torchvision import models as torchvision_models
 
@@ -49,11 +57,13 @@ def _encoder_blocks(backbone: EncoderWithHead) -> list[nn.Module]:
 NO_SHORTCUTS, CONVOLUTIONAL = Shortcuts(), Shortcuts(channels_last=True)
 VIT = Shortcuts((speedups.skip_unread_tokens, speedups.multiply_patches), blocks=lambda vit: list(vit.blocks))
 SWIN = Shortcuts((speedups.fuse_attention, speedups.multiply_patches))
+CONVNEXT = Shortcuts((speedups.multiply_all_patches,), channels_last=True)
 ENCODER = Shortcuts((speedups.multiply_patches,), blocks=_encoder_blocks)
 # By exact type, as a subclass may read what a shortcut leaves out.
 _BY_TYPE: dict[type, Shortcuts] = {
     **dict.fromkeys([VisionTransformer, VisionTransformerDistilled], VIT),
     **dict.fromkeys([MobileNetV3, ResNet, torchvision_models.ResNet, CifarResNet], CONVOLUTIONAL),
+    ConvNeXt: CONVNEXT,
     SwinTransformer: SWIN,
     EncoderWithHead: ENCODER,
 }

@@ -50,9 +50,18 @@ class _PatchProduct(nn.Conv2d):
 
 
 def multiply_patches(model: nn.Module) -> None:
+    """In the first convolution of `model`, if that projects patches."""
     first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
-    if type(first) is nn.Conv2d and first.kernel_size == first.stride and first.padding in ((0, 0), "valid"):
+    is_dense = type(first) is nn.Conv2d and first.groups == 1 and first.dilation == (1, 1)
+    if first and is_dense and first.kernel_size == first.stride and first.padding in ((0, 0), "valid"):
         first.__class__ = _PatchProduct
+
+
+def multiply_all_patches(model: nn.Module) -> None:
+    """A ConvNeXt projects patches between its stages too, and single pixels in its blocks."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            multiply_patches(layer)
 
 
 class _Float32Convolution(nn.Conv2d):

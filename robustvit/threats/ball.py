@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
 from robustvit.threats.mask import Mask
@@ -84,4 +85,6 @@ def room_toward(images: Tensor, direction: Tensor) -> Tensor:
 
 
 def vector_norm(change: Tensor, order: float) -> Tensor:
-    return change.norm(order, dim=tuple(range(1, change.ndim)), keepdim=True)
+    axes = tuple(range(1, change.ndim))
+    # On a CPU, torch's own L-inf norm is not vectorised.
+    return change.abs().amax(axes, keepdim=True) if order == inf else change.norm(order, dim=axes, keepdim=True)

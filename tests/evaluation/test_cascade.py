@@ -40,6 +40,22 @@ def test_the_bare_model_draws_no_warning_and_is_attacked_harder_than_by_long_pgd
     assert list(bare.attacks.values()) == sorted(bare.attacks.values(), reverse=True)
 
 
+def test_targets_that_share_a_batch_break_just_what_a_linear_model_allows(tmp_path):
+    torch.manual_seed(0)
+    model, images = nn.Sequential(nn.Flatten(), nn.Linear(16, 10)), 0.25 + torch.rand(50, 1, 4, 4) / 2
+    rounds = "[{name: aimed, loss: targeted, steps: 1}]"
+    attack = f"{{method: cascade, queries: 1, rounds: {rounds}, random_rounds: {rounds}}}"
+    (tmp_path / "aimed.yaml").write_text(f"{{format: 1, name: aimed, version: 1, attacks: [{attack}]}}")
+    logits, weight, sizes = model(images).detach(), model[1].weight.detach(), []
+    labels = logits.argmax(1)
+    stands = (logits + 0.07 * torch.cdist(weight[labels], weight, 1)).argmax(1) == labels
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+
+    report = robustvit.evaluate(model, images, labels, 0.07, str(tmp_path / "aimed.yaml"), batch_size=500)
+    assert max(sizes) == 9 * len(images)
+    assert 0.1 < report.attacks["aimed"] == int(stands.sum()) / len(images) < 0.9
+
+
 @pytest.fixture
 def slow_suite(tmp_path):
     rounds = "[{name: crawl, loss: margin, steps: 2, start: worst, first_step: 0.15}]"

@@ -32,6 +32,15 @@ def test_a_speedup_changes_no_logit_and_no_gradient(family, speedup, reit):
     torch.testing.assert_close(logits_and_gradients(fast, images), logits_and_gradients(plain, images))
 
 
+@pytest.mark.parametrize("size", [32, 36])
+def test_a_convnexts_patches_are_multiplied_to_the_same_logits_and_gradients(size):
+    plain = timm.create_model("convnext_atto", depths=(1, 1, 1, 1), dims=(8, 8, 16, 16), ls_init_value=1).double()
+    fast, images = copy.deepcopy(plain), tiny.batch(size=size)[0].double()
+    speedups.multiply_all_patches(fast)
+    assert {layer.kernel_size for layer in fast.modules() if type(layer) is torch.nn.Conv2d} == {(7, 7)}
+    torch.testing.assert_close(logits_and_gradients(fast, images), logits_and_gradients(plain, images))
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "tokens_left"),
     [
