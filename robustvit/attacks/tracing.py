@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
+from torch.fx.node import map_aggregate
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode, enable_reentrant_dispatch
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from robustvit.attacks.quantised import float_form
 from robustvit.attacks.relaxations import RELAXATIONS, STEP_WIDTH, USUAL_WIDTH, Choice, choice
@@ -84,28 +84,28 @@ class Trace(TorchDispatchMode):
         # The model may go on to change in place what a backward pass needs, so that is copied.
         copying = saved_tensors_hooks(lambda tensor: tensor.detach().clone(), lambda tensor: tensor)
         with enable_reentrant_dispatch(), no_dispatch(), torch.inference_mode(False), torch.enable_grad(), copying:
-            tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+            tensors = _tensors_in((args, kwargs))
             depends = any(self.shadow(each).requires_grad or each.data_ptr() in self._indices for each in tensors)
             result = self._relaxed(operator, args, kwargs, tensors) if depends else None
             if result is None:
                 result = self._exact(operator, args, kwargs, tensors if depends else [])
         # The model gets aliases of the shadows, which share their memory and have no graph.
-        return args[0] if _is_in_place(name) and result is not None else tree_map_only(Tensor, Tensor.detach, result)
+        return args[0] if _is_in_place(name) and result is not None else _map_tensors(Tensor.detach, result)
 
     def _exact(self, operator: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
         """The operator, run on the shadows."""
         name = operator.overloadpacket.__name__
-        shadows, options = tree_map_only(Tensor, self.float_shadow, (args, kwargs))
+        shadows, options = _map_tensors(self.float_shadow, (args, kwargs))
         if self.skip_preprocessing and name in _LAYERS:
             at = _LAYERS[name]
             shadows = (*shadows[:at], self._from_images(shadows[at]), *shadows[at + 1 :])
         result = operator(*shadows, **options)
-        outputs = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
+        outputs = _tensors_in(result)
         if inputs and not operator.is_view:
             self._follow(name, shadows, inputs, outputs)
         if torch.Tag.inplace_view in operator.tags and shadows[0] is not args[0]:
             operator(*args, **kwargs)
-        return tree_map_only(Tensor, self._register, result)
+        return _map_tensors(self._register, result)
 
     def _relaxed(self, operator: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Tensor | None:
         """The operator's result, with the gradient of a stand-in. None if it needs none, or none is known."""
@@ -115,9 +115,9 @@ class Trace(TorchDispatchMode):
         stand_in = float_form(name) if operator.namespace == "quantized" else RELAXATIONS.get(name)
         try:
             functional = getattr(getattr(torch.ops.aten, name), operator._overloadname) if in_place else operator
-            soft = stand_in(*tree_map_only(Tensor, self._smooth, args), **kwargs) if stand_in else None
+            soft = stand_in(*_map_tensors(self._smooth, args), **kwargs) if stand_in else None
             if soft is None and any(self.shadow(each).dtype != each.dtype for each in inputs):
-                soft = functional(*tree_map_only(Tensor, self.shadow, args), **kwargs)
+                soft = functional(*_map_tensors(self.shadow, args), **kwargs)
             if not isinstance(soft, Tensor) or not soft.requires_grad:
                 return None
             with torch.no_grad():
@@ -182,6 +182,17 @@ class Trace(TorchDispatchMode):
 class _Unchanged(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return function(*args, **kwargs or {})
+
+
+def _map_tensors(function: Callable[[Tensor], Any], nested: Any) -> Any:
+    # torch's pytree would take longer than a small model's operators.
+    return map_aggregate(nested, lambda each: function(each) if isinstance(each, Tensor) else each)
+
+
+def _tensors_in(nested: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    _map_tensors(found.append, nested)
+    return found
 
 
 def _is_in_place(name: str) -> bool:
