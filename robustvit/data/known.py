@@ -4,9 +4,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING
 
 from robustvit.data.spec import FROM_PYTHON
 from robustvit.errors import InputError
+
+if TYPE_CHECKING:
+    from timm.data import ImageNetInfo
 
 PHOTO_SIZE = 224
 
@@ -62,10 +67,16 @@ class KnownSet:
         return tuple(self.classes())
 
 
-def _imagenet_classes() -> list[str]:
+@cache
+def imagenet_info(subset: str = "imagenet-1k") -> "ImageNetInfo":
+    """timm's wnids and their words. It reads all of ImageNet-22k's for each instance."""
     from timm.data import ImageNetInfo  # Slow to import, and no other set needs it.
 
-    return ImageNetInfo().label_names()
+    return ImageNetInfo(subset)
+
+
+def _imagenet_classes() -> list[str]:
+    return imagenet_info().label_names()
 
 
 KNOWN_SETS = (

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from PIL import Image
-from timm.data import ImageNetInfo
 from torch import Tensor
+
+from robustvit.data.known import imagenet_info
 
 
 def readable(class_names: Sequence[str]) -> list[str]:
@@ -13,7 +14,7 @@ def readable(class_names: Sequence[str]) -> list[str]:
     >>> readable(["n01440764", "cat, grey"])
     ['tench', 'cat, grey']
     """
-    words = ImageNetInfo().label_descriptions(as_dict=True)
+    words = imagenet_info().label_descriptions(as_dict=True)
     assert isinstance(words, dict)
     return [words[name].partition(",")[0] if name in words else name for name in class_names]
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 
-from timm.data import ImageNetInfo
 from torch import Tensor
 from torch.nn import functional as F
 
+from robustvit.data.known import imagenet_info
 from robustvit.errors import InputError
 
 PROMPTS = ("a photo of a {}",)
@@ -20,7 +20,7 @@ _WNID = re.compile(r"n\d{8}")
 @cache
 def _wordnet() -> dict[str, str]:
     """For each wnid of ImageNet, its synonyms and its definition, as in "tench, Tinca tinca: freshwater fish"."""
-    info = ImageNetInfo("imagenet-22k-ms")
+    info = imagenet_info("imagenet-22k-ms")
     return {wnid: info.label_name_to_description(wnid, detailed=True) for wnid in info.label_names()}
 
 

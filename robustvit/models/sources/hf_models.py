@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from PIL import Image
-from timm.data import ImageNetInfo
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
+from robustvit.data.known import imagenet_info
 from robustvit.errors import InputError
 from robustvit.models.class_names import published_classes
 from robustvit.models.classifier import Classifier
@@ -141,7 +141,7 @@ class Transformers(FolderSource):
         network.config.update(_label_maps(spec.output_names))
 
     def save(self, classifier: Classifier, folder: Path) -> None:
-        spec, preprocess, imagenet = classifier.spec, classifier.card.preprocess, ImageNetInfo()
+        spec, preprocess, imagenet = classifier.spec, classifier.card.preprocess, imagenet_info()
         network: Any = classifier.backbone
         if list(spec.class_names) == imagenet.label_names():
             network.config.update(_label_maps(list(imagenet.label_descriptions())))

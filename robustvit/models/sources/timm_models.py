@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from timm.data import ImageNetInfo, infer_imagenet_subset
+from timm.data import infer_imagenet_subset
 from timm.models import PretrainedCfg, load_model_config_from_hf
 from timm.models._hub import load_model_config_from_path, save_for_hf
 from torch import Tensor, nn
 
+from robustvit.data.known import imagenet_info
 from robustvit.errors import InputError
 from robustvit.imaging.preprocess import Preprocess
 from robustvit.models.card import Origin, Topic
@@ -211,5 +212,5 @@ def _class_names(record: PretrainedCfg) -> tuple[str, ...]:
     if labels:
         return published_classes(labels)
     if subset := infer_imagenet_subset(record.to_dict()):
-        return tuple(ImageNetInfo(subset).label_names())
+        return tuple(imagenet_info(subset).label_names())
     return ()
