@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -20,6 +21,11 @@ CHROMIUM_FLAGS = [
     # A camera that shows a test pattern, to the pages that have the permission.
     "--use-fake-device-for-media-stream",
 ]
+
+
+def pytest_collection_finish():
+    """Every full collection would walk the imported libraries' objects again, for most of a second."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
