@@ -201,6 +201,8 @@ def _surrogates(given: Any) -> list[OpenedModel]:
 
 
 def _one_threat(threat: Threat | None, eps: float | None, norm: str | None) -> Threat:
+    if isinstance(eps, Threat):
+        raise InputError(f"eps is a number: give threat={eps!r}")
     if threat is None:
         return named_threat(norm or "linf", eps)
     if not isinstance(threat, Threat):

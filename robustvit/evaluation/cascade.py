@@ -113,7 +113,7 @@ class RoundAttack:
         remaining, before = judge.open.clone(), self.best.clone()
         attacked = torch.zeros_like(before, dtype=torch.bool)
 
-        for turns, index, targets in self._pairs(plan, remaining, victim.batch_size):
+        for turns, index, targets in self._pairs(plan, remaining):
             labels = judge.labels[index]
             found, logits = self._attack(model, victim.batch_size, plan, index, torch.stack([labels, targets], 1))
             if twin and twin.bf16 and not victim.random:
@@ -136,10 +136,12 @@ class RoundAttack:
             growth = ((self.best - before) / (before - self.clean))[attacked].nan_to_num(0).quantile(0.9).item()
             self.widening = min(max(self.widening, growth / SMOOTH_GROWTH), MOST_WIDENING)
 
-    def _pairs(self, plan: Round, remaining: Tensor, batch_size: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def _pairs(self, plan: Round, remaining: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """The turns, images and targets to attack next, by all that the attacks before them have gained.
 
-        Images take their targets in turn, and leave `remaining` once one works. Turns that fit one batch go together.
+        Images take their targets in turn, and leave `remaining` once one works. A small batch costs nearly what a
+        large one does, so turns go together, up to as many pairs as there are images. The batch size has no say in
+        that, as it must not change a figure.
         """
         ranking = Targets(self.judge, self.best)
         sure = ranking.first(SURE_TARGETS, SURE_REAL_TARGETS)
@@ -149,9 +151,8 @@ class RoundAttack:
         # A class that the model masks out can never win.
         untried = (chosen & (self.clean > LOWEST_LOGIT / 2)).T.gather(0, targets)
         while (waiting := untried & remaining & self._is_near(plan, sure).T.gather(0, targets)).any():
-            sizes = waiting.sum(1, keepdim=True)
-            is_first, fits = sizes.cumsum(0) == sizes, sizes.cumsum(0) <= batch_size
-            turns, index = (waiting & (is_first | fits)).nonzero().T
+            fits = waiting.sum(1, keepdim=True).cumsum(0) <= len(remaining)
+            turns, index = (waiting & fits).nonzero().T
             untried[turns, index] = False
             yield turns, index, targets[turns, index]
 

@@ -229,3 +229,8 @@ def test_a_noisy_masked_model_on_a_gpu(digits, wrap):
     report = robustvit.evaluate(masked, images.cuda(), labels.cuda(), EPS)
     assert {WARNINGS["random"], WARNINGS["no gradient"]} < set(report.warnings)
     assert report.robust_accuracy <= bare.robust_accuracy + 0.04
+
+
+def test_a_threat_in_the_place_of_eps_is_told_its_name(digits):
+    with pytest.raises(InputError, match=r"give threat=L2\(1.5\)"):
+        robustvit.evaluate(*digits, robustvit.L2(1.5))

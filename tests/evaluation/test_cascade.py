@@ -47,13 +47,18 @@ def test_targets_that_share_a_batch_break_just_what_a_linear_model_allows(tmp_pa
     attack = f"{{method: cascade, queries: 1, rounds: {rounds}, random_rounds: {rounds}}}"
     (tmp_path / "aimed.yaml").write_text(f"{{format: 1, name: aimed, version: 1, attacks: [{attack}]}}")
     logits, weight, sizes = model(images).detach(), model[1].weight.detach(), []
-    labels = logits.argmax(1)
+    # With a fifth of the images right, five turns go together.
+    labels = logits.argmax(1).where(torch.arange(50) < 10, logits.argmin(1))
     stands = (logits + 0.07 * torch.cdist(weight[labels], weight, 1)).argmax(1) == labels
-    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]) * inputs[0].requires_grad))
 
     report = robustvit.evaluate(model, images, labels, 0.07, str(tmp_path / "aimed.yaml"), batch_size=500)
-    assert max(sizes) == 9 * len(images)
-    assert 0.1 < report.attacks["aimed"] == int(stands.sum()) / len(images) < 0.9
+    assert max(sizes) == len(images)
+    assert 0 < report.attacks["aimed"] == int(stands.sum()) / len(images) < report.clean_accuracy
+
+
+def test_the_batch_size_changes_no_stage_of_the_attack(digits, bare):
+    assert robustvit.evaluate(*digits, EPS, batch_size=17).attacks == bare.attacks
 
 
 @pytest.fixture
