@@ -10,7 +10,7 @@ import numpy as np
 
 from robustvit.config.bundle import RECORDED
 from robustvit.reporting.evaluations import StoredEvaluation
-from robustvit.reporting.figures import CLEAN, EVERY_DRAW, ROBUST
+from robustvit.reporting.figures import CLEAN, EVERY_DRAW, RIGHT_AND_STANDING, ROBUST
 from robustvit.reporting.tables import Measured
 from robustvit.results.seeds import over_seeds, paired_difference
 
@@ -72,7 +72,8 @@ def _seed_group(members: list[StoredEvaluation]) -> SeedGroup:
     # Named after one run, whose name no other row has.
     name, mark, _ = first.name.partition(f" {RECORDED}")
     name += f" and {len(others)} other {'seed' if len(others) == 1 else 'seeds'}{mark}"
-    figures = {key: mean_of([each.figures[key] for each in members]) for key in (CLEAN, ROBUST)}
+    keys = {CLEAN, ROBUST, RIGHT_AND_STANDING} & first.figures.keys()
+    figures = {key: mean_of([each.figures[key] for each in members]) for key in keys}
     if any(EVERY_DRAW in each.figures for each in members):
         # A report leaves it out where it is the robust accuracy.
         figures[EVERY_DRAW] = mean_of([each.figures.get(EVERY_DRAW, each.figures[ROBUST]) for each in members])

@@ -115,6 +115,13 @@ def test_a_lead_that_the_seeds_do_not_share_is_not_real(tmp_path, text_of):
     assert "may be chance: 10.0 points" in text
 
 
+def test_with_a_target_all_seeds_count_and_the_figure_is_named(tmp_path, text_of):
+    for seed, share in enumerate([0.2, 0.6]):
+        run = stored.run(tmp_path / f"s{seed}", f"s{seed}", seed_everything=seed)
+        stored.evaluation(run / "a", f"s{seed}/best.ckpt", f"s{seed}", 0.9, target=1, right_and_standing=share)
+    assert re.search("keeps 40.0%.*Its share of images that are right and withstand", text_of(tmp_path, "verdict"))
+
+
 def test_the_best_suite_decides_and_a_weaker_one_is_doubted(tmp_path, text_of):
     for name, suite, robust in [
         ("a", "quick", 0.8),
