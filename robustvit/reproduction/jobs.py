@@ -113,7 +113,7 @@ class Training(Job):
         # On several devices Lightning would start the whole command again for each of them.
         flags = [*self.settings.items(), *self.local.items(), ("trainer.devices", 1)]
         if self.after:
-            flags.append(("model.pretrained", str((self.after.folder / BEST).absolute())))
+            flags += [("model.pretrained", str((self.after.folder / BEST).absolute())), ("model.weights_key", None)]
         return read_config(Settings(flags=flags, origin=f"the settings to {self.title}"))
 
     def run(self) -> None:

@@ -86,25 +86,23 @@ class Planner:
         seeds: Sequence[int | None] = self.table.seeds
         for method in [labels.method, column.minus] if column.minus else labels.method.split(" - "):
             term = labels._replace(method=method)
-            rules = self._rules(term, column)
-            last = Rule.model_construct(**{key: getattr(rule, key) for rule in rules for key in rule.model_fields_set})
+            last = _last(self._rules(term, column))
             check_cell(last, f"the column {column.name} of the row {term}")
             for seed in seeds or [None]:
-                jobs.append(self._job(rules, last, term, seed))
+                jobs.append(self._job(last, term, column, seed))
                 reads.append(last.read.replace("{method}", method))
         return PlannedCell(tuple(jobs), tuple(reads), published)
 
     def _rules(self, labels: Labels, column: Column) -> list[Rule]:
         return [rule for rule in (*self.table.rules, column) if rule.matches(labels, column.name)]
 
-    def _job(self, rules: list[Rule], last: Rule, labels: Labels, seed: int | None) -> Job:
-        """`last` holds, for each key, the value in the last of the `rules` that gives one."""
+    def _job(self, last: Rule, labels: Labels, column: Column, seed: int | None) -> Job:
         if last.job == "loaders":
             folder, samples = self.folder / "loaders", self.scale.samples
             return LoaderTiming(folder=folder, title="time the loaders", samples=samples, root=self.root)
         if last.job == "on_device":
             return self._on_device(labels, last.compared, seed)
-        settings = self._settings(rules, labels)
+        settings = self._settings(self._rules(labels, column), labels)
         model = settings["model"].get("name", ModelConfig.name)
         is_own_model = settings["model"].get("factory") or isinstance(settings["model"].get("pretrained"), str)
         if is_own_model and (last.job == "parameters" or not last.trained):
@@ -114,9 +112,9 @@ class Planner:
                 folder=self.folder / "parameters" / _safe(model), title=f"count {labels}", model=model
             )
         if last.job == "training":
-            return self._row_training(rules, labels, seed)
+            return self._row_training(labels, column, seed)
         is_trained = last.trained or not self.scale.published_weights
-        training = self._row_training(rules, labels, seed) if is_trained else None
+        training = self._row_training(labels, column, seed) if is_trained else None
         return self._evaluation(last, _title(labels, seed), training, model, self._dataset(settings, labels, "test"))
 
     def _evaluation(self, rule: Rule, title: str, training: Training | None, model: str, test: Dataset) -> Evaluation:
@@ -149,7 +147,7 @@ class Planner:
         return in_matching_folder(job, [home / f"{name}-{fingerprint(named, options)}"])
 
     def _on_device(self, labels: Labels, methods: list[str], seed: int | None) -> OnDeviceTest:
-        trainings = {method: self._method_training(labels._replace(method=method), seed) for method in methods}
+        trainings = {each: self._row_training(labels._replace(method=each), Column(name=""), seed) for each in methods}
         names, last = [training.folder.name for training in trainings.values()], trainings[methods[-1]]
         return OnDeviceTest(
             folder=last.folder / f"on-device-{fingerprint(names, self.scale.samples)}",
@@ -159,19 +157,16 @@ class Planner:
             samples=self.scale.samples,
         )
 
-    def _method_training(self, row: Labels, seed: int | None, later: tuple[str, ...] = ()) -> Training:
-        return self._row_training(self._rules(row, Column(name="")), row, seed, later)
-
-    def _row_training(
-        self, rules: list[Rule], labels: Labels, seed: int | None, later: tuple[str, ...] = ()
-    ) -> Training:
+    def _row_training(self, labels: Labels, column: Column, seed: int | None, later: tuple[str, ...] = ()) -> Training:
         """`later` holds the methods that go on from this one."""
-        start = None
-        if earlier := next((rule.after for rule in reversed(rules) if rule.after), None):
-            chain = (*later, labels.method)
-            if earlier in chain:
-                raise InputError(f"a method cannot come after itself: {' after '.join((*chain, earlier))}")
-            start = self._method_training(labels._replace(method=earlier), seed, chain)
+        rules, start = self._rules(labels, column), None
+        last, chain = _last(rules), (*later, labels.method)
+        if later and not last.trained:
+            raise InputError(f"{later[-1]} cannot come after the row {labels}, which is not trained")
+        if last.after and last.after in chain:
+            raise InputError(f"a method cannot come after itself: {' after '.join((*chain, last.after))}")
+        if last.after:
+            start = self._row_training(labels._replace(method=last.after), column, seed, chain)
         elif start_rules := [rule for rule in self.scale.starts if rule.matches(labels)]:
             start = self._training(start_rules, labels, f"{labels.data} {labels.model}, the start", None)
         rules = [*rules, *(rule for rule in self.scale.rules if rule.matches(labels))]
@@ -236,6 +231,11 @@ class Planner:
             if not suite["attacks"]:
                 raise InputError(f"the suite has no attack called {' or '.join(rule.attacks)}")
         return suite
+
+
+def _last(rules: list[Rule]) -> Rule:
+    """For each key, the value in the last of the rules that gives one."""
+    return Rule.model_construct(**{key: getattr(rule, key) for rule in rules for key in rule.model_fields_set})
 
 
 def _spelt_for_hashing(values: dict[str, Any]) -> dict[str, Any]:

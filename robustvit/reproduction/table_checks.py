@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 from typing import get_args
 
 from robustvit.data.known import known_set
@@ -31,13 +32,16 @@ def check_table(table: TableFile) -> None:
         if row.method.count(" - ") > 1:
             raise InputError(f"the row {row.method} can be the difference of two methods, and no more")
     for name in get_args(ScaleName):
-        table.scale(name)
+        scale = table.scale(name)
+        if any(rule.after for rule in (*scale.rules, *scale.starts)):
+            raise InputError("after belongs in the table's rules, and not in a scale's")
 
     subtracted = [column.minus for column in table.columns if column.minus]
     measured = {row._replace(method=method) for row in rows for method in (*row.method.split(" - "), *subtracted)}
-    for rule in (*table.rules, *table.columns):
-        if rule.after and rule.after not in {labels.method for labels in measured}:
-            raise InputError(f"after: {rule.after} names no method of the rows")
+    for rule, labels in product((each for each in (*table.rules, *table.columns) if each.after), sorted(measured)):
+        earlier = labels._replace(method=rule.after)
+        if earlier not in measured and any(rule.matches(labels, column) for column in columns):
+            raise InputError(f"the row {labels} comes after {earlier}, and there is no such row")
     for number, rule in enumerate(table.rules[table.included_rules :], 1):
         if not any(rule.matches(labels, column) for labels in measured for column in columns):
             raise InputError(f"rule {number} matches no row: its patterns must match whole labels, with their case")

@@ -132,7 +132,9 @@ def test_a_factory_is_trained_on_the_configs_folder_and_a_wrong_read_is_explaine
         ({"rows": [{"data": "cifra10", "model": "a"}]}, "not 'cifra10'"),
         ({"scales": {"pocket": {"smaples": 1}}}, "scales.pocket.smaples"),
         ({"format": 2}, "upgrade"),
-        ({"rules": [*TABLE["rules"], {"method": "trades", "after": "pdg"}]}, "after: pdg names no method"),
+        ({"rules": [*TABLE["rules"], {"method": "trades", "after": "pdg"}]}, "small pdg, and there is no such row"),
+        ({"rules": [{"method": "pgd", "trained": False}, {"method": "trades", "after": "pgd"}]}, "not trained"),
+        ({"scales": {"pocket": {"rules": [{"after": "pgd"}]}}}, "not in a scale's"),
         ({"rules": [*TABLE["rules"], {"after": "trades"}]}, "after itself: pgd after trades after trades"),
     ],
 )
