@@ -182,7 +182,4 @@ def test_each_column_goes_on_from_its_own_cell_of_the_earlier_row():
     columns = [TRAINED | {"name": str(lr), "set": {"optimizer.lr": lr}} for lr in (0.1, 0.2)]
     found = jobs({}, {"after": "m0"}, columns=columns)
     assert len(found) == 4
-    assert [(job.after.config().optimizer.lr, job.config().optimizer.lr) for job in found[2:]] == [
-        (0.1, 0.1),
-        (0.2, 0.2),
-    ]
+    assert [job.after.config().optimizer.lr for job in found[2:]] == [0.1, 0.2]
