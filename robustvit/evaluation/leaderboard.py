@@ -54,6 +54,8 @@ def _listed(test: TestSet, root: Path) -> TestSet:
         raise InputError(f"copy {IMAGENET_LIST} from robustbench/helper_files in RobustBench's repository to {root}")
     rows = {Path(file).stem: row for row, file in enumerate(test.images.ids)}
     stems = [Path(line).stem for line in path.read_text("utf-8-sig", "replace").split()]
+    if not stems:
+        raise InputError(f"{path} is empty: copy it again from RobustBench's repository")
     if missing := [stem for stem in stems if stem not in rows]:
         raise InputError(f"{root} lacks {len(missing):,} of the images in {IMAGENET_LIST}, such as {missing[0]}")
     order = np.array([rows[stem] for stem in stems], dtype=np.int64)

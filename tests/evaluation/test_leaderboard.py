@@ -102,6 +102,9 @@ def test_imagenets_images_are_those_of_the_list_in_its_order(tmp_path):
     flags = {"model": "imagenets", "name": "imagenet", "suite": "quick", "sampling": "first", "attack_resolution": 8}
     with pytest.raises(InputError, match=r"copy imagenet_test_image_ids\.txt"):
         evaluate(tmp_path / "out", tmp_path, **flags)
+    (tmp_path / "imagenet_test_image_ids.txt").touch()
+    with pytest.raises(InputError, match="is empty"):
+        evaluate(tmp_path / "out", tmp_path, **flags)
     (tmp_path / "imagenet_test_image_ids.txt").write_text("\r\n".join([files[2], files[0], files[3], ""]))
     evaluate(tmp_path / "out", tmp_path, samples=2, **flags)
     assert [row.id for row in read_rows(tmp_path / "out")] == [f"val/{files[2]}", f"val/{files[0]}"]
