@@ -1,7 +1,8 @@
 title: "Study: a small WideResNet from a random start on a CPU"
 notes:
-  - It is cifar10_wrn_cpu.yaml, and then cifar10_wrn_cpu_finish.yaml.
-  - One seed, so the intervals cover the test images alone.
+  - The first row is cifar10_wrn_cpu.yaml and then cifar10_wrn_cpu_finish.yaml. The second goes on from it, with
+    cifar10_wrn_cpu_long.yaml.
+  - One seed, so the intervals cover the test images alone. A row "a - b" is their difference in points, paired by image.
 seeds: [0]
 scales:
   pocket: &as_shipped
@@ -13,8 +14,9 @@ scales:
   paper: *as_shipped
 rules:
   - {method: cpu, config: ../experiments/cifar10_wrn_cpu_finish}
+  - {method: cpu_long, after: cpu, config: ../experiments/cifar10_wrn_cpu_long}
 columns:
   - {name: Clean, suite: adaptive, read: clean}
   - {name: adaptive, suite: adaptive, read: robust}
 rows:
-  - {data: cifar10, model: wrn_16_4, method: cpu}
+  - {data: cifar10, model: wrn_16_4, method: [cpu, cpu_long, cpu_long - cpu]}

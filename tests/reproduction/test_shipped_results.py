@@ -13,7 +13,9 @@ from robustvit.reproduction.table_files import read_table_file
 SIGNED = "{:+.1f} [{:.1f}, {:.1f}]"
 
 
-@pytest.mark.parametrize(("name", "count"), [("study-deit", 3), ("study-deit-reit", 3), ("study-smart", 9)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("study-wrn", 3), ("study-deit", 3), ("study-deit-reit", 3), ("study-smart", 9)]
+)
 def test_a_table_finds_its_recorded_rows_and_the_docs_give_their_figures(tmp_path, name, count):
     planner = Planner(read_table_file(name), "pocket", tmp_path)
     table = collect(planner, planner.rows())
