@@ -13,6 +13,7 @@ from robustvit.attacks.pgd import Model
 from robustvit.errors import first_line
 from robustvit.models.card import ModelCard
 from robustvit.models.classifier import Classifier
+from robustvit.models.memory import reusing_memory
 from robustvit.models.outputs import as_logits, label_pairs, output_tensor, trace_output
 from robustvit.models.own import note_probabilities, wrap
 from robustvit.models.shortcuts import backbone_in, shortcuts_for
@@ -45,7 +46,7 @@ class OwnLoop:
         is_fp16, many_labels = _autocast_type(images) == torch.float16, False
         precision = torch.autocast(images.device.type, enabled=False) if is_fp16 else nullcontext()
         # Lightning validates in inference mode, whose tensors take no gradient until they are cloned outside it.
-        with torch.inference_mode(False), precision:
+        with torch.inference_mode(False), precision, reusing_memory(images.device):
             if labels is not None:
                 many_labels = self.objective.takes_classes and _are_many(labels)
                 is_whole = many_labels or not labels.is_floating_point()
