@@ -24,7 +24,8 @@ def make_docs(project, out):
     recipe = subprocess.run(["make", "--dry-run", "docs"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
     _, *flags, _ = shlex.split(next(line for line in recipe.splitlines() if "sphinx-build" in line))
     with chdir(project):
-        return sphinx_build([*flags, str(out)])
+        # That option rewrites our functions' signatures, which later tests in this process read.
+        return sphinx_build([*flags, "--define=autodoc_preserve_defaults=0", str(out)])
 
 
 @pytest.fixture(scope="module")
