@@ -49,19 +49,22 @@ class _PatchProduct(nn.Conv2d):
         return F.linear(patches, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
+def _projects_patches(layer: nn.Module) -> bool:
+    if type(layer) is not nn.Conv2d or layer.groups != 1 or layer.dilation != (1, 1):
+        return False
+    return layer.kernel_size == layer.stride and layer.padding in ((0, 0), "valid")
+
+
 def multiply_patches(model: nn.Module) -> None:
-    """In the first convolution of `model`, if that projects patches."""
     first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
-    is_dense = type(first) is nn.Conv2d and first.groups == 1 and first.dilation == (1, 1)
-    if first and is_dense and first.kernel_size == first.stride and first.padding in ((0, 0), "valid"):
+    if first and _projects_patches(first):
         first.__class__ = _PatchProduct
 
 
 def multiply_all_patches(model: nn.Module) -> None:
     """A ConvNeXt projects patches between its stages too, and single pixels in its blocks."""
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d):
-            multiply_patches(layer)
+    for layer in filter(_projects_patches, model.modules()):
+        layer.__class__ = _PatchProduct
 
 
 class _Float32Convolution(nn.Conv2d):
