@@ -57,7 +57,7 @@ def _encoder_blocks(backbone: EncoderWithHead) -> list[nn.Module]:
 NO_SHORTCUTS, CONVOLUTIONAL = Shortcuts(), Shortcuts(channels_last=True)
 VIT = Shortcuts((speedups.skip_unread_tokens, speedups.multiply_patches), blocks=lambda vit: list(vit.blocks))
 SWIN = Shortcuts((speedups.fuse_attention, speedups.multiply_patches))
-CONVNEXT = Shortcuts((speedups.multiply_all_patches,), channels_last=True)
+CONVNEXT = Shortcuts((speedups.multiply_patches, speedups.multiply_pixels), channels_last=True)
 ENCODER = Shortcuts((speedups.multiply_patches,), blocks=_encoder_blocks)
 # By exact type, as a subclass may read what a shortcut leaves out.
 _BY_TYPE: dict[type, Shortcuts] = {

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+from timm.layers import LayerNorm, LayerNorm2d, Mlp
+from timm.models.convnext import ConvNeXtBlock
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -49,22 +51,29 @@ class _PatchProduct(nn.Conv2d):
         return F.linear(patches, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
-def _projects_patches(layer: nn.Module) -> bool:
-    if type(layer) is not nn.Conv2d or layer.groups != 1 or layer.dilation != (1, 1):
-        return False
-    return layer.kernel_size == layer.stride and layer.padding in ((0, 0), "valid")
-
-
 def multiply_patches(model: nn.Module) -> None:
     first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
-    if first and _projects_patches(first):
+    if type(first) is not nn.Conv2d or first.groups != 1 or first.dilation != (1, 1):
+        return
+    if first.kernel_size == first.stride and first.padding in ((0, 0), "valid"):
         first.__class__ = _PatchProduct
 
 
-def multiply_all_patches(model: nn.Module) -> None:
-    """A ConvNeXt projects patches between its stages too, and single pixels in its blocks."""
-    for layer in filter(_projects_patches, model.modules()):
-        layer.__class__ = _PatchProduct
+class _PixelProduct(nn.Conv2d):
+    """A 1x1 convolution of (N, H, W, C) features."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight.flatten(1), self.bias)
+
+
+def multiply_pixels(convnext: nn.Module) -> None:
+    """Run a small ConvNeXt's blocks as timm runs a large one's: channels last, with matrix products for the MLP."""
+    blocks: list[Any] = [each for each in convnext.modules() if type(each) is ConvNeXtBlock and type(each.mlp) is Mlp]
+    for block in blocks:
+        layers = block.norm, block.mlp.fc1, block.mlp.fc2
+        if list(map(type, layers)) == [LayerNorm2d, nn.Conv2d, nn.Conv2d]:
+            block.use_conv_mlp, block.norm.__class__ = False, LayerNorm
+            block.mlp.fc1.__class__ = block.mlp.fc2.__class__ = _PixelProduct
 
 
 class _Float32Convolution(nn.Conv2d):

@@ -5,6 +5,7 @@ import timm
 import torch
 
 from robustvit.models import speedups
+from robustvit.models.shortcuts import shortcuts_for
 from robustvit.models.spec import ReitSpec
 from tests import tiny
 
@@ -32,12 +33,20 @@ def test_a_speedup_changes_no_logit_and_no_gradient(family, speedup, reit):
     torch.testing.assert_close(logits_and_gradients(fast, images), logits_and_gradients(plain, images))
 
 
-@pytest.mark.parametrize("size", [32, 36])
-def test_a_convnexts_patches_are_multiplied_to_the_same_logits_and_gradients(size):
-    plain = timm.create_model("convnext_atto", depths=(1, 1, 1, 1), dims=(8, 8, 16, 16), ls_init_value=1).double()
+@pytest.mark.parametrize(
+    ("name", "size", "kernels_left"),
+    [
+        ("convnext_atto", 32, {2, 7}),
+        ("convnext_atto", 38, {2, 7}),
+        ("convnext_tiny", 32, {2, 7}),
+        ("convnextv2_atto", 32, {1, 2, 7}),
+    ],
+)
+def test_a_convnexts_shortcuts_change_no_logit_and_no_gradient(name, size, kernels_left):
+    plain = timm.create_model(name, depths=(1, 1, 1, 1), dims=(8, 8, 16, 16), ls_init_value=1).double()
     fast, images = copy.deepcopy(plain), tiny.batch(size=size)[0].double()
-    speedups.multiply_all_patches(fast)
-    assert {layer.kernel_size for layer in fast.modules() if type(layer) is torch.nn.Conv2d} == {(7, 7)}
+    shortcuts_for(fast).apply(fast, images.device, bf16=False)
+    assert {layer.kernel_size[0] for layer in fast.modules() if type(layer) is torch.nn.Conv2d} == kernels_left
     torch.testing.assert_close(logits_and_gradients(fast, images), logits_and_gradients(plain, images))
 
 
