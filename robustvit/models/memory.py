@@ -13,19 +13,24 @@ _REUSING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}
 # glibc raises both thresholds as a program runs, but stops once either is set. These are the values that it ends at.
 _USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26}
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_open_contexts = 0
 
 
 @contextmanager
 def reusing_memory(device: torch.device) -> Iterator[None]:
-    """For work on a CPU. What is free at the end goes back to the system."""
+    """For work on a CPU. When the last such context ends, what is free goes back to the system."""
+    global _open_contexts
     if device.type != "cpu" or not _GLIBC:
         yield
         return
     for setting in _REUSING.items():
         _GLIBC.mallopt(*setting)
+    _open_contexts += 1
     try:
         yield
     finally:
-        for setting in _USUAL.items():
-            _GLIBC.mallopt(*setting)
-        _GLIBC.malloc_trim(0)
+        _open_contexts -= 1
+        if not _open_contexts:
+            for setting in _USUAL.items():
+                _GLIBC.mallopt(*setting)
+            _GLIBC.malloc_trim(0)

@@ -1,7 +1,8 @@
 """`perturb` in a user's own loop: on the fast paths of `fit`, for as long as they give that model's logits."""
 
 import logging
-from contextlib import nullcontext
+import weakref
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -112,6 +113,10 @@ class OwnLoop:
             attacker.compile(shortcuts_for(backbone).parts_to_compile(attacker.network, backbone), images, labels)
             if attacker.can_record and labels is not None:
                 attacker.record(images, labels)
+            # A long loop keeps its memory between calls too, as a run of `fit` does.
+            held = ExitStack()
+            held.enter_context(reusing_memory(images.device))
+            weakref.finalize(attacker, held.close)
 
 
 def _autocast_type(images: Tensor) -> torch.dtype | None:
