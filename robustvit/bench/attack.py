@@ -3,17 +3,20 @@
 import hashlib
 import json
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from robustvit.bench.sparse_rs import authors_attack
 from robustvit.config.bundle import BUNDLE
 from robustvit.config.settings import Settings
+from robustvit.errors import require_range
 from robustvit.evaluation.choices import DataChoice, EvaluationRequest
 from robustvit.evaluation.protocol import Precision
 from robustvit.evaluation.request import evaluation_for
 from robustvit.models.checkpoint import find_checkpoint, read_checkpoint
 from robustvit.results.report import Report
+from robustvit.results.rows import Row
 from robustvit.results.store import read_rows
 from robustvit.threats import KINDS, Norm, Patch
 from robustvit.threats.fraction import Fraction
@@ -30,6 +33,7 @@ def run(
     device: str | None = None,
     precision: Precision = "auto",
     cache: str = "runs/autoattack",
+    rounds: int = 5,
 ) -> list[dict[str, Any]]:
     """Compare suite adaptive with AutoAttack, or under a patch Sparse-RS. A ratio is their passes over ours.
 
@@ -45,13 +49,16 @@ def run(
         precision: Of our search: auto, fp32 or bf16. The reference always runs in fp32.
         cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model. Its time is not
             kept, as only times that were taken side by side can be compared.
+        rounds: How often our side is timed, before and after the reference, as one short run is noisy.
     """
+    require_range("rounds", rounds, 1)
     home = Path(cache).expanduser()
     paths = [find_checkpoint(checkpoint) for checkpoint in checkpoints or [digits_run(home / "digits")]]
     shared: dict[str, Any] = {"data": data, "samples": samples, "eps": eps, "norm": norm, "seed": seed}
     shared |= {"batch_size": batch_size, "device": device}
     references = [_reference_suite(norm or read_checkpoint(path).threat.norm) for path in paths]
-    return [_compare(path, suite, shared, precision, home) for path, suite in zip(paths, references, strict=True)]
+    cases = zip(paths, references, strict=True)
+    return [_compare(path, suite, shared, precision, home, rounds) for path, suite in cases]
 
 
 def _reference_suite(norm: str) -> str:
@@ -83,15 +90,28 @@ def _timed(checkpoint: Path, out: str | Path, **flags: Any) -> tuple[Report, flo
         return job.run(Path(out)), job.seconds
 
 
-def _compare(checkpoint: Path, suite: str, shared: dict[str, Any], precision: Precision, cache: Path) -> dict[str, Any]:
-    with TemporaryDirectory() as scratch:
-        ours, our_seconds = _timed(checkpoint, scratch, suite="adaptive", precision=precision, **shared)
-        our_rows = list(read_rows(Path(scratch)))
+def _compare(
+    checkpoint: Path, suite: str, shared: dict[str, Any], precision: Precision, cache: Path, rounds: int
+) -> dict[str, Any]:
+    our_seconds: list[float] = []
+
+    def run_ours() -> tuple[Report, list[Row]]:
+        with TemporaryDirectory() as scratch:
+            report, seconds = _timed(checkpoint, scratch, suite="adaptive", precision=precision, **shared)
+            our_seconds.append(seconds)
+            return report, list(read_rows(Path(scratch)))
+
+    ours, our_rows = run_ours()
     identity = [ours.source["checkpoint_sha256"], ours.source["sample_sha256"], str(ours.threat), ours.seed]
     folder = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     # A finished evaluation is read back, and an interrupted one goes on.
     was_begun = folder.exists()
+    repeats = 0 if was_begun else rounds - 1
+    for _ in range(repeats // 2):
+        run_ours()
     reference, reference_seconds = _timed(checkpoint, folder, suite=suite, precision="fp32", **shared)
+    for _ in range(repeats - repeats // 2):
+        run_ours()
     gaps = [(row.robust or 0) - (other.robust or 0) for row, other in zip(our_rows, read_rows(folder), strict=True)]
     return {
         "name": str(checkpoint),
@@ -109,8 +129,9 @@ def _compare(checkpoint: Path, suite: str, shared: dict[str, Any], precision: Pr
         "adaptive_passes": ours.passes,
         "reference_passes": reference.passes,
         "precision": precision,
-        "adaptive_seconds": our_seconds,
+        "adaptive_seconds": fmean(our_seconds),
+        "adaptive_seconds_by_round": our_seconds,
         "reference_seconds": None if was_begun else reference_seconds,
-        "time_ratio": None if was_begun else reference_seconds / our_seconds,
+        "time_ratio": None if was_begun else reference_seconds / fmean(our_seconds),
         "warnings": ours.warnings,
     }

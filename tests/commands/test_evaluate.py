@@ -247,20 +247,26 @@ def test_bad_input_gives_one_line_and_no_folder(run, factories, tmp_path, capsys
 @pytest.mark.slow
 def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path, monkeypatch):
     # A budget that breaks every image in the reference's first attack, which keeps it quick.
-    settings = {"samples": 6, "eps": 0.5, "device": "cpu", "cache": str(tmp_path)}
+    settings = {"samples": 6, "eps": 0.5, "device": "cpu", "cache": str(tmp_path), "rounds": 2}
     (case,) = attack.run([str(run)], **settings)
     (kept,) = tmp_path.iterdir()
     assert case["ratio"] == read_report(kept).passes / case["adaptive_passes"]
     assert (case["adaptive_accuracy"], case["reference_accuracy"], case["points_above_reference"]) == (0, 0, 0)
     monkeypatch.delattr("robustvit.evaluation.single_attacks.autoattack")
-    assert case["time_ratio"] == case["reference_seconds"] / case["adaptive_seconds"]
-    untimed = {"adaptive_seconds": ANY, "reference_seconds": None, "time_ratio": None}
+    before, after = case["adaptive_seconds_by_round"]
+    assert case["time_ratio"] == pytest.approx(case["reference_seconds"] / ((before + after) / 2))
+    untimed = {
+        "adaptive_seconds": ANY,
+        "adaptive_seconds_by_round": [ANY],
+        "reference_seconds": None,
+        "time_ratio": None,
+    }
     assert attack.run([str(run)], **settings) == [case | untimed]
 
 
 @pytest.mark.slow
 def test_under_a_patch_the_benchmark_needs_sparse_rs_and_gives_it_the_area(run, tmp_path, monkeypatch):
-    settings = {"samples": 6, "norm": "patch", "eps": 3, "device": "cpu", "cache": str(tmp_path)}
+    settings = {"samples": 6, "norm": "patch", "eps": 3, "device": "cpu", "cache": str(tmp_path), "rounds": 1}
     monkeypatch.setitem(sys.modules, "rs_attacks", None)
     with pytest.raises(InputError, match="sparse-rs on PYTHONPATH"):
         attack.run([str(run)], **settings)
