@@ -49,20 +49,22 @@ class TrainingIndex:
         ignored: tuple[str, ...] = ()
         if config.awaits_sizing:
             ignored = _CHOSEN_BY_A_BUDGET if config.data.size else (*_CHOSEN_BY_A_BUDGET, "data.size")
-        job = replace(job, file_digests=code_digests(code) | _file_digests(job.settings))
-        if (key := _key(config.resolved)) not in self._planned:
+        key = fingerprint(_key(config.resolved), config.may_validate_less)
+        job = replace(job, config_digest=key, file_digests=code_digests(code) | _file_digests(job.settings))
+        if key not in self._planned:
             if (code, ignored) not in self._stored:
                 self._stored[code, ignored] = self._read_stored(code, ignored)
             stored = self._stored[code, ignored]
-            others = [*stored[_key(config.resolved, ignored)], *stored[_spelling(job)]]
+            others = [*stored[key], *stored[_key(config.resolved, ignored)], *stored[_spelling(job)]]
             self._planned[key] = in_matching_folder(job, others).folder
         return replace(job, folder=self._planned[key])
 
     def _read_stored(self, code: tuple[str, ...], ignored: tuple[str, ...]) -> dict[str, list[Path]]:
         stored: dict[str, list[Path]] = defaultdict(list)
         for path in sorted(self._parent.glob(f"[!.]*/{CONFIG}")):
-            # A run of an earlier release is resumed with that release's defaults, which then stand in its config.
-            stored[_recorded(path.parent).get("settings", "")].append(path.parent)
+            # A run's config also holds what the run chose for itself, and the defaults of the release that began it.
+            for name in ("settings", "config"):
+                stored[_recorded(path.parent).get(name, "")].append(path.parent)
             # A config does not say what a budget chose, so only the runs of earlier releases are matched without it.
             if ignored and path.with_name(RUN).exists():
                 continue
@@ -113,9 +115,9 @@ class Inputs:
     def record(self, job: Job) -> None:
         """Once. A job of an earlier release recorded nothing, and is taken to have read what is there now."""
         digests = job.file_digests | {str(each): self._images[each] for each in job.datasets if each in self._images}
-        settings = _spelling(job) if isinstance(job, Training) else None
+        asked = {"settings": _spelling(job), "config": job.config_digest} if isinstance(job, Training) else {}
         if not (job.folder / INPUTS).exists():
-            write_json(job.folder / INPUTS, FORMAT, {"digests": digests, "settings": settings}, indent=2)
+            write_json(job.folder / INPUTS, FORMAT, {"digests": digests, **asked}, indent=2)
 
 
 def _recorded(folder: Path) -> dict[str, Any]:

@@ -103,10 +103,15 @@ class Job(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Job):
-    """`settings` say what is computed, and `local` where and how, which is no part of the folder's name."""
+    """`settings` say what is computed, and `local` where and how, which is no part of the folder's name.
+
+    Attributes:
+        config_digest: The same for every spelling of the settings.
+    """
 
     settings: dict[str, Any]
     local: dict[str, Any] = field(default_factory=dict)
+    config_digest: str | None = None
 
     def config(self) -> FitConfig:
         """A new one each time, as strategies hold state."""

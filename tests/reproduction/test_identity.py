@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from robustvit.config.files import read_yaml
 from robustvit.errors import InputError
 from robustvit.reproduction.jobs import Training, trainings_first, unfinished
 from robustvit.reproduction.runner import run_jobs
@@ -104,6 +105,19 @@ def test_so_is_a_sweeps_trial():
 def test_a_finished_training_is_found_under_a_new_spelling():
     (done,) = finish(jobs({"set": {"objective": "nat", "optimizer.lr": "0.01"}}))
     same, other = jobs(*({"set": {"objective": "nat", "optimizer.lr": rate}} for rate in (0.01, 0.02)))
+    assert same.folder == done.folder
+    assert unfinished([same, other]) == [other]
+
+
+@pytest.mark.slow
+def test_so_is_one_that_spaced_its_validations(monkeypatch):
+    monkeypatch.setattr("robustvit.training.sizing.WORTH_SPACING", 0)
+    common = {"objective": "nat", "trainer.max_epochs": 2}
+    (done,) = finish(jobs({"set": common | {"optimizer.lr": 0.01}}))
+    assert done.config().trainer.check_val_every_n_epoch == 1
+    assert read_yaml(done.folder / "config.yaml")["trainer"]["check_val_every_n_epoch"] == 2
+    respelt = common | {"optimizer.lr": "1e-2"}
+    same, other = jobs({"set": respelt}, {"set": respelt | {"trainer.check_val_every_n_epoch": 1}})
     assert same.folder == done.folder
     assert unfinished([same, other]) == [other]
 
