@@ -89,20 +89,22 @@ class Planner:
             last = _last(self._rules(term, column))
             check_cell(last, f"the column {column.name} of the row {term}")
             for seed in seeds or [None]:
-                jobs.append(self._job(last, term, column, seed))
+                jobs.append(self._job(term, column, seed))
                 reads.append(last.read.replace("{method}", method))
         return PlannedCell(tuple(jobs), tuple(reads), published)
 
     def _rules(self, labels: Labels, column: Column) -> list[Rule]:
         return [rule for rule in (*self.table.rules, column) if rule.matches(labels, column.name)]
 
-    def _job(self, last: Rule, labels: Labels, column: Column, seed: int | None) -> Job:
+    def _job(self, labels: Labels, column: Column, seed: int | None) -> Job:
+        rules = self._rules(labels, column)
+        last = _last(rules)
         if last.job == "loaders":
             folder, samples = self.folder / "loaders", self.scale.samples
             return LoaderTiming(folder=folder, title="time the loaders", samples=samples, root=self.root)
         if last.job == "on_device":
             return self._on_device(labels, last.compared, seed)
-        settings = self._settings(self._rules(labels, column), labels)
+        settings = self._settings(rules, labels)
         model = settings["model"].get("name", ModelConfig.name)
         is_own_model = settings["model"].get("factory") or isinstance(settings["model"].get("pretrained"), str)
         if is_own_model and (last.job == "parameters" or not last.trained):
