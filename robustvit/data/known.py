@@ -68,7 +68,7 @@ class KnownSet:
 
 
 @cache
-def imagenet_info(subset: str = "imagenet-1k") -> "ImageNetInfo":
+def imagenet_info(subset: str) -> "ImageNetInfo":
     """timm's wnids and their words. It reads all of ImageNet-22k's for each instance."""
     from timm.data import ImageNetInfo  # Slow to import, and no other set needs it.
 
@@ -76,7 +76,7 @@ def imagenet_info(subset: str = "imagenet-1k") -> "ImageNetInfo":
 
 
 def _imagenet_classes() -> list[str]:
-    return imagenet_info().label_names()
+    return imagenet_info("imagenet-1k").label_names()
 
 
 KNOWN_SETS = (

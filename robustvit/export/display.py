@@ -14,7 +14,7 @@ def readable(class_names: Sequence[str]) -> list[str]:
     >>> readable(["n01440764", "cat, grey"])
     ['tench', 'cat, grey']
     """
-    words = imagenet_info().label_descriptions(as_dict=True)
+    words = imagenet_info("imagenet-1k").label_descriptions(as_dict=True)
     assert isinstance(words, dict)
     return [words[name].partition(",")[0] if name in words else name for name in class_names]
 

@@ -60,7 +60,7 @@ def published_classes(labels: Sequence[str]) -> tuple[str, ...]:
     if len(names) < 2 or all(name.startswith("LABEL_") for name in names):
         return ()
     if len(names) in (1000, 1001) and names[-1000].startswith("tench") and names[-999].startswith("goldfish"):
-        names[-1000:] = imagenet_info().label_names()
+        names[-1000:] = imagenet_info("imagenet-1k").label_names()
     return tuple(names)
 
 

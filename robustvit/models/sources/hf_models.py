@@ -141,7 +141,7 @@ class Transformers(FolderSource):
         network.config.update(_label_maps(spec.output_names))
 
     def save(self, classifier: Classifier, folder: Path) -> None:
-        spec, preprocess, imagenet = classifier.spec, classifier.card.preprocess, imagenet_info()
+        spec, preprocess, imagenet = classifier.spec, classifier.card.preprocess, imagenet_info("imagenet-1k")
         network: Any = classifier.backbone
         if list(spec.class_names) == imagenet.label_names():
             network.config.update(_label_maps(list(imagenet.label_descriptions())))
