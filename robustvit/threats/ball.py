@@ -87,4 +87,6 @@ def room_toward(images: Tensor, direction: Tensor) -> Tensor:
 def vector_norm(change: Tensor, order: float) -> Tensor:
     axes = tuple(range(1, change.ndim))
     # On a CPU, torch's own L-inf norm is not vectorised.
-    return change.abs().amax(axes, keepdim=True) if order == inf else change.norm(order, dim=axes, keepdim=True)
+    if order == inf and change.is_cpu:
+        return change.abs().amax(axes, keepdim=True)
+    return change.norm(order, dim=axes, keepdim=True)
