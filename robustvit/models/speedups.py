@@ -66,12 +66,16 @@ class _PixelProduct(nn.Conv2d):
         return F.linear(features, self.weight.flatten(1), self.bias)
 
 
+def _is_pointwise_on_cpu(layer: nn.Module) -> bool:
+    return type(layer) is nn.Conv2d and layer.kernel_size == (1, 1) and layer.groups == 1 and layer.weight.is_cpu
+
+
 def multiply_pixels(convnext: nn.Module) -> None:
-    """Run a small ConvNeXt's blocks as timm runs a large one's: channels last, with matrix products for the MLP."""
-    blocks: list[Any] = [each for each in convnext.modules() if type(each) is ConvNeXtBlock and type(each.mlp) is Mlp]
+    """On a CPU, run a small ConvNeXt's blocks as timm runs a large one's: channels last, with a linear MLP."""
+    blocks: list[Any] = [each for each in convnext.modules() if type(each) is ConvNeXtBlock]
     for block in blocks:
-        layers = block.norm, block.mlp.fc1, block.mlp.fc2
-        if list(map(type, layers)) == [LayerNorm2d, nn.Conv2d, nn.Conv2d]:
+        weighted = [layer for layer in block.mlp.children() if layer.state_dict()]
+        if (type(block.norm), type(block.mlp)) == (LayerNorm2d, Mlp) and all(map(_is_pointwise_on_cpu, weighted)):
             block.use_conv_mlp, block.norm.__class__ = False, LayerNorm
             block.mlp.fc1.__class__ = block.mlp.fc2.__class__ = _PixelProduct
 
