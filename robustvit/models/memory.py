@@ -23,9 +23,9 @@ def reusing_memory(device: torch.device) -> Iterator[None]:
     if device.type != "cpu" or not _GLIBC:
         yield
         return
+    _open_contexts += 1
     for setting in _REUSING.items():
         _GLIBC.mallopt(*setting)
-    _open_contexts += 1
     try:
         yield
     finally:

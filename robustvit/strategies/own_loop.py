@@ -113,10 +113,10 @@ class OwnLoop:
             attacker.compile(shortcuts_for(backbone).parts_to_compile(attacker.network, backbone), images, labels)
             if attacker.can_record and labels is not None:
                 attacker.record(images, labels)
-            # A long loop keeps its memory between calls too, as a run of `fit` does.
+            # A loop that is worth compiling keeps its memory between calls too, as a run of `fit` does.
             held = ExitStack()
             held.enter_context(reusing_memory(images.device))
-            weakref.finalize(attacker, held.close)
+            weakref.finalize(self, held.close)
 
 
 def _autocast_type(images: Tensor) -> torch.dtype | None:

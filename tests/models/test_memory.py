@@ -1,41 +1,38 @@
-import ctypes
 import gc
-import platform
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch import nn
 
-from robustvit.models.memory import reusing_memory
+from robustvit.models import memory
 from robustvit.strategies import PGD
 from robustvit.strategies.attacker import Attacker
 from tests import tiny
 
-pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 
-
-def is_reusing():
-    """Whether a large block comes from the heap, which ends at the program break, and not from a mapping of its own."""
+@pytest.fixture
+def trim(monkeypatch):
+    """The call that gives memory back. What the real heap then does depends on all that ran before."""
     gc.collect()
-    sbrk = ctypes.CDLL(None).sbrk
-    sbrk.argtypes, sbrk.restype = [ctypes.c_ssize_t], ctypes.c_size_t
-    block = torch.empty(2**30, dtype=torch.uint8)
-    return block.data_ptr() < sbrk(0)
+    monkeypatch.setattr(memory, "_open_contexts", 0)
+    monkeypatch.setattr(memory, "_GLIBC", Mock())
+    return memory._GLIBC.malloc_trim
 
 
-def test_memory_is_reused_until_the_outermost_context_ends():
-    with reusing_memory(torch.device("cpu")):
-        with reusing_memory(torch.device("cpu")):
-            assert is_reusing()
-        assert is_reusing()
-    assert not is_reusing()
+def test_memory_is_kept_until_the_outermost_context_ends(trim):
+    with memory.reusing_memory(torch.device("cpu")):
+        with memory.reusing_memory(torch.device("cpu")):
+            pass
+        trim.assert_not_called()
+    trim.assert_called_once()
 
 
-@pytest.mark.parametrize("is_long", [False, True])
-def test_only_a_long_loop_keeps_its_memory_and_only_while_its_objective_lives(monkeypatch, is_long):
+@pytest.mark.parametrize("compiles", [False, True])
+def test_only_a_compiled_loop_keeps_its_memory_between_calls(trim, monkeypatch, compiles):
     monkeypatch.setattr(Attacker, "compile", lambda *_: None)
-    objective = PGD(steps=1).compile(is_long)
+    objective = PGD(steps=1).compile(compiles)
     objective.perturb(nn.Sequential(nn.Flatten(), nn.Linear(768, 10)), *tiny.batch())
-    assert is_reusing() == is_long
-    del objective
-    assert not is_reusing()
+    assert trim.called != compiles
+    objective.compile(False)
+    trim.assert_called_once()
