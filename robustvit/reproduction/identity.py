@@ -55,16 +55,20 @@ class TrainingIndex:
             if (code, ignored) not in self._stored:
                 self._stored[code, ignored] = self._read_stored(code, ignored)
             stored = self._stored[code, ignored]
-            others = [*stored[key], *stored[_key(config.resolved, ignored)], *stored[_spelling(job)]]
-            self._planned[key] = in_matching_folder(job, others).folder
+            alike = stored[_key(config.resolved, ignored)]
+            if config.may_validate_less:
+                # A run that was told to validate every epoch has the same config, but this one may choose not to.
+                alike = [folder for folder in alike if not _recorded(folder).get("config")]
+            self._planned[key] = in_matching_folder(job, [*stored[key], *alike, *stored[_spelling(job)]]).folder
         return replace(job, folder=self._planned[key])
 
     def _read_stored(self, code: tuple[str, ...], ignored: tuple[str, ...]) -> dict[str, list[Path]]:
         stored: dict[str, list[Path]] = defaultdict(list)
         for path in sorted(self._parent.glob(f"[!.]*/{CONFIG}")):
-            # A run's config also holds what the run chose for itself, and the defaults of the release that began it.
+            # By what was asked for, as a run's config also holds its own choices, and its release's defaults.
+            recorded = _recorded(path.parent)
             for name in ("settings", "config"):
-                stored[_recorded(path.parent).get(name, "")].append(path.parent)
+                stored[recorded.get(name, "")].append(path.parent)
             # A config does not say what a budget chose, so only the runs of earlier releases are matched without it.
             if ignored and path.with_name(RUN).exists():
                 continue

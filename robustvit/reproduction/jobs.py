@@ -106,7 +106,7 @@ class Training(Job):
     """`settings` say what is computed, and `local` where and how, which is no part of the folder's name.
 
     Attributes:
-        config_digest: The same for every spelling of the settings.
+        config_digest: The same for every spelling of the settings. Shipped tables have one spelling, and no digest.
     """
 
     settings: dict[str, Any]

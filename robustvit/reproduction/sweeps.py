@@ -45,8 +45,11 @@ def plan_trials(sweep: SweepFile, overrides: Sequence[tuple[str, str]], folder: 
         if not config.objective.needs_labels:
             raise InputError("a sweep ranks by held-out accuracy or loss, which a run with no labels does not measure")
         dataset = Dataset(known_set(config.data.name).name, "train", config.data.root, config.data.is_generated)
+        # The config shows a 1 also where the run is free to validate less often.
+        always_validates = config.trainer.check_val_every_n_epoch == 1 and not config.may_validate_less
+        named = config.resolved | {"wandb": None} | ({"always_validates": True} if always_validates else {})
         trial = Trial(
-            folder=folder / f"trial-{fingerprint(config.resolved | {'wandb': None})}",
+            folder=folder / f"trial-{fingerprint(named)}",
             title="train with " + " ".join(f"--{key}={value}" for key, value in values.items()),
             datasets=(dataset,),
             settings=settings.values,

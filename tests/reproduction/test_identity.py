@@ -123,6 +123,22 @@ def test_so_is_one_that_spaced_its_validations(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_run_that_must_validate_every_epoch_does_not_stand_in_for_one_that_need_not():
+    told, free = ({"set": {"objective": "nat"} | each} for each in ({"trainer.check_val_every_n_epoch": 1}, {}))
+    finish(jobs(told))
+    assert len(unfinished(jobs(told, free))) == 1
+
+
+def test_nor_are_they_one_trial_of_a_sweep():
+    sweep = {"method": "grid", "metric": {"name": "val/clean_loss"}, "parameters": {"optimizer.lr": {"values": [0.1]}}}
+    sweep = SweepFile.model_validate(sweep | {"command": ["fit", "--config=base.yaml", "${args}"]})
+    (told,), (free,) = (
+        plan_trials(sweep, each, Path("out")) for each in ([("trainer.check_val_every_n_epoch", "1")], [])
+    )
+    assert told.folder != free.folder
+
+
+@pytest.mark.slow
 def test_an_edit_of_the_users_code_makes_a_new_job_but_a_comment_does_not():
     def planned(weight, comment=""):
         Path("study_loss.py").write_text(LOSS + comment)
