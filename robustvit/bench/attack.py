@@ -49,7 +49,7 @@ def run(
         precision: Of our search: auto, fp32 or bf16. The reference always runs in fp32.
         cache: Keeps the reference's verdicts and passes, by checkpoint hash, images and threat model. Its time is not
             kept, as only times that were taken side by side can be compared.
-        rounds: How often our side is timed, before and after the reference, as one short run is noisy.
+        rounds: How often our side is timed, before and after the reference. The mean counts. Once, if that is cached.
     """
     require_range("rounds", rounds, 1)
     home = Path(cache).expanduser()
