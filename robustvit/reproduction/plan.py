@@ -86,18 +86,18 @@ class Planner:
         seeds: Sequence[int | None] = self.table.seeds
         for method in [labels.method, column.minus] if column.minus else labels.method.split(" - "):
             term = labels._replace(method=method)
-            last = _last(self._rules(term, column))
+            rules = self._rules(term, column)
+            last = _last(rules)
             check_cell(last, f"the column {column.name} of the row {term}")
             for seed in seeds or [None]:
-                jobs.append(self._job(term, column, seed))
+                jobs.append(self._job(rules, term, column, seed))
                 reads.append(last.read.replace("{method}", method))
         return PlannedCell(tuple(jobs), tuple(reads), published)
 
     def _rules(self, labels: Labels, column: Column) -> list[Rule]:
         return [rule for rule in (*self.table.rules, column) if rule.matches(labels, column.name)]
 
-    def _job(self, labels: Labels, column: Column, seed: int | None) -> Job:
-        rules = self._rules(labels, column)
+    def _job(self, rules: list[Rule], labels: Labels, column: Column, seed: int | None) -> Job:
         last = _last(rules)
         if last.job == "loaders":
             folder, samples = self.folder / "loaders", self.scale.samples
