@@ -253,8 +253,9 @@ def test_the_benchmark_compares_verdicts_and_keeps_the_references(run, tmp_path,
     assert case["ratio"] == read_report(kept).passes / case["adaptive_passes"]
     assert (case["adaptive_accuracy"], case["reference_accuracy"], case["points_above_reference"]) == (0, 0, 0)
     monkeypatch.delattr("robustvit.evaluation.single_attacks.autoattack")
+    assert case["time_ratio"] == case["reference_seconds"] / case["adaptive_seconds"]
     before, after = case["adaptive_seconds_by_round"]
-    assert case["time_ratio"] == pytest.approx(case["reference_seconds"] / ((before + after) / 2))
+    assert case["adaptive_seconds"] == (before + after) / 2
     untimed = {
         "adaptive_seconds": ANY,
         "adaptive_seconds_by_round": [ANY],
